@@ -1,0 +1,1 @@
+"""Train, store and analyse grokking runs."""

@@ -1,0 +1,90 @@
+"""What a run is: its labels, its protocol, and the computation behind it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
+
+from grokstore.study.config import Config
+
+EARLY_STOP_ACCURACY = 0.99
+
+
+def canonical_hash(value: object) -> str:
+    """SHA-256 of a JSON value, whatever the order of its keys."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+class Status(StrEnum):
+    """Why a run's history ends where it does."""
+
+    UNFINISHED = "unfinished"
+    STOPPED = "stopped"  # by the early-stop rule
+    COMPLETE = "complete"  # at its horizon
+    DIVERGED = "diverged"
+
+
+class Labels(NamedTuple):
+    """A cell's place in the cube."""
+
+    group: str
+    config: str
+    seed: int
+    partition: int
+    depth: int
+
+    @property
+    def run_id(self) -> str:
+        """The cell's name, which is the same in every store."""
+        return canonical_hash(list(self))[:16]
+
+    def __str__(self) -> str:
+        return f"{self.group}/{self.config} seed {self.seed} partition {self.partition} depth {self.depth}"
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """When a run is evaluated, saved and ended. None of this changes the weights it passes through."""
+
+    horizon: int = 50_000
+    eval_every: int = 200
+    eval_first: bool = True
+    early_stop: bool = True
+    checkpoints: tuple[int, ...] = ()
+
+    def evaluations(self) -> list[int]:
+        """The epochs evaluated, in order: the grid, every checkpoint, and the horizon."""
+        epochs = {*range(self.eval_every, self.horizon, self.eval_every), *self.checkpoints, self.horizon}
+        return sorted(epochs | {1} if self.eval_first else epochs)
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """One computation. Cells of several groups may show it."""
+
+    config: Config
+    seed: int
+    partition: int
+    depth: int
+
+    @cached_property
+    def id(self) -> str:
+        # Defaults are left out, so that a config key added later does not rename stored trajectories.
+        settings = self.config.model_dump(mode="json", exclude_defaults=True)
+        return canonical_hash([settings, self.seed, self.partition, self.depth])[:16]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run that a study asks for."""
+
+    labels: Labels
+    config: Config
+    protocol: Protocol
+
+    @cached_property
+    def trajectory(self) -> Trajectory:
+        return Trajectory(self.config, self.labels.seed, self.labels.partition, self.labels.depth)

@@ -1,0 +1,21 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def checks():
+    """Other people's files, which are kept beside the checkout and never in it."""
+    folder = Path(__file__).parents[2] / "shared" / "checks"
+    if not folder.is_dir():
+        pytest.skip("the outside reference files are absent")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _no_store_from_the_environment(monkeypatch):
+    monkeypatch.delenv("GROKSTORE_STORE", raising=False)
