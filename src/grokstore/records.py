@@ -75,5 +75,5 @@ class Trace:
     diverged: bool
     history: History
     checkpoints: Mapping[int, Arrays]
-    state: Arrays | None  # weights and Adam moments at `epoch`; None once nothing can want more
+    state: Mapping[str, NDArray[Any]] | None  # weights and Adam moments; None once nothing can want more
     provenance: Mapping[str, Any]
