@@ -1,0 +1,75 @@
+"""Which devices exist, and the settings that make a run repeat on one."""
+
+import os
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from grokstore.errors import GrokstoreError
+
+
+def available() -> list[str]:
+    """The devices that PyTorch can use on this machine."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    return ["cpu", *gpus, *(["mps"] if torch.backends.mps.is_available() else [])]
+
+
+def parse_devices(text: str) -> list[str]:
+    """The distinct devices of a list such as "cuda:0,cuda:1". A bare "cuda" is the first GPU."""
+    present = available()
+    choices = f"This machine has: {', '.join(present)}."
+    devices = []
+    for name in (part.strip().lower() for part in text.split(",")):
+        if not re.fullmatch(r"cpu|mps|cuda(:[0-9]+)?", name):
+            raise GrokstoreError(
+                f"Unknown device {name!r}. Use cpu, mps, cuda, or a list such as cuda:0,cuda:1. {choices}"
+            )
+        device = "cuda:0" if name == "cuda" else name
+        if device not in present:
+            raise GrokstoreError(
+                f"Device {name!r} is not available to PyTorch {torch.__version__}. {choices} "
+                "Choose one of those, or check the driver and that PyTorch was built for the device."
+            )
+        devices.append(device)
+    if len({device.partition(":")[0] for device in devices}) > 1:
+        raise GrokstoreError(
+            f"The devices {text!r} are of different kinds, so a run's result would depend on where it "
+            "happened to land. Name devices of one kind, such as cuda:0,cuda:1."
+        )
+    return list(dict.fromkeys(devices))
+
+
+def configure(device: str) -> dict[str, Any]:
+    """Set this process up to train on `device`, and return the settings for the manifest."""
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+    torch.set_float32_matmul_precision("highest")  # no TF32 or bfloat16 inside a product
+    settings: dict[str, Any] = {"threads": 1, "dtype": "float32", "tf32": False}
+    if device == "cpu":
+        # The CPU kernels are deterministic on one thread; PyTorch's switch would only slow allocation.
+        return settings | {"cpu_capability": torch.backends.cpu.get_cpu_capability()}
+    torch.use_deterministic_algorithms(True)
+    settings["deterministic_algorithms"] = True
+    if device.startswith("cuda"):
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = False
+        settings |= {
+            "cublas_workspace_config": os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8"),
+            "cudnn_benchmark": False,
+            "cuda": torch.version.cuda,
+        }
+    return settings
+
+
+def describe(device: str) -> str:
+    """The name of the hardware behind `device`."""
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_name(device)
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"^model name\s*: (.+)$", info.read_text(), re.MULTILINE) if info.exists() else None
+    processor = named[1] if named else platform.processor() or platform.machine()
+    return processor if device == "cpu" else f"{processor} ({device})"
