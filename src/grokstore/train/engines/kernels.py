@@ -1,0 +1,203 @@
+"""The loops between the matrix products, compiled by numba for float32 and float64.
+
+A sum may be reordered only in a loop that stores nothing. A storing loop runs as vector or scalar code
+according to where its arrays lie in memory, and both must round alike for a run to resume bit for bit.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(*liberties: str) -> Callable[[Function], Function]:
+    """Compile on first use, and keep the result on disk if numba finds a folder it can write to."""
+    # Kernels allocate nothing, so they can do without the reference counts on each view of a row.
+    options = {"fastmath": {"contract", *liberties}, "error_model": "numpy", "nogil": True, "_nrt": False}
+
+    def compiled(function: Function) -> Function:
+        try:
+            return cast(Function, numba.njit(cache=True, **options)(function))
+        except RuntimeError:
+            return cast(Function, numba.njit(**options)(function))
+
+    return compiled
+
+
+@kernel("reassoc")
+def dot(x: Array, y: Array) -> Any:
+    total = x.dtype.type(0)
+    for i in range(len(x)):
+        total += x[i] * y[i]
+    return total
+
+
+@kernel("reassoc")
+def mean(x: Array) -> Any:
+    total = x.dtype.type(0)
+    for i in range(len(x)):
+        total += x[i]
+    return total / x.dtype.type(len(x))
+
+
+@kernel("reassoc")
+def dot4(x: Array, a: Array, b: Array, c: Array, d: Array) -> tuple[Any, Any, Any, Any]:
+    xa = xb = xc = xd = x.dtype.type(0)
+    for i in range(len(x)):
+        xa += x[i] * a[i]
+        xb += x[i] * b[i]
+        xc += x[i] * c[i]
+        xd += x[i] * d[i]
+    return xa, xb, xc, xd
+
+
+@kernel()
+def add_scaled(out: Array, weight: Any, x: Array) -> None:
+    for i in range(len(out)):
+        out[i] += weight * x[i]
+
+
+@kernel()
+def gather(out: Array, start: Array, table: Array, terms: Array, weights: Array) -> None:
+    """out = start + Σ weights[j]·table[terms[j]], four terms to a pass."""
+    for i in range(len(out)):
+        out[i] = start[i]
+    whole = len(terms) - len(terms) % 4
+    for j in range(0, whole, 4):
+        a, b, c, d = table[terms[j]], table[terms[j + 1]], table[terms[j + 2]], table[terms[j + 3]]
+        wa, wb, wc, wd = weights[j], weights[j + 1], weights[j + 2], weights[j + 3]
+        for i in range(len(out)):
+            out[i] = out[i] + wa * a[i] + wb * b[i] + wc * c[i] + wd * d[i]
+    for j in range(whole, len(terms)):
+        add_scaled(out, weights[j], table[terms[j]])
+
+
+@kernel()
+def scatter(
+    d_out: Array, table: Array, terms: Array, weights: Array, d_start: Array, d_table: Array, d_weights: Array
+) -> None:
+    """Add the gradients of `gather` to d_start, d_table and d_weights."""
+    add_scaled(d_start, d_out.dtype.type(1), d_out)
+    for j in range(len(terms)):
+        add_scaled(d_table[terms[j]], weights[j], d_out)
+    whole = len(terms) - len(terms) % 4
+    for j in range(0, whole, 4):
+        dots = dot4(d_out, table[terms[j]], table[terms[j + 1]], table[terms[j + 2]], table[terms[j + 3]])
+        for k in range(4):
+            d_weights[j + k] += dots[k]
+    for j in range(whole, len(terms)):
+        d_weights[j] += dot(d_out, table[terms[j]])
+
+
+@kernel()
+def rescale(x: Array, share: float, eps: float) -> Any:
+    """Multiply x by (share·‖x‖² + eps)^-½, and return that factor."""
+    scale = x.dtype.type(1 / np.sqrt(share * dot(x, x) + eps))
+    for i in range(len(x)):
+        x[i] *= scale
+    return scale
+
+
+@kernel()
+def rescale_backward(d_x: Array, x: Array, scale: Any, share: float, elsewhere: Any) -> None:
+    """Undo `rescale` on the gradient of its result x. `elsewhere` is ∂loss/∂log(scale) by other paths."""
+    radial = x.dtype.type(share * (dot(d_x, x) + elsewhere))
+    for i in range(len(x)):
+        d_x[i] = scale * (d_x[i] - radial * x[i])
+
+
+@kernel()
+def centre(x: Array) -> None:
+    middle = mean(x)
+    for i in range(len(x)):
+        x[i] -= middle
+
+
+@kernel()
+def normalise(rows: Array, scales: Array, share: float, eps: float, centred: bool) -> None:
+    """A norm site without its gain and offset, in place."""
+    for r in range(len(rows)):
+        if centred:
+            centre(rows[r])
+        scales[r] = rescale(rows[r], share, eps)
+
+
+@kernel()
+def normalise_backward(d_rows: Array, rows: Array, scales: Array, share: float, centred: bool) -> None:
+    for r in range(len(rows)):
+        rescale_backward(d_rows[r], rows[r], scales[r], share, 0.0)
+        if centred:
+            centre(d_rows[r])
+
+
+@kernel()
+def mix(
+    own: Array,
+    terms: Array,
+    weights: Array,
+    tables: tuple[Array, Array, Array, Array, Array],
+    share: float,
+    eps: float,
+    stream: Array,
+    hidden: Array,
+    scales: Array,
+) -> None:
+    """Sum each row's table entries into its normalised stream and its MLP activations."""
+    stream_start, stream_table, hidden_start, hidden_table, bias = tables
+    zero = bias.dtype.type(0)
+    for r in range(len(own)):
+        gather(stream[r], stream_start[own[r]], stream_table, terms[r], weights[:, r])
+        scales[r] = rescale(stream[r], share, eps) if share else 1
+        h, scale = hidden[r], scales[r]
+        gather(h, hidden_start[own[r]], hidden_table, terms[r], weights[:, r])
+        for i in range(len(h)):
+            value = scale * h[i] + bias[i]
+            h[i] = zero if value < zero else value  # NaN passes, as in torch.relu
+
+
+@kernel("reassoc")
+def dot_without(x: Array, y: Array, offset: Array) -> Any:
+    total = x.dtype.type(0)
+    for i in range(len(x)):
+        total += x[i] * (y[i] - offset[i])
+    return total
+
+
+@kernel()
+def mix_backward(
+    own: Array,
+    terms: Array,
+    weights: Array,
+    tables: tuple[Array, Array, Array, Array, Array],
+    share: float,
+    stream: Array,
+    hidden: Array,
+    scales: Array,
+    d_stream: Array,
+    d_hidden: Array,
+    d_weights: Array,
+    d_tables: tuple[Array, Array, Array, Array, Array],
+) -> None:
+    """Add the gradients of `mix` to d_weights and d_tables. Overwrites d_stream and d_hidden."""
+    _, stream_table, _, hidden_table, bias = tables
+    d_stream_start, d_stream_table, d_hidden_start, d_hidden_table, d_bias = d_tables
+    zero = bias.dtype.type(0)
+    for r in range(len(own)):
+        h, d_h, scale = hidden[r], d_hidden[r], scales[r]
+        for i in range(len(h)):
+            slope = d_h[i]
+            slope = slope if h[i] > zero else zero
+            d_h[i] = slope
+            d_bias[i] += slope
+        if share:
+            rescale_backward(d_stream[r], stream[r], scale, share, dot_without(d_h, h, bias))
+            for i in range(len(h)):
+                d_h[i] *= scale
+        w, d_w = weights[:, r], d_weights[:, r]
+        scatter(d_stream[r], stream_table, terms[r], w, d_stream_start[own[r]], d_stream_table, d_w)
+        scatter(d_h, hidden_table, terms[r], w, d_hidden_start[own[r]], d_hidden_table, d_w)
