@@ -1,0 +1,97 @@
+import pytest
+
+from grokstore.study import StudyError, known_groups, paper, read_study
+
+RATES = """\
+[defaults]
+horizon = 1000
+
+[configs.gentle]
+base = "sphere-fourier"
+learning_rate = 1e-4
+
+[groups.rates]
+configs = ["gentle", "baseline"]
+seeds = [1, 2, 3]
+sweep = { weight_decay = [0, 1.0] }
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8"):
+        (tmp_path / "study.toml").write_bytes(text.encode(encoding))
+        return read_study(tmp_path / "study.toml")
+
+    return read
+
+
+def test_bases_defaults_and_sweeps(read):
+    group = read(RATES).groups["rates"]
+    assert list(group.configs) == [
+        "gentle,weight_decay=0.0",
+        "gentle,weight_decay=1.0",
+        "baseline,weight_decay=0.0",
+        "baseline,weight_decay=1.0",
+    ]
+    config = group.configs["gentle,weight_decay=1.0"]
+    assert (config.norm, config.learning_rate, config.weight_decay) == ("sphere", 1e-4, 1.0)
+    assert (len(group.cells()), group.protocol.horizon, group.protocol.eval_every) == (12, 1000, 200)
+
+
+def test_a_byte_order_mark_and_crlf_change_nothing(read):
+    assert read("\n\n" + RATES.replace("\n", "\r\n"), "utf-8-sig") == read(RATES)
+
+
+def test_equal_settings_are_one_trajectory_however_they_are_typed(read):
+    study = read('[configs]\na.weight_decay = 0\nb.weight_decay = -0.0\n[groups.g]\nconfigs = ["a", "b"]')
+    assert len({cell.trajectory.id for cell in study.groups["g"].cells()}) == 10
+
+
+def test_a_remembered_group_comes_back_whole(read):
+    group = read(RATES).groups["rates"]
+    assert known_groups({"rates": group.model_dump_json()}) == {**paper().groups, "rates": group}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("learning_rate", "Learning_Rate", r"\[configs.gentle\].*Did you mean 'learning_rate'"),
+        ("seeds", "seed", "Did you mean 'seeds'"),
+        ("[defaults]", "[Default]", "Did you mean 'defaults'"),
+        ("{ weight_decay", "{ decay", "sweep: unknown key 'decay'. Did you mean 'weight_decay'"),
+        ('"sphere-fourier"', '"sphere_fourier"', "Did you mean 'sphere-fourier'"),
+        ('"sphere-fourier"', '"gentle"', "circle: gentle -> gentle"),
+        ('["gentle",', '["gentel",', "Did you mean 'gentle'"),
+        ("1e-4", '"1e-4"', "learning_rate has '1e-4'.*valid number"),
+        ("1e-4", "nan", "finite"),
+        ("1e-4", "0,0001", "not valid TOML.*line 6"),
+        ("1e-4", '1e-4\nnorm = "batch"', "'none', 'sphere', 'layernorm' or 'rmsnorm'"),
+        ("1e-4", "1e-4\nheads = 3", "width 128 must be a multiple of heads 3"),
+        ("1e-4", "1e-4\nmodulus = 100003", "less than or equal to 1000"),
+        ("1e-4", "1e-4\nwidth = 8192", "parameters.*limit is 50,000,000"),
+        ("1e-4", "1e-4\ntrain_fraction = 1e-9", "none of the 12769 pairs"),
+        ("[1, 2, 3]", "[1, 2, 1]", "1 is listed 2 times"),
+        ("[1, 2, 3]", "[-1]", "greater than or equal to 0"),
+        ("[1, 2, 3]", "[]", "at least 1 item"),
+        ("[1, 2, 3]", str(list(range(30_000))), "120,000 cells, and the limit is 100,000"),
+        ("[0, 1.0]", "[1, 1.0]", "twice"),
+        ("horizon = 1000", "horizon = 1000\ncheckpoints = [2000]", "past the horizon"),
+        ("horizon = 1000", "horizon = 1000000\neval_every = 1", "Raise eval_every"),
+        ("groups.rates", 'groups."\\u001b[2J"', "printable"),
+        ("[defaults]", "My study\n[defaults]", "not valid TOML.*line 1"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_mistake_is_named(read, old, new, message):
+    with pytest.raises(StudyError, match=message):
+        read(RATES.replace(old, new))
+
+
+def test_files_that_are_no_study(read, tmp_path):
+    with pytest.raises(StudyError, match="not UTF-8"):
+        read(RATES, "utf-16")
+    with pytest.raises(StudyError, match="no group"):
+        read("")
+    with pytest.raises(StudyError, match="No such file"):
+        read_study(tmp_path / "absent.toml")
