@@ -1,0 +1,51 @@
+"""Statistics of grokking runs: pure functions from labelled arrays to labelled arrays.
+
+Importing this package also gives every xarray Dataset the `grok` accessor, as in `cube.grok.summary()`.
+"""
+
+from grokstore.stats import _accessor  # noqa: F401
+from grokstore.stats._bootstrap import crossed_bootstrap
+from grokstore.stats._crossing import accuracy, first_crossing, fourier_timing, grokking_delay
+from grokstore.stats._factorial import factorial_effects
+from grokstore.stats._geometry import (
+    attention_entropy,
+    effective_dim,
+    fourier_fve,
+    fourier_spectrum,
+    geometry,
+    norm_cv,
+    variance_rank,
+)
+from grokstore.stats._options import StatsWarning
+from grokstore.stats._paired import conditional_ratio, matched_difference, matched_endpoints, paired_advantage
+from grokstore.stats._persistence import persistence, relapse_episodes
+from grokstore.stats._summary import summary
+from grokstore.stats._survival import kaplan_meier, logrank, rmst, rmst_contrast
+
+__all__ = [
+    "StatsWarning",
+    "accuracy",
+    "attention_entropy",
+    "conditional_ratio",
+    "crossed_bootstrap",
+    "effective_dim",
+    "factorial_effects",
+    "first_crossing",
+    "fourier_fve",
+    "fourier_spectrum",
+    "fourier_timing",
+    "geometry",
+    "grokking_delay",
+    "kaplan_meier",
+    "logrank",
+    "matched_difference",
+    "matched_endpoints",
+    "norm_cv",
+    "paired_advantage",
+    "persistence",
+    "relapse_episodes",
+    "rmst",
+    "rmst_contrast",
+    "summary",
+    "variance_rank",
+]

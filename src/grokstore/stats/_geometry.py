@@ -1,0 +1,247 @@
+"""The shape of a token table. Each measure is written for one table, then lifted over the labels."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import xarray as xr
+
+from grokstore.stats._cells import Cells, check_size
+from grokstore.stats._options import Dims, Floats, listing
+from grokstore.stats._runs import Runs
+
+TABLE = ("token", "feature")
+TOP = 5
+Frequencies = Sequence[int] | None
+
+
+def _variance_shares(table: Floats) -> Floats:
+    power = np.linalg.svd(table - table.mean(axis=0), compute_uv=False) ** 2
+    return np.asarray(power / power.sum())
+
+
+def _entropy(shares: Floats) -> Floats:
+    return np.asarray(-(shares * np.log(np.where(shares > 0, shares, 1))).sum(axis=-1))
+
+
+def _effective_dim(table: Floats) -> float:
+    return float(np.exp(_entropy(_variance_shares(table))))
+
+
+def _variance_rank(table: Floats, fraction: float) -> float:
+    return float(np.searchsorted(np.cumsum(_variance_shares(table)), fraction - 1e-12) + 1)
+
+
+def _spectrum(table: Floats) -> Floats:
+    """The share of the power at ±k, for k = 1 … p // 2."""
+    p = len(table)
+    power = (np.abs(np.fft.rfft(table - table.mean(axis=0), axis=0)[1:]) ** 2).sum(axis=1)
+    power[: (p - 1) // 2] *= 2  # for even p, the last frequency is its own mirror image
+    return np.asarray(power / power.sum())
+
+
+def _fve(table: Floats, frequencies: Frequencies) -> float:
+    shares, p = _spectrum(table), len(table)
+    if frequencies is None:
+        return float(np.sort(shares)[-TOP:].sum())
+    return float(sum(shares[k - 1] for k in sorted({min(k % p, -k % p) for k in frequencies} - {0})))
+
+
+def _norm_cv(table: Floats) -> float:
+    norms = np.linalg.norm(table, axis=1)
+    return float(norms.std(ddof=1) / norms.mean()) if norms.any() else math.nan
+
+
+def _whole_numbers(frequencies: Frequencies) -> Frequencies:
+    if frequencies is None:
+        return None
+    values = np.asarray(frequencies)
+    if values.ndim != 1 or (values.size and values.dtype.kind not in "iu"):
+        raise ValueError(
+            f"frequencies must be a list of whole numbers, such as [14, 35], not {frequencies!r}"
+        )
+    return [int(k) for k in values]
+
+
+def _checked(e: xr.DataArray) -> xr.DataArray:
+    if not isinstance(e, xr.DataArray) or not set(TABLE) <= set(e.dims):
+        raise ValueError(
+            "expected a DataArray with dimensions 'token' and 'feature', such as "
+            "store.cube(embeddings=True).token_embedding or xr.DataArray(table, dims=('token', 'feature'))"
+        )
+    return e
+
+
+def token_tables(cube: xr.Dataset) -> xr.DataArray:
+    if "token_embedding" not in cube:
+        raise ValueError("this cube has no token tables; make it with store.cube(..., embeddings=True)")
+    return _checked(cube["token_embedding"])
+
+
+def _tables(e: xr.DataArray, cells: Cells, cyclic: bool) -> Iterator[tuple[int, Floats]]:
+    """Each row's table without its padding, leaving out those that are not finite."""
+    in_order = "token" not in e.coords or np.array_equal(e["token"], np.arange(e.sizes["token"]))
+    moduli = cells.gather(e["modulus"]) if "modulus" in e.coords else np.zeros(len(cells))
+    for row in range(len(cells)):
+        # One table at a time, by plain integers: a pointwise read would index every weight.
+        padded = e.variable.isel({dim: at[row] for dim, at in cells.index.items() if dim in e.dims})
+        table = padded.compute().transpose(*TABLE).values.astype(np.float64)
+        tokens, features = (np.flatnonzero(~np.isnan(table).all(axis=axis)) for axis in (1, 0))
+        if len(tokens) < 2:
+            continue
+        table = table[: tokens[-1] + 1, : features[-1] + 1]
+        if not np.isfinite(table).all():
+            continue
+        if cyclic and (not in_order or (moduli[row] > 0 and moduli[row] != len(table))):
+            raise ValueError("a Fourier measure needs the tokens 0 to p − 1 in order; do not select on token")
+        yield row, table
+
+
+def _filled(e: xr.DataArray) -> Cells:
+    """The cells that hold a table, known from one corner of each."""
+    if not e.sizes["token"] or not e.sizes["feature"]:
+        return Cells.where(e.count(TABLE) > 0)
+    corner = e.isel(token=0, feature=0, drop=True)
+    check_size(corner.size)
+    return Cells.where(corner.notnull())
+
+
+def _varies(table: Floats) -> bool:
+    return bool((table != table[0]).any())
+
+
+def _lift(
+    e: xr.DataArray, name: str, measure: Callable[[Floats], float], cyclic: bool = False
+) -> xr.DataArray:
+    cells = _filled(_checked(e))
+    values = np.full(len(cells), np.nan)
+    for row, table in _tables(e, cells, cyclic):
+        if measure is _norm_cv or _varies(table):
+            values[row] = measure(table)
+    return cells.dataset({name: values})[name]
+
+
+def effective_dim(e: xr.DataArray) -> xr.DataArray:
+    """exp of the entropy of the centred table's normalised squared singular values.
+
+    Like every measure of a table, it reduces `token` and `feature`, ignores NaN padding after the last row
+    and column, and is NaN for an absent table, one that is not finite and one whose rows are all equal.
+    """
+    return _lift(e, "effective_dim", _effective_dim)
+
+
+def variance_rank(e: xr.DataArray, fraction: float = 0.9) -> xr.DataArray:
+    """The fewest principal components that explain at least this fraction of the table's variance."""
+    if not 0 < fraction <= 1:
+        raise ValueError(f"fraction must be above 0 and at most 1, such as 0.9, not {fraction!r}")
+    return _lift(e, "variance_rank", partial(_variance_rank, fraction=fraction)).assign_attrs(
+        fraction=fraction
+    )
+
+
+def fourier_fve(e: xr.DataArray, frequencies: Frequencies = None) -> xr.DataArray:
+    """The power at ±k over all power at k ≠ 0, along the tokens, summed over these frequencies.
+
+    The default is each table's five strongest. Frequencies fold modulo the table's own number of rows, and
+    two that fold together count once.
+    """
+    return _lift(e, "fourier_fve", partial(_fve, frequencies=_whole_numbers(frequencies)), cyclic=True)
+
+
+def norm_cv(e: xr.DataArray) -> xr.DataArray:
+    """The sample SD of the row norms over their mean. The table is not centred."""
+    return _lift(e, "norm_cv", _norm_cv)
+
+
+def fourier_spectrum(e: xr.DataArray) -> xr.DataArray:
+    """The share of the power at ±k, along a new `frequency` dimension from 1 to p // 2.
+
+    The shares of each table sum to one. A table of a smaller modulus is NaN beyond its own p // 2.
+    """
+    cells = _filled(_checked(e))
+    frequencies = np.arange(1, e.sizes["token"] // 2 + 1)
+    shares = np.full((len(cells), len(frequencies)), np.nan)
+    for row, table in _tables(e, cells, cyclic=True):
+        if _varies(table):
+            shares[row, : len(table) // 2] = _spectrum(table)
+    return cells.dataset({"power": shares}, ["frequency"])["power"].assign_coords(frequency=frequencies)
+
+
+def attention_entropy(
+    weights: xr.DataArray, key: str = "key", dim: Dims = ("example", "layer", "head", "query")
+) -> xr.DataArray:
+    """The natural-log entropy of attention weights along `key`, averaged over those of `dim` that they have.
+
+    Training records this on the held-out examples, as the cube's `attention_entropy`.
+    """
+    if key not in weights.dims:
+        raise ValueError(f"the weights have no dimension {key!r}; choose key among {listing(weights.dims)}")
+    if ((abs(weights.sum(key, skipna=False) - 1) > 1e-3) | (weights < 0).any(key)).any():
+        raise ValueError(
+            f"attention weights must be probabilities that sum to 1 along {key!r}; apply softmax"
+        )
+    entropy: xr.DataArray = xr.apply_ufunc(_entropy, weights.astype(np.float64), input_core_dims=[[key]])
+    names: Sequence[Hashable] = entropy.dims if dim is None else [dim] if isinstance(dim, str) else dim
+    return entropy.mean([name for name in names if name in entropy.dims]).rename("attention_entropy")
+
+
+def geometry(
+    cube: xr.Dataset, checkpoint: int | Literal["last"] | None = None, *, frequencies: Frequencies = None
+) -> xr.Dataset:
+    """Every measure of the token tables in a cube made with `embeddings=True`.
+
+    By default the result keeps the `checkpoint` dimension. Name an epoch for that one alone, or "last" for
+    each run's own last checkpoint, which differs from run to run under early stopping.
+
+    Returns
+        effective_dim, rank_90, rank_99, fve_top5, norm_cv: as the functions of the same names.
+        fve_given: the FVE of `frequencies`, if they are given.
+        attention_entropy, test_acc: the cube's values at the same epoch.
+        checkpoint_epoch: that epoch.
+
+    All are NaN where a run has no such checkpoint.
+    """
+    runs = Runs(cube)
+    e = token_tables(cube)
+    if checkpoint is not None and checkpoint != "last":
+        if checkpoint not in (stored := e["checkpoint"].values.ravel().tolist()):
+            raise ValueError(
+                f"there is no checkpoint {checkpoint!r}; choose 'last' or among {listing(stored)}"
+            )
+        e = e.sel(checkpoint=checkpoint) if "checkpoint" in e.dims else e
+    epochs = e["checkpoint"].values.ravel()
+    held = np.zeros((len(runs), len(epochs)), bool)
+    if e.size:
+        held = ~np.isnan(runs.cells.gather(e.isel(token=0, feature=0))).reshape(held.shape)
+    if checkpoint == "last":
+        held &= epochs == np.where(held, epochs, -1).max(axis=1, initial=-1, keepdims=True)
+    run, column = np.nonzero(held)
+    # A last axis of checkpoints gives each table its place; it is dropped again when each run has one.
+    sizes = {**runs.cells.sizes, "checkpoint": len(epochs)}
+    tables = Cells(sizes, runs.cells.labels, runs.cells.flat[run] * len(epochs) + column)
+
+    measures: dict[str, Callable[[Floats], float]] = {
+        "effective_dim": _effective_dim,
+        "rank_90": partial(_variance_rank, fraction=0.9),
+        "rank_99": partial(_variance_rank, fraction=0.99),
+        "fve_top5": partial(_fve, frequencies=None),
+        "norm_cv": _norm_cv,
+    }
+    if frequencies is not None:
+        measures["fve_given"] = partial(_fve, frequencies=_whole_numbers(frequencies))
+    columns = {name: np.full(len(tables), np.nan) for name in measures}
+    for row, table in _tables(e, tables, cyclic=True):
+        for name, measure in measures.items():
+            if measure is _norm_cv or _varies(table):
+                columns[name][row] = measure(table)
+    for name in ("attention_entropy", "test_acc"):
+        if name in cube:
+            series = runs.series(name)
+            at = {k: series.first(series.value, series.epoch == epochs[k]) for k in set(column.tolist())}
+            columns[name] = np.array([at[k][r] for r, k in zip(run, column, strict=True)], np.float64)
+    columns["checkpoint_epoch"] = epochs[column].astype(np.float64)
+    if checkpoint is None and "checkpoint" in e.dims:
+        return tables.dataset(columns).assign_coords(checkpoint=epochs)
+    return Cells(runs.cells.sizes, runs.cells.labels, runs.cells.flat[run]).dataset(columns)

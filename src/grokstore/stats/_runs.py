@@ -1,0 +1,181 @@
+"""The runs that a cube holds, and what was seen of each. Every statistic on a cube starts here."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike, NDArray
+
+from grokstore.stats._cells import Cells, Pools
+from grokstore.stats._options import Flags, Floats, Ints, listing, numbers, warn
+
+EARLY_STOP_ACCURACY = 0.99
+ACCURACIES = ("train_acc", "test_acc")
+BLOCK = 2**19
+"""Values read at once. xarray holds an index for each dimension of each."""
+
+
+class Runs:
+    """The present cells of a cube or of any selection from it."""
+
+    def __init__(self, cube: xr.Dataset) -> None:
+        needed = ("present", "status", "last_epoch", "horizon", "epoch")
+        absent = [name for name in needed if not isinstance(cube, xr.Dataset) or name not in cube.variables]
+        if absent:
+            raise ValueError(
+                f"expected a cube, but this has no {listing(absent)}; pass the Dataset from store.cube() or "
+                "a selection of it, not one variable or a reduction"
+            )
+        if "epoch" not in cube.dims:
+            epoch = [cube["epoch"].item()]
+            cube = cube.drop_vars("epoch").assign_coords(epoch=epoch)
+        elif not cube.indexes["epoch"].is_monotonic_increasing:
+            cube = cube.sortby("epoch")
+        self.cube = cube
+        self.epochs: Floats = cube["epoch"].values.astype(np.float64)
+        present = cube["present"]
+        if present.dtype != bool:  # `where` turns flags into floats, and can spread them along epoch
+            present = present == 1
+        self.cells = Cells.where(present.any("epoch") if "epoch" in present.dims else present)
+        self.horizon: Floats = self.field("horizon").astype(np.float64)
+        self.last_epoch: Floats = self.field("last_epoch").astype(np.float64)
+        self.status = self.field("status")
+
+        end = np.full(len(self), self.epochs.max(initial=-1))
+        if "epoch" in present.dims:
+            end = np.where(self.cells.gather(present), self.epochs, -1).max(axis=1, initial=-1)
+        # The epoch axis of an uncut cube ends with its longest history, which limits nothing.
+        self.shown_to: Floats = end if (self.last_epoch > end).any() else np.full(len(self), np.inf)
+        self.diverged: Flags = (self.status == "diverged") & (self.last_epoch <= self.shown_to)
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def field(self, name: str, default: Any = None) -> NDArray[Any]:
+        """A variable that has one value a run."""
+        if name not in self.cube.variables:
+            return np.full(len(self), default)
+        values = self.cells.gather(self.cube[name])
+        if values.ndim == 1:
+            return values
+        return values[np.arange(len(self)), pd.notna(values).argmax(axis=1)] if len(self) else values.ravel()
+
+    def limits(self, pools: Pools, horizon: float | None) -> Floats:
+        """Each pool's horizon: the one given, or the shortest among its runs."""
+        return pools.least(self.horizon) if horizon is None else np.full(len(pools.cells), horizon)
+
+    def series(self, variable: str) -> "Series":
+        """The evaluations at which the variable was measured."""
+        metrics = [
+            name
+            for name, array in self.cube.data_vars.items()
+            if array.dtype.kind == "f" and set(array.dims) - {"epoch"} == set(self.cells.sizes)
+            if name not in ("present", "last_epoch", "horizon", "horizon_inferred", "early_stop")
+        ]
+        if variable not in metrics:
+            raise ValueError(f"the cube has no metric {variable!r}; choose among {listing(metrics)}")
+        array = self.cube[variable]
+        step = max(1, BLOCK // max(1, len(self.epochs)))
+        parts = []
+        for start in range(0, max(1, len(self)), step):
+            block = self.cells.gather(array, slice(start, start + step))
+            block = block if "epoch" in array.dims else block[:, None]
+            run, column = np.nonzero(~np.isnan(block))
+            parts.append((run + start, self.epochs[column], block[run, column]))
+        return Series(self, variable, *map(np.concatenate, zip(*parts, strict=True)))
+
+    def watch(self, variable: str, threshold: ArrayLike) -> "Series":
+        """The variable's series, once it is known that crossings of these thresholds can be read from it."""
+        series, thresholds = self.series(variable), numbers("threshold", threshold)
+        if variable in ACCURACIES:
+            if thresholds.min() < 0 or thresholds.max() > 1:
+                raise ValueError(
+                    f"threshold {thresholds.tolist()} is outside 0 to 1; accuracies are fractions, "
+                    "so write 95% as 0.95"
+                )
+            early_stop = (self.status == "stopped") | (self.field("early_stop", False) == 1)
+            if thresholds.max() > EARLY_STOP_ACCURACY and early_stop.any():
+                warn(
+                    f"threshold {thresholds.max():g} is above the early-stop level of {EARLY_STOP_ACCURACY}, "
+                    "so runs are censored just when they are about to cross; use runs without early stopping"
+                )
+        if self._starts_late():
+            warn(
+                f"the epochs start at {self.epochs[0]:,.0f}, so earlier crossings are not seen and later "
+                "evaluations are taken for the first; select epochs from the start, as in slice(None, 5000)"
+            )
+        return series
+
+    def _starts_late(self) -> bool:
+        """Whether the first epoch is further from the start of training than evaluations are apart."""
+        if not len(self) or not len(self.epochs) or self.epochs[0] <= 1:
+            return False
+        if len(self.epochs) == 1:
+            return bool((self.last_epoch != self.epochs[0]).any())
+        # A run that diverged or reached its horizon just after its first evaluation says nothing of the grid.
+        grid = self.epochs[~np.isin(self.epochs, self.last_epoch) | (self.epochs == self.epochs[0])]
+        if len(grid) == 1:
+            return bool((self.last_epoch < self.epochs[0]).any())
+        return bool(self.epochs[0] > np.diff(grid).max())
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One metric's measurements, in order of run and then of epoch."""
+
+    runs: Runs
+    name: str
+    run: Ints  # (evaluation,)
+    epoch: Floats
+    value: NDArray[np.floating[Any]]
+
+    def _pick(self, values: NDArray[Any], mask: Flags | None, last: bool) -> Floats:
+        run, values = (self.run, values) if mask is None else (self.run[mask], values[mask])
+        edges = np.searchsorted(run, np.arange(len(self.runs) + 1))
+        found = edges[1:] > edges[:-1]
+        picked = np.full(len(self.runs), np.nan)
+        picked[found] = values[edges[1:][found] - 1 if last else edges[:-1][found]]
+        return picked
+
+    def first(self, values: NDArray[Any], mask: Flags | None = None) -> Floats:
+        """For each run, the value at its first evaluation under the mask; NaN if it has none."""
+        return self._pick(values, mask, last=False)
+
+    def last(self, values: NDArray[Any], mask: Flags | None = None) -> Floats:
+        return self._pick(values, mask, last=True)
+
+    def count(self, mask: Flags) -> Ints:
+        return np.bincount(self.run[mask], minlength=len(self.runs))
+
+    def highest(self, mask: Flags) -> Floats:
+        best = np.full(len(self.runs), -np.inf)
+        np.maximum.at(best, self.run[mask], self.value[mask])
+        return np.where(best > -np.inf, best, np.nan)
+
+    def through(self, limit: Floats) -> Flags:
+        """The evaluations up to each run's limit."""
+        return self.epoch <= limit[self.run]
+
+    @cached_property
+    def watched(self) -> Floats:
+        """The epoch to which each run's state is known. A diverged run stays below any threshold."""
+        runs = self.runs
+        forever = np.maximum(runs.last_epoch, np.minimum(runs.horizon, runs.shown_to))
+        return np.where(runs.diverged, forever, self.last(self.epoch))
+
+    def ended(self, limit: Floats) -> Flags:
+        """The runs of which more training would show nothing new up to the limit."""
+        stopped = (self.runs.status == "stopped") & (self.watched >= self.runs.last_epoch)
+        return np.asarray((self.watched >= limit) | stopped | self.runs.diverged)
+
+    def crossing(self, threshold: float) -> Floats:
+        """The first epoch strictly above the threshold; NaN if none was seen."""
+        return self.first(self.epoch, self.value > threshold)
+
+    def restricted(self, threshold: float, limit: Floats) -> Floats:
+        """min(crossing, limit); NaN for a run that has neither crossed nor been watched so far."""
+        crossing = self.crossing(threshold)
+        return np.where((crossing <= limit) | (self.watched >= limit), np.fmin(crossing, limit), np.nan)

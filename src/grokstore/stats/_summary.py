@@ -1,0 +1,78 @@
+"""The paper's table row: crossings, conditional time, RMST and accuracy."""
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from grokstore.stats._crossing import accuracies
+from grokstore.stats._curve import Curves, check_independence
+from grokstore.stats._options import REPEATS, Dims, each_setting
+from grokstore.stats._runs import Runs
+
+
+def summary(
+    cube: xr.Dataset,
+    dim: Dims = REPEATS,
+    horizon: ArrayLike | None = None,
+    *,
+    threshold: ArrayLike = 0.95,
+    variable: str = "test_acc",
+    level: float = 0.95,
+) -> xr.Dataset:
+    """The outcomes of a set of runs. Reduces `epoch` and `dim`.
+
+    Nothing after the horizon counts. It defaults to the shortest among the runs reduced. A list of horizons
+    or of thresholds becomes a dimension. Where there is no run, counts are 0 and estimates NaN.
+
+    Returns
+        runs: the cells that are present.
+        crossings: those strictly above the threshold by the horizon.
+        undecided: those that have not crossed and were not watched to the horizon, so may still cross.
+        unfinished: those that neither reached the horizon, stopped early nor diverged, crossed or not.
+        diverged: those that diverged by the horizon.
+        conditional_mean, conditional_sd: the mean and sample SD of the crossings seen. They are too early
+            while any run is undecided.
+        median: the Kaplan–Meier median; NaN if the curve does not fall to one half by the horizon.
+        rmst, rmst_se, rmst_lo, rmst_hi: as in `rmst`.
+        rmst_note: why `rmst` is NaN although there are runs, and otherwise "".
+        best_mean, best_sd, final_mean, final_sd: best and final accuracy, as in `accuracy`, over the
+            runs that are not unfinished.
+        horizon, horizon_inferred: the horizon used, and whether it is only a log's last step.
+        independent: False, with a warning, where a trajectory repeats or partitions cross seeds.
+    """
+    runs = Runs(cube)
+    pools = runs.cells.pool(dim)
+    series = runs.watch(variable, threshold)
+    independent = check_independence(runs.cells, pools, runs.field("trajectory_id", ""))
+    inferred = runs.field("horizon_inferred", False) == 1
+
+    def compute(threshold: float, horizon: float | None) -> xr.Dataset:
+        limits = runs.limits(pools, horizon)
+        limit = limits[pools.owner]
+        crossing = series.crossing(threshold)
+        crossed = crossing <= limit
+        time = np.where(crossed, crossing, np.minimum(np.nan_to_num(series.watched), limit))
+        curves = Curves(pools.take(time), pools.take(crossed) == 1)
+        columns: dict[str, np.ndarray] = {
+            "runs": pools.sizes(),
+            "crossings": pools.count(crossed),
+            "undecided": pools.count(~crossed & (time < limit)),
+            "unfinished": pools.count(~series.ended(limit)),
+            "diverged": pools.count(runs.diverged & (runs.last_epoch <= limit)),
+        }
+        columns["conditional_mean"], columns["conditional_sd"] = pools.mean_and_sd(
+            np.where(crossed, crossing, np.nan)
+        )
+        columns["median"] = curves.median()
+        for name, values in curves.rmst(limits, level).items():
+            columns[name if name == "rmst" else f"rmst_{name}"] = values
+        reached = accuracies(series, limit)
+        for name in ("best", "final"):
+            columns[f"{name}_mean"], columns[f"{name}_sd"] = pools.mean_and_sd(reached[name])
+        columns["horizon"] = limits
+        columns["horizon_inferred"] = (pools.count(inferred & (runs.horizon == limit)) > 0) & (
+            horizon is None
+        )
+        return pools.cells.dataset(columns | {"independent": independent})
+
+    return each_setting(threshold, horizon, compute).assign_attrs(variable=variable, level=level)
