@@ -16,6 +16,9 @@ from grokstore.stats._options import Dims, Flags, Floats, Ints, reduced
 MAX_VALUES = 2**27
 """The most values in one result: a gibibyte of floats."""
 
+BLOCK = 2**19
+"""Values read at once. A lazy array may hold an index for each dimension of each."""
+
 _EMPTY = {"f": np.nan, "i": 0, "b": False, "O": ""}
 
 
@@ -103,8 +106,11 @@ class Pools:
     def sizes(self) -> Ints:
         return np.bincount(self.owner, minlength=len(self.cells))
 
-    def least(self, values: Floats) -> Floats:
-        return np.asarray(np.fmin.reduce(self.take(values), axis=1))
+    def horizons(self, given: float | None, own: Floats, inferred: Flags) -> dict[str, NDArray[Any]]:
+        """The horizon given, or else the shortest in each pool, and whether it is only a log's last step."""
+        limit = np.fmin.reduce(self.take(own), axis=1) if given is None else np.full(len(self.cells), given)
+        guessed = self.count(inferred & (own == limit[self.owner])) > 0
+        return {"horizon": limit, "horizon_inferred": guessed & (given is None)}
 
     def distinct(self, values: NDArray[Any]) -> Ints:
         """How many different values each pool holds."""

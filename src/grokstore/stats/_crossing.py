@@ -16,9 +16,9 @@ def first_crossing(cube: xr.Dataset, threshold: ArrayLike = 0.95, variable: str 
             its last evaluation in the selection, or its horizon if it diverged.
         event: 1 if it crossed and 0 if not.
 
-    Both are NaN for an empty cell, and for a run that never measured the variable. Each run's `horizon` and
-    `trajectory_id` come along as coordinates, for `rmst` and its relatives. A list of thresholds becomes
-    a dimension.
+    Both are NaN for an empty cell, and for a run that never measured the variable. Each run's `horizon`,
+    `horizon_inferred` and `trajectory_id` come along as coordinates, for `rmst` and its relatives. A list of
+    thresholds becomes a dimension.
     """
     runs = Runs(cube)
     series = runs.watch(variable, threshold)
@@ -32,6 +32,7 @@ def first_crossing(cube: xr.Dataset, threshold: ArrayLike = 0.95, variable: str 
     result = each_threshold(threshold, compute).assign_attrs(variable=variable)
     return result.assign_coords(
         horizon=runs.cells.scatter(runs.horizon),
+        horizon_inferred=runs.cells.scatter(runs.inferred),
         trajectory_id=runs.cells.scatter(runs.field("trajectory_id", "").astype(object)),
     )
 
@@ -58,14 +59,14 @@ def accuracy(cube: xr.Dataset, variable: str = "test_acc", *, horizon: ArrayLike
         best, final: the highest and the last value; NaN while the run is unfinished. An early-stopped run
             ends where it stopped. A diverged run's final accuracy is 0.
         best_so_far, latest: the same, for unfinished runs too.
-        horizon: the horizon used.
+        horizon, horizon_inferred: as in `summary`.
     """
     runs = Runs(cube)
     series = runs.series(variable)
 
     def compute(horizon: float | None) -> xr.Dataset:
-        limit = runs.horizon if horizon is None else np.full(len(runs), horizon)
-        return runs.cells.dataset({**accuracies(series, limit), "horizon": limit})
+        horizons = runs.own_horizons(horizon)
+        return runs.cells.dataset(accuracies(series, horizons["horizon"]) | horizons)
 
     return each_horizon(horizon, compute).assign_attrs(variable=variable)
 

@@ -59,7 +59,7 @@ class Curves:
             np.fmin.reduce(np.where(self.survival < 0.5 + slack, self.time, np.nan), axis=1)
             for slack in (_ROUNDING, -_ROUNDING)
         )
-        return np.where(np.isnan(leaves), reaches, (reaches + leaves) / 2)
+        return np.asarray(np.where(np.isnan(leaves), reaches, (reaches + leaves) / 2))
 
 
 def check_independence(cells: Cells, pools: Pools, trajectories: NDArray[Any]) -> Flags:

@@ -37,7 +37,7 @@ def factorial_effects(
         blocks: the seeds (of each partition) whose restricted time is known under every config.
         missing_blocks: the others, which are left out whole. They draw a warning.
         few_crossings: too few runs cross for the intervals to hold, as in `paired_advantage`.
-        horizon: the horizon used, by default the shortest of any config.
+        horizon, horizon_inferred: as in `summary`, by default the shortest of any config.
     """
     if not factors.isalpha() or len(set(factors)) != len(factors) or len(factors) > MAX_FACTORS:
         raise ValueError(
@@ -81,7 +81,7 @@ def factorial_effects(
             blocks=blocks,
             missing_blocks=(matched.design & ~whole).sum(matched.dims),
             few_crossings=too_few(crossings, blocks * len(levels)),
-            horizon=shown,
+            **shown,
         )
 
     result = each_setting(threshold, horizon, compute)

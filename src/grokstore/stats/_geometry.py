@@ -1,5 +1,6 @@
 """The shape of a token table. Each measure is written for one table, then lifted over the labels."""
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from grokstore.stats._cells import Cells, check_size
+from grokstore.stats._cells import BLOCK, Cells, check_size
 from grokstore.stats._options import Dims, Floats, listing
 from grokstore.stats._runs import Runs
 
@@ -84,10 +85,11 @@ def _tables(e: xr.DataArray, cells: Cells, cyclic: bool) -> Iterator[tuple[int, 
     """Each row's table without its padding, leaving out those that are not finite."""
     in_order = "token" not in e.coords or np.array_equal(e["token"], np.arange(e.sizes["token"]))
     moduli = cells.gather(e["modulus"]) if "modulus" in e.coords else np.zeros(len(cells))
-    for row in range(len(cells)):
-        # One table at a time, by plain integers: a pointwise read would index every weight.
-        padded = e.variable.isel({dim: at[row] for dim, at in cells.index.items() if dim in e.dims})
-        table = padded.compute().transpose(*TABLE).values.astype(np.float64)
+    e = e.transpose(..., *TABLE)
+    step = max(1, BLOCK // max(1, e.sizes["token"] * e.sizes["feature"]))
+    blocks = (cells.gather(e, slice(start, start + step)) for start in range(0, len(cells), step))
+    for row, padded in enumerate(itertools.chain.from_iterable(blocks)):
+        table = padded.astype(np.float64)
         tokens, features = (np.flatnonzero(~np.isnan(table).all(axis=axis)) for axis in (1, 0))
         if len(tokens) < 2:
             continue
@@ -240,7 +242,9 @@ def geometry(
         if name in cube:
             series = runs.series(name)
             at = {k: series.first(series.value, series.epoch == epochs[k]) for k in set(column.tolist())}
-            columns[name] = np.array([at[k][r] for r, k in zip(run, column, strict=True)], np.float64)
+            columns[name] = np.array(
+                [at[k][r] for r, k in zip(run, column.tolist(), strict=True)], np.float64
+            )
     columns["checkpoint_epoch"] = epochs[column].astype(np.float64)
     if checkpoint is None and "checkpoint" in e.dims:
         return tables.dataset(columns).assign_coords(checkpoint=epochs)

@@ -1,5 +1,6 @@
 """Two configs, compared on matched seeds and partitions. A result is always `a` less `b`, or `a` over `b`."""
 
+import itertools
 from collections.abc import Hashable
 
 import numpy as np
@@ -30,10 +31,11 @@ class Matched:
     def sides(self, values: np.ndarray) -> tuple[xr.DataArray, xr.DataArray]:
         return _sides(self.grid(values), self.along)
 
-    def limits(self, horizon: float | None) -> tuple[Floats, xr.Variable]:
-        """The horizon of each run, and that of each comparison."""
-        limits = self.runs.limits(self.pools, horizon)
-        return limits[self.pools.owner], self.pools.cells.scatter(limits)
+    def limits(self, horizon: float | None) -> tuple[Floats, dict[str, xr.Variable]]:
+        """The horizon of each run, and the variables that show it for each comparison."""
+        horizons = self.runs.horizons(self.pools, horizon)
+        shown = {name: self.pools.cells.scatter(values) for name, values in horizons.items()}
+        return horizons["horizon"][self.pools.owner], shown
 
 
 def _sides(values: xr.DataArray, along: str) -> tuple[xr.DataArray, xr.DataArray]:
@@ -90,7 +92,7 @@ def paired_advantage(
             holds. It draws a warning.
         by_partition, pairs_by_partition: the mean and the number of pairs within each partition.
         difference, missing: each pair's value, and whether it is one of the missing.
-        horizon: the horizon used.
+        horizon, horizon_inferred: as in `summary`.
     """
     matched = Matched(pair(cube, a, b, along), along, dims)
     test = matched.runs.watch("test_acc", threshold)
@@ -117,7 +119,7 @@ def paired_advantage(
             pairs_by_partition=known.sum(within),
             difference=difference,
             missing=missing,
-            horizon=shown,
+            **shown,
         )
 
     result = _report_missing(each_setting(threshold, horizon, compute))
@@ -143,7 +145,7 @@ def conditional_ratio(
     Returns
         ratio: NaN unless both sides have a crossing.
         mean_a, sd_a, crossings_a, undecided_a, runs_a, and the same for `b`: as in `summary`.
-        horizon: the horizon used, by default the shortest on either side.
+        horizon, horizon_inferred: as in `summary`, by default the shortest on either side.
     """
     matched = Matched(pair(cube, a, b, along), along, dim)
     runs, pools = matched.runs, matched.pools
@@ -165,7 +167,7 @@ def conditional_ratio(
                 f"runs_{name}": pools.count(side),
             }
         ratio = columns["mean_a"] / np.where(columns["mean_b"] > 0, columns["mean_b"], np.nan)
-        return pools.cells.dataset({"ratio": ratio, **columns}).assign(horizon=shown)
+        return pools.cells.dataset({"ratio": ratio, **columns}).assign(shown)
 
     return each_setting(threshold, horizon, compute).assign_attrs(a=a, b=b)
 
@@ -185,7 +187,7 @@ def matched_endpoints(
     Returns
         both, only_a, only_b, neither, pairs: the four counts and their total.
         missing_pairs: the pairs in which a run is absent or ended before the horizon. They draw a warning.
-        horizon: the horizon used, by default the shortest on either side.
+        horizon, horizon_inferred: as in `summary`, by default the shortest on either side.
     """
     matched = Matched(pair(cube, a, b, along), along, dim)
     test = matched.runs.watch("test_acc", threshold)
@@ -197,9 +199,7 @@ def matched_endpoints(
         outcomes = {"both": (1, 1), "only_a": (1, 0), "only_b": (0, 1), "neither": (0, 0)}
         flags = {name: (first == x) & (second == y) for name, (x, y) in outcomes.items()}
         flags |= {"pairs": known, "missing_pairs": matched.design & ~known}
-        return xr.Dataset({name: flag.sum(matched.dims) for name, flag in flags.items()}).assign(
-            horizon=shown
-        )
+        return xr.Dataset({name: flag.sum(matched.dims) for name, flag in flags.items()}).assign(shown)
 
     return _report_missing(each_setting(threshold, horizon, compute)).assign_attrs(a=a, b=b)
 
@@ -228,10 +228,8 @@ def matched_difference(
     difference = first - second
     dims = reduced(dim, difference.dims, difference)
     known = difference.notnull()
-    if (
-        len(dims) > 1
-        and (sum(known.any(set(dims) - {name}).sum(name) > 1 for name in dims) > xr.DataArray(1)).any()
-    ):
+    varying = [known.any(set(dims) - {name}).sum([name]) > 1 for name in dims]
+    if any((one & other).any() for one, other in itertools.combinations(varying, 2)):
         warn(
             "these pairs share seeds or partitions, so the interval may be too narrow; use crossed_bootstrap"
         )

@@ -43,14 +43,15 @@ def persistence(
         persistent: it is above at the horizon.
         test_only: it relapsed, but `train_acc` stayed above the threshold after the crossing. NaN for a
             relapsed run that did not record `train_acc`.
-        horizon: the horizon used.
+        horizon, horizon_inferred: as in `summary`.
     """
     runs = Runs(cube)
     test = runs.watch("test_acc", threshold)
     train = runs.series("train_acc") if "train_acc" in cube else None
 
     def compute(threshold: float, horizon: float | None) -> xr.Dataset:
-        limit = runs.horizon if horizon is None else np.full(len(runs), horizon)
+        horizons = runs.own_horizons(horizon)
+        limit = horizons["horizon"]
         known = test.watched >= limit
         crossing = test.crossing(threshold)
         crossed = crossing <= limit
@@ -78,7 +79,7 @@ def persistence(
                 "test_only": _answer(
                     known & relapsed & train_seen & ~train_fell, np.where(relapsed, train_fell, known)
                 ),
-                "horizon": limit,
+                **horizons,
             }
         )
 

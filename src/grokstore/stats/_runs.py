@@ -9,13 +9,11 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from grokstore.stats._cells import Cells, Pools
+from grokstore.stats._cells import BLOCK, Cells, Pools
 from grokstore.stats._options import Flags, Floats, Ints, listing, numbers, warn
 
 EARLY_STOP_ACCURACY = 0.99
 ACCURACIES = ("train_acc", "test_acc")
-BLOCK = 2**19
-"""Values read at once. xarray holds an index for each dimension of each."""
 
 
 class Runs:
@@ -43,6 +41,7 @@ class Runs:
         self.horizon: Floats = self.field("horizon").astype(np.float64)
         self.last_epoch: Floats = self.field("last_epoch").astype(np.float64)
         self.status = self.field("status")
+        self.inferred: Flags = self.field("horizon_inferred", False) == 1
 
         end = np.full(len(self), self.epochs.max(initial=-1))
         if "epoch" in present.dims:
@@ -63,9 +62,13 @@ class Runs:
             return values
         return values[np.arange(len(self)), pd.notna(values).argmax(axis=1)] if len(self) else values.ravel()
 
-    def limits(self, pools: Pools, horizon: float | None) -> Floats:
-        """Each pool's horizon: the one given, or the shortest among its runs."""
-        return pools.least(self.horizon) if horizon is None else np.full(len(pools.cells), horizon)
+    def horizons(self, pools: Pools, horizon: float | None) -> dict[str, NDArray[Any]]:
+        return pools.horizons(horizon, self.horizon, self.inferred)
+
+    def own_horizons(self, horizon: float | None) -> dict[str, NDArray[Any]]:
+        """The horizon given, or else each run's own."""
+        limit = self.horizon if horizon is None else np.full(len(self), horizon)
+        return {"horizon": limit, "horizon_inferred": self.inferred & (horizon is None)}
 
     def series(self, variable: str) -> "Series":
         """The evaluations at which the variable was measured."""
@@ -102,24 +105,12 @@ class Runs:
                     f"threshold {thresholds.max():g} is above the early-stop level of {EARLY_STOP_ACCURACY}, "
                     "so runs are censored just when they are about to cross; use runs without early stopping"
                 )
-        if self._starts_late():
+        if series.starts_late(thresholds.min()):
             warn(
-                f"the epochs start at {self.epochs[0]:,.0f}, so earlier crossings are not seen and later "
-                "evaluations are taken for the first; select epochs from the start, as in slice(None, 5000)"
+                f"the start of some histories is not shown, so their {variable} may have crossed earlier; "
+                "select epochs from the start of training, as in slice(None, 5000)"
             )
         return series
-
-    def _starts_late(self) -> bool:
-        """Whether the first epoch is further from the start of training than evaluations are apart."""
-        if not len(self) or not len(self.epochs) or self.epochs[0] <= 1:
-            return False
-        if len(self.epochs) == 1:
-            return bool((self.last_epoch != self.epochs[0]).any())
-        # A run that diverged or reached its horizon just after its first evaluation says nothing of the grid.
-        grid = self.epochs[~np.isin(self.epochs, self.last_epoch) | (self.epochs == self.epochs[0])]
-        if len(grid) == 1:
-            return bool((self.last_epoch < self.epochs[0]).any())
-        return bool(self.epochs[0] > np.diff(grid).max())
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,6 +161,14 @@ class Series:
         """The runs of which more training would show nothing new up to the limit."""
         stopped = (self.runs.status == "stopped") & (self.watched >= self.runs.last_epoch)
         return np.asarray((self.watched >= limit) | stopped | self.runs.diverged)
+
+    def starts_late(self, threshold: float) -> bool:
+        """Whether a run is first seen after its crossing, and later than its grid explains, or not at all."""
+        start = self.first(self.epoch)
+        step = np.nan_to_num(self.first(self.epoch, self.epoch > start[self.run]) - start)
+        above = self.first(self.value > float(threshold)) == 1
+        over = self.runs.last_epoch < self.runs.epochs.min(initial=np.inf)
+        return bool((above & (start > step + 1)).any() or (over.any() and len(self.runs.epochs)))
 
     def crossing(self, threshold: float) -> Floats:
         """The first epoch strictly above the threshold; NaN if none was seen."""

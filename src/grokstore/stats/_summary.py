@@ -44,11 +44,10 @@ def summary(
     pools = runs.cells.pool(dim)
     series = runs.watch(variable, threshold)
     independent = check_independence(runs.cells, pools, runs.field("trajectory_id", ""))
-    inferred = runs.field("horizon_inferred", False) == 1
 
     def compute(threshold: float, horizon: float | None) -> xr.Dataset:
-        limits = runs.limits(pools, horizon)
-        limit = limits[pools.owner]
+        horizons = runs.horizons(pools, horizon)
+        limit = horizons["horizon"][pools.owner]
         crossing = series.crossing(threshold)
         crossed = crossing <= limit
         time = np.where(crossed, crossing, np.minimum(np.nan_to_num(series.watched), limit))
@@ -64,15 +63,11 @@ def summary(
             np.where(crossed, crossing, np.nan)
         )
         columns["median"] = curves.median()
-        for name, values in curves.rmst(limits, level).items():
+        for name, values in curves.rmst(horizons["horizon"], level).items():
             columns[name if name == "rmst" else f"rmst_{name}"] = values
         reached = accuracies(series, limit)
         for name in ("best", "final"):
             columns[f"{name}_mean"], columns[f"{name}_sd"] = pools.mean_and_sd(reached[name])
-        columns["horizon"] = limits
-        columns["horizon_inferred"] = (pools.count(inferred & (runs.horizon == limit)) > 0) & (
-            horizon is None
-        )
-        return pools.cells.dataset(columns | {"independent": independent})
+        return pools.cells.dataset(columns | horizons | {"independent": independent})
 
     return each_setting(threshold, horizon, compute).assign_attrs(variable=variable, level=level)

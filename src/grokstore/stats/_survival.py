@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 
 from grokstore.stats._cells import Cells, check_size
 from grokstore.stats._curve import Curves, check_independence
-from grokstore.stats._options import REPEATS, Dims, Floats, each_horizon, normal_quantile, pair
+from grokstore.stats._options import REPEATS, Dims, each_horizon, normal_quantile, pair
 
 PAPER_HORIZON = 50_000.0
+CARRIED = ["horizon", "horizon_inferred", "trajectory_id"]
 
 
 class _Sample:
@@ -33,7 +34,7 @@ class _Sample:
             time, event = pair(time, *sides), pair(event, *sides)
             if dim is not None:
                 dim = [sides[2], *([dim] if isinstance(dim, str) else dim)]
-        cells = Cells.where(time.drop_vars(["horizon", "trajectory_id"], errors="ignore").notnull())
+        cells = Cells.where(time.drop_vars(CARRIED, errors="ignore").notnull())
         times, events = cells.gather(time).astype(np.float64), cells.gather(event)
         if not np.isin(events, (0, 1)).all():
             raise ValueError(
@@ -47,12 +48,12 @@ class _Sample:
 
         self.pools = cells.pool(dim)
         self.time, self.event = self.pools.take(times), self.pools.take(events) == 1
-        self.shortest = self.pools.least(carried("horizon", PAPER_HORIZON))
+        self._own = carried("horizon", PAPER_HORIZON), carried("horizon_inferred", False) == 1
         self.independent = check_independence(cells, self.pools, carried("trajectory_id", ""))
         self._side = self.pools.take(cells.index[sides[2]]) if sides else None
 
-    def limits(self, horizon: float | None) -> Floats:
-        return self.shortest if horizon is None else np.full_like(self.shortest, horizon)
+    def context(self, horizon: float | None) -> dict[str, np.ndarray]:
+        return self.pools.horizons(horizon, *self._own) | {"independent": self.independent}
 
     def curves(self, side: int | None = None) -> Curves:
         return Curves(
@@ -78,16 +79,16 @@ def rmst(
         se, lo, hi: Greenwood's standard error and the normal interval, as in R's survRM2. NaN when nothing
             crossed by the horizon, and for a single run.
         note: why `rmst` is NaN although there are runs, such as "watched only to epoch 1,000 of 50,000".
-        runs, horizon: how many runs were reduced, and to which horizon.
+        runs: how many runs were reduced.
+        horizon, horizon_inferred: the horizon used, and whether it is only a log's last step.
         independent: False, with a warning, where a trajectory repeats or partitions cross seeds.
     """
     sample = _Sample(time, event, dim)
     curves = sample.curves()
 
     def compute(horizon: float | None) -> xr.Dataset:
-        limit = sample.limits(horizon)
-        context = {"runs": curves.runs, "horizon": limit, "independent": sample.independent}
-        return sample.pools.cells.dataset(curves.rmst(limit, level) | context)
+        context = sample.context(horizon) | {"runs": curves.runs}
+        return sample.pools.cells.dataset(curves.rmst(context["horizon"], level) | context)
 
     return each_horizon(horizon, compute).assign_attrs(level=level)
 
@@ -163,7 +164,7 @@ def rmst_contrast(
         lost_ratio: the ratio of horizon − RMST, which is the mean time spent after the crossing.
         Each of the three again with `_lo`, `_hi` and `_p` added: its interval and two-sided p-value.
             These are NaN where either side's RMST has no standard error.
-        rmst_a, rmst_b, runs_a, runs_b, horizon, independent: as in `rmst`.
+        rmst_a, rmst_b, runs_a, runs_b, horizon, horizon_inferred, independent: as in `rmst`.
     """
     from scipy.special import ndtr
 
@@ -173,10 +174,11 @@ def rmst_contrast(
 
     @np.errstate(divide="ignore", invalid="ignore")
     def compute(horizon: float | None) -> xr.Dataset:
-        limit = sample.limits(horizon)
+        context = sample.context(horizon)
+        limit = context["horizon"]
         first, second = curves_a.rmst(limit, level), curves_b.rmst(limit, level)
         x, y = first["rmst"], second["rmst"]
-        columns = {}
+        columns: dict[str, np.ndarray] = {}
         for name, u, v in (("difference", x, y), ("ratio", x, y), ("lost_ratio", limit - x, limit - y)):
             if name == "difference":
                 estimate, se = u - v, np.hypot(first["se"], second["se"])
@@ -187,7 +189,7 @@ def rmst_contrast(
             p = 2 * ndtr(-np.abs(centre) / np.where(se > 0, se, np.nan))
             columns |= {name: estimate, f"{name}_lo": lo, f"{name}_hi": hi, f"{name}_p": p}
         columns |= {"rmst_a": x, "rmst_b": y, "runs_a": curves_a.runs, "runs_b": curves_b.runs}
-        return sample.pools.cells.dataset(columns | {"horizon": limit, "independent": sample.independent})
+        return sample.pools.cells.dataset(columns | context)
 
     return each_horizon(horizon, compute).assign_attrs(a=a, b=b, level=level)
 
