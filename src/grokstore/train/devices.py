@@ -1,5 +1,6 @@
 """Which devices exist, and the settings that make a run repeat on one."""
 
+import ctypes
 import os
 import platform
 import re
@@ -10,6 +11,8 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from grokstore.errors import GrokstoreError
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from <malloc.h>
 
 
 def available() -> list[str]:
@@ -43,10 +46,19 @@ def parse_devices(text: str) -> list[str]:
     return list(dict.fromkeys(devices))
 
 
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed tensors. By default it returns them, and each epoch faults the pages in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most it accepts
+        mallopt(M_TRIM_THRESHOLD, 1 << 30)
+
+
 def configure(device: str) -> dict[str, Any]:
     """Set this process up to train on `device`, and return the settings for the manifest."""
     torch.set_num_threads(1)
     threadpool_limits(1)
+    keep_freed_memory()
     torch.set_float32_matmul_precision("highest")  # no TF32 or bfloat16 inside a product
     settings: dict[str, Any] = {"threads": 1, "dtype": "float32", "tf32": False}
     if device == "cpu":

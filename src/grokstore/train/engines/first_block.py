@@ -99,6 +99,10 @@ class FirstBlock:
         self.score_index = ((head * queries + own) * (2 * p + 1) + keys).flatten()
         self.own = own.numpy()
         self.terms = (head * 2 * p + keys[:2]).flatten(0, 1).T.contiguous().numpy()
+        self.orders = {
+            part.start: keys[:2, 0, self._rows(part)[0]].argsort(stable=True).contiguous().numpy()
+            for part in examples.tiles(tile)
+        }
 
         empty, rows = model.readout.weight.new_empty, tile * self.positions
         self.stream, self.out = empty(rows, columns), empty(rows, columns)
@@ -189,6 +193,7 @@ class FirstBlock:
             self.own[rows],
             self.terms[rows],
             t.weights.numpy()[:, rows],
+            self.orders[tile.start],
             self.arrays,
             self.scaling.share,
             stream.numpy(),

@@ -12,7 +12,7 @@ from grokstore.train.engines.first_block import FirstBlock, Scaling, by_operands
 from grokstore.train.model import Transformer
 from grokstore.train.task import Examples
 
-TILE = 480
+TILE = 1_920
 
 
 class Fused(Engine):
