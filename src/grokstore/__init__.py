@@ -1,1 +1,43 @@
-"""Train, store and analyse grokking runs."""
+"""Train, store and analyse grokking runs.
+
+Names are imported on first use, because xarray imports this package whenever it lists its engines.
+"""
+
+import importlib
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from grokstore import stats
+    from grokstore.store.store import Store
+
+    __version__: str
+
+__all__ = ["Store", "__version__", "example", "open", "stats"]
+
+
+def open(path: str | os.PathLike[str] = "runs.h5", mode: Literal["r", "a"] = "r") -> "Store":
+    """Open a store. Mode "r" reads; mode "a" also writes, and creates the file if it is absent."""
+    from grokstore.store.store import Store
+
+    return Store(path, mode)
+
+
+def example() -> "Store":
+    """The results that ship with the package, as a read-only store."""
+    return open(Path(__file__).parent / "data" / "replication.h5")
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("grokstore")
+    if name == "stats":
+        return importlib.import_module("grokstore.stats")
+    if name == "Store":
+        return importlib.import_module("grokstore.store.store").Store
+    raise AttributeError(f"module 'grokstore' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

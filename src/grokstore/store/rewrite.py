@@ -1,0 +1,112 @@
+"""Writing part of a store into a new file: dropping cells, and the slim copy."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from grokstore.errors import StoreError
+from grokstore.records import Arrays
+from grokstore.store import file as files
+from grokstore.store.damage import DamageError
+from grokstore.store.documents import TOKENS, name_key, trace_key
+from grokstore.store.selection import select
+from grokstore.store.session import Session, initialise, is_open, reading
+from grokstore.store.table import Document, Table
+from grokstore.store.verify import Checker
+
+
+def drop(path: Path, selection: Mapping[str, Any], *, damaged: bool) -> list[str]:
+    """Replace the store by one without the selected runs, and give their ids."""
+    if is_open(path):
+        raise StoreError("drop replaces the whole file, so it cannot be part of a transaction.")
+    with files.rewriting(path) as (old_file, new_file):
+        old = Session(old_file, path)
+        initialise(new_file)
+        new = Session(new_file, path, writable=True)
+        checker = Checker()
+
+        def sound(table: Table) -> dict[int, Document]:
+            try:
+                rows = range(len(table.keys))
+            except DamageError:
+                if not damaged or table is old.runs:
+                    raise
+                return {}
+            kept = [row for row in rows if not (damaged and checker.check(old, table, row))]
+            return dict(zip(kept, table.documents(kept), strict=True))
+
+        runs = sound(old.runs)
+        rows = list(runs)
+        groups = {run["group"] for run in runs.values()}
+        if any(value is not None for value in selection.values()):
+            named = [{**run, "run_id": old.runs.key(row)} for row, run in runs.items()]
+            for position in select(named, selection):
+                del runs[rows[position]]
+        for row, run in runs.items():
+            new.put_run(run, old.runs.histories([row], [run])[0], old.pool.read)
+        used = {run["trajectory_id"] for run in runs.values()}
+        for row, trace in sound(old.traces).items():
+            if trace["trajectory_id"] in used:
+                (history,) = old.traces.histories([row], [trace])
+                new.put(new.traces, trace_key(trace), trace, history, old.pool.read)
+        emptied = groups - {run["group"] for run in runs.values()}
+        _put_groups(new, (group for group in sound(old.groups).values() if group["group"] not in emptied))
+        return [old.runs.key(row) for row in range(len(old.runs.keys)) if row not in runs]
+
+
+def export_slim(path: Path, target: Path, tables: Collection[str], *, overwrite: bool) -> None:
+    """Write histories, manifests, and the token tables of the groups in `tables`."""
+    exists = target.exists()
+    if exists and target.samefile(path):
+        raise StoreError(f"{target} is the store itself, whose weights would be lost. Name another file.")
+    if exists and not overwrite:
+        raise StoreError(f"{target} exists, and was left as it is. Name another file, or remove it first.")
+    written = False
+
+    def fill(file: h5py.File) -> None:
+        nonlocal written
+        initialise(file)
+        new = Session(file, target, writable=True)
+        with reading(path) as old:
+            runs = old.runs.documents()
+            _put_slim(old, new, select(runs, {}), runs, tables)
+            _put_groups(new, old.groups.documents())
+        written = True
+
+    if exists:
+        with files.rewriting(target) as (old_file, new_file):
+            Session(old_file, target)  # refuses anything but a store
+            fill(new_file)
+    else:
+        with files.writing(target, create=fill):
+            if not written:
+                raise StoreError(f"{target} was created by another program meanwhile. Name another file.")
+
+
+def _put_slim(
+    old: Session, new: Session, rows: Sequence[int], runs: Sequence[Document], tables: Collection[str]
+) -> None:
+    holders: dict[str, str] = {}  # from the hash of a token table to that of its checkpoint
+
+    def load(digest: str) -> Arrays:
+        table = old.pool.read_part(holders[digest], TOKENS, digest)
+        if table is None:
+            raise DamageError(old.path, f"weights {holders[digest][:16]} are missing")
+        return {TOKENS: table}
+
+    chosen = [runs[row] for row in rows]
+    for run, history in zip(chosen, old.runs.histories(rows, chosen), strict=True):
+        checkpoints = {}
+        for epoch, entry in run["checkpoints"].items():
+            wanted = run["group"] in tables and entry["kept"] != "nothing" and entry["tokens_sha256"]
+            checkpoints[epoch] = {**entry, "kept": "tokens" if wanted else "nothing"}
+            if wanted:
+                holders[entry["tokens_sha256"]] = entry["sha256"]
+        new.put_run({**run, "checkpoints": checkpoints}, history, load)
+
+
+def _put_groups(session: Session, groups: Iterable[Document]) -> None:
+    for group in groups:
+        session.groups.put(name_key(group["group"]), group)

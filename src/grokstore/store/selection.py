@@ -1,0 +1,59 @@
+"""Choosing stored runs by their labels."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from grokstore.errors import StoreError
+from grokstore.store.table import Document
+from grokstore.study import Labels
+
+Names = str | Iterable[str] | None
+Numbers = int | Iterable[int] | None
+SHOWN = 60  # the most choices that an error lists
+
+
+def select(documents: Sequence[Document], selection: Mapping[str, Any]) -> list[int]:
+    """The rows that match, in order of their labels. A label gives one value or several; None is any."""
+    rows, chosen = list(range(len(documents))), list[str]()
+    for name, value in selection.items():
+        if value is None:
+            continue
+        wanted = _values(value)
+        stored = {document[name] for document in documents}
+        for each in wanted:
+            if not isinstance(each, str | int | float) or each not in stored:
+                raise StoreError(_unknown(name, each, sorted(stored)))
+        accepted = set(wanted)
+        matching = [row for row in rows if documents[row][name] in accepted]
+        if wanted and rows and not matching:
+            there = _listed(sorted({documents[row][name] for row in rows}))
+            raise StoreError(
+                f"No stored run with {' and '.join(chosen)} has {name} {_listed(wanted)}. "
+                f"Those runs have: {there}."
+            )
+        rows = matching
+        chosen.append(f"{name} {_listed(wanted)}")
+    return sorted(rows, key=lambda row: [documents[row][name] for name in Labels._fields])
+
+
+def _values(value: Any) -> list[Any]:
+    if hasattr(value, "__array__"):
+        return list(np.asarray(value).ravel().tolist())
+    values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return [each.item() if isinstance(each, np.generic) else each for each in values]
+
+
+def _listed(values: Sequence[Any]) -> str:
+    more = f" and {len(values) - SHOWN:,} more" if len(values) > SHOWN else ""
+    return ", ".join(map(repr, values[:SHOWN])) + more
+
+
+def _unknown(name: str, value: object, stored: list[Any]) -> str:
+    if not stored:
+        return f"No stored run has {name} {value!r}: the store is empty. `grokstore train` fills it."
+    near = difflib.get_close_matches(str(value), [each for each in stored if isinstance(each, str)], n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    return f"No stored run has {name} {value!r}.{hint} The store has: {_listed(stored)}."

@@ -1,0 +1,230 @@
+"""A store of runs, as users see it. Each method hands over to the module that does the work."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from grokstore.errors import StoreError
+from grokstore.records import Arrays
+from grokstore.store import documents, overview, rewrite
+from grokstore.store.merge import Keep, Merged, merge
+from grokstore.store.records import Records
+from grokstore.store.selection import Names, Numbers, select
+from grokstore.store.session import reading, writing
+from grokstore.store.verify import Damage, Progress, verify
+from grokstore.study import Labels
+
+if TYPE_CHECKING:  # imported on use, since most commands need neither
+    import pandas as pd
+    import xarray as xr
+
+
+def _resolved(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (Path's raises on "~name")
+
+
+class Store:
+    """One HDF5 file of runs; see `grokstore.open`.
+
+    The file is opened and locked only during a call, so a store never blocks training while it is idle,
+    each call sees the latest commit, and there is nothing to close.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], mode: Literal["r", "a"] = "r") -> None:
+        if mode not in ("r", "a"):
+            raise StoreError(f'mode may be "r" (read) or "a" (read, write and create), not {mode!r}.')
+        self.path = _resolved(path)
+        """The file, as an absolute path."""
+        self.records = Records(self.path, writable=mode == "a")
+        """Internal: runs and traces for the trainer, the importer and the reports."""
+        with (
+            writing(self.path, create=True) if mode == "a" and not self.path.exists() else reading(self.path)
+        ):
+            pass
+
+    def cube(
+        self,
+        *,
+        group: Names = None,
+        config: Names = None,
+        seed: Numbers = None,
+        partition: Numbers = None,
+        depth: Numbers = None,
+        embeddings: bool = False,
+    ) -> xr.Dataset:
+        """The runs as a lazy Dataset over (group, config, seed, partition, depth, epoch).
+
+        Each label takes one value or several, and one that no stored run has is an error. All six
+        dimensions stay, with only the labels that the selected runs use. `embeddings=True` adds
+        `token_embedding`, over the five labels and (checkpoint, token, feature).
+        """
+        from grokstore.store.cube import build_cube
+
+        selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
+        return build_cube(self.path, selection, embeddings=embeddings)
+
+    def runs(
+        self,
+        *,
+        group: Names = None,
+        config: Names = None,
+        seed: Numbers = None,
+        partition: Numbers = None,
+        depth: Numbers = None,
+    ) -> pd.DataFrame:
+        """A row for each stored cell: its labels, ids, status and horizon, and a column for each setting."""
+        import pandas as pd
+
+        from grokstore.store.cube import PER_CELL, cell_values
+
+        selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
+        with reading(self.path) as session:
+            stored = session.runs.documents()
+            rows = [
+                {
+                    **{k: tuple(v) if isinstance(v, list) else v for k, v in stored[row]["settings"].items()},
+                    **documents.labels_of(stored[row])._asdict(),
+                    **cell_values(session.runs.key(row), stored[row]),
+                }
+                for row in select(stored, selection)
+            ]
+        per_cell = [name for name in PER_CELL if name != "present"]
+        return pd.DataFrame(rows, columns=[*Labels._fields, *per_cell, *documents.DEFAULT_SETTINGS])
+
+    def checkpoint(self, run_id: str, epoch: int | None = None) -> Arrays:
+        """A run's weights by name, at this epoch or at its last checkpoint."""
+        with reading(self.path) as session:
+            _, run = session.run(run_id)
+            entries = {int(at): entry for at, entry in run["checkpoints"].items()}
+            name = f"Run {run_id} ({documents.labels_of(run)})"
+            if not entries:
+                raise StoreError(f"{name} has no checkpoints: only its history was stored.")
+            epoch = max(entries) if epoch is None else epoch
+            if epoch not in entries:
+                raise StoreError(
+                    f"{name} has no checkpoint at epoch {epoch!r}. It has: {', '.join(map(str, entries))}."
+                )
+            if entries[epoch]["kept"] != "all":
+                tokens = entries[epoch]["kept"] == "tokens"
+                raise StoreError(
+                    f"{name} comes from a slim store, without its weights at epoch {epoch}. Merge the full "
+                    "store in, or train the run into a new store."
+                    + (" Its token table is in cube(embeddings=True)." if tokens else "")
+                )
+            return session.pool.read(entries[epoch]["sha256"])
+
+    def manifest(self, run_id: str) -> dict[str, Any]:
+        """What a run is, what made it, and the SHA-256 of each of its parts, as JSON values."""
+        with reading(self.path) as session:
+            return documents.manifest(session.run(run_id)[1])
+
+    @contextmanager
+    def transaction(self) -> Iterator[Self]:
+        """Make many additions one commit. If an exception leaves the block, none of them is stored.
+
+        Other readers and writers wait until the block ends, so train outside it.
+        """
+        with self.records.writing():
+            yield self
+
+    def add_history(
+        self,
+        frame: pd.DataFrame | Mapping[str, Any],
+        *,
+        group: str,
+        config: str,
+        seed: int,
+        partition: int,
+        depth: int,
+        horizon: int | None = None,
+        status: Literal["stopped", "diverged"] | None = None,
+    ) -> str:
+        """Store the history of a run from your own training loop, and give its run_id.
+
+        `frame` has the columns `epoch` and `test_acc`, and any other of the cube's metrics. Accuracies are
+        fractions; NaN means not measured. `horizon` is the epoch that the run was meant to reach; without
+        it the last epoch is taken, and marked as inferred. `status` says that the run was stopped early
+        on purpose, or that it diverged at its last row, whose values are then left out.
+
+        Repeating the call changes nothing, and a longer history extends its stored prefix. A history
+        that differs from the stored one is refused.
+        """
+        from grokstore.store.frames import add_run, run_from_frame
+
+        labels = Labels(group, config, seed, partition, depth)
+        run = run_from_frame(frame, labels, horizon=horizon, status=status)
+        add_run(self.records, run)
+        return run.labels.run_id
+
+    def verify(self, progress: Progress | None = None) -> list[Damage]:
+        """Recompute every hash, and list the damaged parts. `progress(done, total)` counts records."""
+        return verify(self.path, progress)
+
+    def merge(self, *others: str | os.PathLike[str] | Store, keep: Keep | None = None) -> Merged:
+        """Add the runs of other stores, in one commit. It is safe to repeat.
+
+        Where one copy of a run is a prefix of the other, the longer is kept. Any other difference is a
+        conflict, which is refused unless `keep` is "ours" or "theirs".
+        """
+        paths = [other.path if isinstance(other, Store) else Store(other).path for other in others]
+        with self.records.writing() as session:
+            return merge(session, paths, keep)
+
+    def drop(
+        self,
+        *,
+        group: Names = None,
+        config: Names = None,
+        seed: Numbers = None,
+        partition: Numbers = None,
+        depth: Numbers = None,
+        run_id: Names = None,
+        damaged: bool = False,
+    ) -> list[str]:
+        """Remove the runs that match all the given labels, give their space back, and list their ids.
+
+        `damaged=True` also removes whatever `verify` finds damaged. Unlike the command, this does not ask.
+        """
+        self.records.require_writable()
+        selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
+        selection["run_id"] = run_id
+        if not damaged and all(value is None for value in selection.values()):
+            raise StoreError("Say which runs to drop: by group, config, seed, partition, depth or run_id.")
+        return rewrite.drop(self.path, selection, damaged=damaged)
+
+    def export_slim(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        token_tables: str | Iterable[str] = "representation",
+        overwrite: bool = False,
+    ) -> None:
+        """Write a small store with every history and manifest, and no full weights.
+
+        The groups named in `token_tables` keep their token table at each checkpoint. `overwrite=True`
+        replaces an existing store, and never any other kind of file.
+        """
+        groups = {token_tables} if isinstance(token_tables, str) else set(token_tables)
+        rewrite.export_slim(self.path, _resolved(path), groups, overwrite=overwrite)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def __repr__(self) -> str:
+        try:
+            return overview.as_text(self.path, self.records.index().values())
+        except StoreError as error:
+            return f"<grokstore.Store: {overview.printable(str(error))}>"
+
+    def _repr_html_(self) -> str | None:
+        try:
+            return overview.as_html(self.path, self.records.index().values())
+        except StoreError:
+            return None  # IPython shows the plain repr instead
