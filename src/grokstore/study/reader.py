@@ -56,8 +56,8 @@ class _GroupKeys(BaseModel):
     checkpoints: list[_Epoch] = []
 
     def size(self) -> int:
-        axes = [self.configs, self.seeds, self.partitions, self.depths, *self.sweep.values()]
-        return math.prod(len(axis) for axis in axes)
+        axes: list[list[Any]] = [self.configs, self.seeds, self.partitions, self.depths, *self.sweep.values()]
+        return math.prod(map(len, axes))
 
 
 class _Sections(BaseModel):

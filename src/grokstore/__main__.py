@@ -1,0 +1,5 @@
+"""`python -m grokstore`."""
+
+from grokstore.cli import main
+
+main()

@@ -1,0 +1,47 @@
+"""The `grokstore` command. Each subcommand parses its arguments and calls one function."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import grokstore
+from grokstore.cli import status, train
+from grokstore.errors import GrokstoreError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(train.demo)
+app.command()(train.train)
+app.command()(status.status)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"grokstore {grokstore.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train small transformers on modular arithmetic, keep every run in one file, and analyse grokking.
+
+    New here? Try `grokstore demo`, or `grokstore report tables` for the shipped results.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="grokstore")
+    except Exception as error:
+        from grokstore.study import StudyError
+
+        if not isinstance(error, GrokstoreError | StudyError | OSError):
+            raise
+        text = "".join(
+            char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in str(error)
+        )
+        sys.exit(f"Error: {text}")

@@ -1,0 +1,65 @@
+"""How far each group has got."""
+
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from grokstore.store.file import work_folder
+from grokstore.store.store import Store
+from grokstore.study import Status, known_groups
+
+_COLUMNS = ("runs", "done", "unfinished", "missing", "diverged")
+
+
+def group_status(store: Store, study: Path | None = None) -> dict[str, dict[str, int]]:
+    """For each group: its runs, split into done, unfinished and missing, and how many of the done diverged.
+
+    A run that reached a horizon which its group has since raised is unfinished.
+    """
+    groups, index = known_groups(store.records.groups(), study), store.records.index()
+    counts: dict[str, Counter[str]] = {name: Counter() for name in groups}
+    for name, group in groups.items():
+        counts[name]["missing"] = sum(cell.labels.run_id not in index for cell in group.cells())
+    for run in index.values():
+        name = run.labels.group
+        outgrown = (
+            bool(run.settings)
+            and run.status == Status.COMPLETE
+            and name in groups
+            and run.last_epoch < groups[name].protocol.horizon
+        )
+        count = counts.setdefault(name, Counter())
+        count["unfinished" if outgrown or run.status == Status.UNFINISHED else "done"] += 1
+        count["diverged"] += run.status == Status.DIVERGED
+    for count in counts.values():
+        count["runs"] = count["done"] + count["unfinished"] + count["missing"]
+    return {name: {column: count[column] for column in _COLUMNS} for name, count in counts.items()}
+
+
+def print_status(store: Store, study: Path | None, as_json: bool) -> None:
+    groups = group_status(store, study)
+    total = {column: sum(count[column] for count in groups.values()) for column in _COLUMNS}
+    if as_json:
+        print(json.dumps({"store": str(store.path), "groups": groups, "total": total}, indent=2))
+    else:
+        table = Table(box=box.SIMPLE, show_footer=True, show_edge=False)
+        table.add_column("Group", "Total", overflow="fold")
+        for column in _COLUMNS:
+            table.add_column(column.capitalize(), f"{total[column]:,}", justify="right")
+        for name, count in groups.items():
+            label = Text(name if name.isprintable() else repr(name))
+            table.add_row(label, *(f"{number:,}" for number in count.values()))
+        Console().print(table)
+    folder = work_folder(store.path)
+    if waiting := len(list(folder.glob("*.safetensors"))):
+        print(
+            f"{folder} has progress on {waiting} more. If no training is running, "
+            "the next `grokstore train` stores it.",
+            file=sys.stderr,
+        )

@@ -1,0 +1,193 @@
+"""`grokstore train`, as a Python call."""
+
+import contextlib
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import grokstore
+from grokstore.errors import GrokstoreError
+from grokstore.store.store import Store
+from grokstore.study import Cell, Group, Protocol, Status, known_groups, read_study, select
+from grokstore.train import cost, options
+from grokstore.train.commit import commit_untrained
+from grokstore.train.display import Display, counted, duration
+from grokstore.train.plan import Job, Plan, make_plan
+from grokstore.train.recovery import recover_all
+from grokstore.train.stopping import Stop
+
+ENGINES = ("auto", "plain")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Where a selection of runs stands after `train`."""
+
+    runs: int  # selected
+    done: int  # of those, finished and in the store
+    trained: int  # trajectories that this call advanced
+    stopped_by: str | None  # "SIGINT", "SIGTERM" or "time limit"
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def train(
+    store: str | os.PathLike[str] = "runs.h5",
+    *,
+    group: str | Iterable[str] | None = None,
+    all_groups: bool = False,
+    study: str | os.PathLike[str] | None = None,
+    config: str | Iterable[str] | None = None,
+    seed: int | Iterable[int] | None = None,
+    partition: int | Iterable[int] | None = None,
+    depth: int | Iterable[int] | None = None,
+    max_epochs: int | None = None,
+    time_limit: str | float | None = None,
+    jobs: int | None = None,
+    device: str = "cpu",
+    engine: str = "auto",
+    scheduler: str | None = None,
+    shard: str | None = None,
+    reuse_only: bool = False,
+    dry_run: bool = False,
+    quiet: bool = False,
+) -> Outcome:
+    """Train what a store lacks of some groups. The arguments are the flags of `grokstore train`.
+
+    Ctrl-C and the time limit (seconds, or text such as "2h") store the runs in flight and return; the same
+    call again continues them. Progress goes to standard error unless `quiet`.
+    """
+    stop = Stop(math.inf if time_limit is None else options.parse_duration(time_limit))
+    if engine not in ENGINES:
+        raise GrokstoreError(f"unknown engine {engine!r}. Choose from: {', '.join(ENGINES)}")
+    if jobs is not None and jobs < 1:
+        raise GrokstoreError(f"--jobs must be at least 1, not {jobs}")
+    path, study_file = Path(store).expanduser(), None if study is None else Path(study)
+    existing = grokstore.open(path) if path.exists() else None
+    groups = known_groups(existing.records.groups() if existing else {}, study_file)
+    studied = read_study(study_file).groups if study_file else groups
+    if all_groups == bool(names := _listed(group)):
+        raise GrokstoreError(f"give either --group or --all. The groups are: {', '.join(studied)}")
+    names = names or list(studied)
+    labels = {"config": config, "seed": seed, "partition": partition, "depth": depth}
+    cells = select(groups, names, **{label: _listed(values) for label, values in labels.items()})
+    if shard is not None:
+        cells = cost.shard(cells, *options.parse_shard(shard))
+    if max_epochs is not None:
+        options.check_max_epochs(max_epochs, cells)
+    limit = math.inf if max_epochs is None or reuse_only else max_epochs
+    plan = make_plan(existing, cells, limit)
+    devices = _devices(device, scheduler)
+    workers = jobs or (options.usable_cores() if devices == ["cpu"] else len(devices))
+    probe = devices[0] if scheduler is None else None  # a cluster's speed cannot be measured from here
+
+    if dry_run:
+        text = _forecast(plan, [] if reuse_only else plan.jobs, limit, workers, engine, probe)
+        return Outcome(len(cells), _count_done(existing, cells), 0, None, text)
+
+    display, trained = Display(quiet), 0
+    with contextlib.ExitStack() as stack:
+        pool = None
+        if plan.jobs and not reuse_only:
+            from grokstore.train.pools import DaskPool, LocalPool  # loads torch
+
+            pool = LocalPool(workers, devices) if scheduler is None else DaskPool(scheduler, jobs)
+            stack.callback(pool.close)
+        target = grokstore.open(path, "a")
+        recover_all(target, display)
+        plan = make_plan(target, cells, limit)
+        remembered = {*(studied if study_file else ()), *names}
+        target.records.put_groups(_to_remember(target, {name: groups[name] for name in remembered}, names))
+        commit_untrained(target, plan)
+        display.say(_forecast(plan, plan.jobs if pool else [], limit, workers, engine, probe))
+        if pool:
+            from grokstore.train.scheduler import Scheduler
+
+            runner = Scheduler(target, pool, _protocols(groups), limit, engine, devices[0], stop, display)
+            display.expect(sum(len(job.cells) for job in plan.jobs))
+            with stop.listening(), display:
+                runner.run(sorted(plan.jobs, key=lambda job: _order(job, limit)))
+            trained = len(runner.trained)
+
+    done = _count_done(target, cells)
+    stopped_by = stop.reason if done < len(cells) or stop.signals else None
+    message = f"{done:,} of {counted(len(cells), 'run')} finished in {path}."
+    if stopped_by:
+        message += f" Stopped by {'the ' * (not stop.signals)}{stopped_by}; the same command continues."
+    elif done < len(cells) and limit < math.inf:
+        message += f" The others wait at epoch {max_epochs:,} or later; without --max-epochs they continue."
+    return Outcome(len(cells), done, trained, stopped_by, message)
+
+
+def _listed(values: object) -> list[Any]:
+    if values is None:
+        return []
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+
+
+def _devices(device: str, scheduler: str | None) -> list[str]:
+    if scheduler is not None and "," in device:
+        raise GrokstoreError("with --scheduler, name one device, and give each worker its own card")
+    if scheduler is not None or device == "cpu":  # a cluster's workers check their own devices
+        return [device]
+    from grokstore.train.devices import parse_devices  # loads torch
+
+    return parse_devices(device)
+
+
+def _order(job: Job, limit: float) -> tuple[int, float]:
+    """Cheap depths first, and within a depth the short runs."""
+    return job.trajectory.depth, cost.likely_flops(job, limit)
+
+
+def _protocols(groups: Mapping[str, Group]) -> dict[str, tuple[Protocol, ...]]:
+    shown: dict[str, dict[Protocol, None]] = defaultdict(dict)
+    for group in groups.values():
+        for cell in group.cells():
+            shown[cell.trajectory.id][cell.protocol] = None
+    return {name: tuple(protocols) for name, protocols in shown.items()}
+
+
+def _to_remember(store: Store, groups: Mapping[str, Group], trained: list[str]) -> dict[str, str]:
+    """A group that was not trained just now has not been checked against its runs, and keeps its meaning."""
+    held = {run.labels.group for run in store.records.index().values()} - set(trained)
+    return {name: group.model_dump_json() for name, group in sorted(groups.items()) if name not in held}
+
+
+def _count_done(store: Store | None, cells: list[Cell]) -> int:
+    index = store.records.index() if store else {}
+    return sum(
+        run.status != Status.UNFINISHED and run.protocol["horizon"] >= cell.protocol.horizon
+        for cell in cells
+        if (run := index.get(cell.labels.run_id))
+    )
+
+
+def _forecast(
+    plan: Plan, jobs: list[Job], limit: float, workers: int, engine: str, device: str | None
+) -> str:
+    to_train = sum(len(job.cells) for job in jobs)
+    counts = {
+        "already stored": len(plan.done),
+        "imported and left as they are": len(plan.imported),
+        "taken from stored trajectories": len(plan.covered) + len(plan.outlived),
+        "left untrained": sum(len(job.cells) for job in plan.jobs) - to_train,
+    }
+    total = sum(counts.values()) + to_train
+    parts = [f"{number:,} {what}" for what, number in counts.items() if number] + [f"{to_train:,} to train"]
+    lines = [f"{counted(total, 'run')} selected: {', '.join(parts)}."]
+    if jobs:
+        epochs = sum(cost.last_epoch(job, limit) - job.epoch for job in jobs)
+        lines.append(f"That is {counted(len(jobs), 'trajectory')} and at most {counted(epochs, 'epoch')}.")
+    if jobs and device:
+        likely, longest = map(duration, cost.estimate_seconds(jobs, limit, workers, engine, device))
+        time = f"Estimated time here with {counted(min(workers, len(jobs)), 'job')}: about {likely}"
+        rest = f" if runs cross when the paper's did, and {longest} if none stops early"
+        lines.append(f"{time}{rest * (likely != longest)}.")
+    return "\n".join(lines)

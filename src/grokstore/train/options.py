@@ -1,0 +1,47 @@
+"""The values of training options, as people type them."""
+
+import os
+import re
+
+from grokstore.errors import GrokstoreError
+from grokstore.study import Cell
+
+_UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+_PART = r"(\d+(?:\.\d+)?)\s*([dhms])\s*"
+
+
+def parse_duration(value: str | float) -> float:
+    """Seconds, from a number of them or from text such as 90s, 45m, 2h or 1h30m."""
+    if not isinstance(value, str):
+        seconds = float(value)
+    elif re.fullmatch(f"(?:{_PART})+", text := value.strip().lower()):
+        seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
+    else:
+        raise GrokstoreError(f"the time limit {value!r} needs a unit (s, m, h or d), as in 90s, 2h or 1h30m")
+    if not seconds > 0:
+        raise GrokstoreError(f"the time limit must be above zero, not {value!r}")
+    return seconds
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise GrokstoreError(f"the shard {text!r} must be I/N with I from 1 to N, as in 1/8")
+    return int(match[1]), int(match[2])
+
+
+def check_max_epochs(max_epochs: int, cells: list[Cell]) -> None:
+    """Refuse a stop between two evaluations, where the cube could not show the last epochs trained."""
+    for group, protocol in {cell.labels.group: cell.protocol for cell in cells}.items():
+        grid = protocol.evaluations()
+        if max_epochs < protocol.horizon and max_epochs not in grid:
+            nearest = sorted(sorted(grid, key=lambda epoch: abs(epoch - max_epochs))[:2])
+            raise GrokstoreError(
+                f"--max-epochs {max_epochs} is not an epoch at which group {group!r} is evaluated. "
+                f"Try {' or '.join(map(str, nearest))}."
+            )
+
+
+def usable_cores() -> int:
+    """The cores that this process may use: under SLURM or taskset, fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

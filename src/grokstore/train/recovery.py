@@ -1,0 +1,39 @@
+"""Store what a killed command, or a failed commit, left in scratch files."""
+
+from grokstore.errors import GrokstoreError
+from grokstore.store.file import work_folder
+from grokstore.store.store import Store
+from grokstore.train.commit import commit_trace
+from grokstore.train.display import Display
+from grokstore.train.plan import refuse_conflicts
+from grokstore.train.scratch import Claim, DamagedSnapshot, waiting
+
+
+def recover(store: Store, claim: Claim, display: Display) -> None:
+    try:
+        left = claim.load()
+    except DamagedSnapshot as error:
+        display.say(str(error))
+        return
+    if left is None:
+        return
+    # The store may have been replaced since. Its labels then stay as they are, and it gains only the trace.
+    groups = store.records.groups()
+    cells = [cell for cell in left.cells if cell.labels.group in groups]
+    try:
+        refuse_conflicts(cells, store.records.index())
+    except GrokstoreError:
+        cells = []
+    commit_trace(store, left.trajectory, left.trace, cells, left.protocols)
+    claim.discard()
+    display.say(f"{left.cells[0].labels}: recovered up to epoch {left.trace.epoch:,}")
+
+
+def recover_all(store: Store, display: Display) -> None:
+    folder = work_folder(store.path)
+    for trajectory_id in waiting(folder):
+        if claim := Claim.take(folder, trajectory_id):
+            try:
+                recover(store, claim, display)
+            finally:
+                claim.release()

@@ -1,0 +1,84 @@
+"""Retrain a stored run, and say whether it repeats."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from grokstore.errors import GrokstoreError
+from grokstore.records import Arrays, Run
+from grokstore.store.store import Store
+from grokstore.study import Config, Protocol, Trajectory
+from grokstore.train import devices
+from grokstore.train.display import Display
+from grokstore.train.loop import work_on
+from grokstore.train.pools import LocalPool
+from grokstore.train.trace import extended, new_trace
+from grokstore.train.view import view
+
+
+@dataclass(frozen=True)
+class Replay:
+    repeats: bool
+    message: str
+
+
+def replay(store: Store, run_id: str) -> Replay:
+    """Train the run again on its own engine and kind of device, up to the first difference."""
+    run = store.records.get_run(run_id)
+    if not run.settings:
+        raise GrokstoreError(f"{run.labels} is a history from elsewhere, so there is nothing to retrain")
+    trajectory = Trajectory(Config(**run.settings), *run.labels[2:])
+    protocol = Protocol(**{**run.protocol, "checkpoints": tuple(run.protocol["checkpoints"])})
+    last = run.history.last_epoch
+    engine = "plain" if run.provenance["engine"] == "plain" else "auto"
+    pool = LocalPool(1, devices.parse_devices(run.provenance["device"]))
+    trace, differs = new_trace(trajectory), None
+    try:
+        with Display(quiet=False, overall=False) as display:
+            display.start(trace, str(run.labels), last)
+            while (seen := view(trace, protocol)) and not seen.finished and trace.epoch < last:
+                work = work_on(
+                    trace,
+                    trajectory,
+                    (),
+                    (protocol,),
+                    max_epochs=last,
+                    seconds=pool.slice_seconds,
+                    engine=engine,
+                )
+                trace = extended(trace, pool.submit(0, work).result())
+                display.update(trace)
+                if (differs := run.history.first_difference(trace.history)) is not None:
+                    break
+    finally:
+        pool.close()
+
+    if differs is not None:
+        finding = f"its history first differs at epoch {differs:,}"
+    elif not seen or (seen.history.last_epoch, seen.status) != (last, run.status):
+        finding = f"it ended differently, at epoch {trace.epoch:,}"
+    elif changed := _changed_checkpoints(run, trace.checkpoints):
+        finding = f"its weights differ at epoch {changed[0]:,}"
+    else:
+        return Replay(True, f"{run.labels} repeats bit for bit, to epoch {last:,}.")
+    here = trace.provenance["segments"][0]
+    others = [key for key, value in here.items() if run.provenance.get(key, value) != value]
+    if others:
+        cause = f"It was trained with other {', '.join(others)}, and across those only distributions repeat."
+    elif run.provenance.get("resumed_with"):
+        cause = "It was resumed on other code or hardware, and across those only distributions repeat."
+    else:
+        cause = "Its manifest names this same code and hardware."
+    return Replay(False, f"{run.labels} does not repeat: {finding}. {cause}")
+
+
+def _changed_checkpoints(run: Run, retrained: Mapping[int, Arrays]) -> list[int]:
+    return [
+        epoch
+        for epoch, weights in sorted(run.checkpoints.items())
+        if epoch in retrained
+        and not all(
+            np.array_equal(array, retrained[epoch][name], equal_nan=True) for name, array in weights.items()
+        )
+    ]

@@ -1,0 +1,214 @@
+"""Keeps a pool busy with slices of work, and the store and scratch files up to date with the results."""
+
+import itertools
+import time
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field
+
+from grokstore.errors import GrokstoreError
+from grokstore.store.file import work_folder
+from grokstore.store.store import Store
+from grokstore.study import Cell, Protocol
+from grokstore.train import cost
+from grokstore.train.commit import commit_cells, commit_trace, commit_untrained
+from grokstore.train.display import Display
+from grokstore.train.loop import work_on
+from grokstore.train.plan import Job, make_plan
+from grokstore.train.pools import Pool
+from grokstore.train.recovery import recover
+from grokstore.train.scratch import Claim, Snapshot
+from grokstore.train.stopping import Stop
+from grokstore.train.trace import Progress, extended, in_memory, new_trace, watching
+
+SNAPSHOT_SECONDS = 25.0
+_GRACE_SECONDS = 60.0  # how long a stop waits for slices under way
+_ATTEMPTS = 3  # of one slice
+_POLL_SECONDS = 0.5
+
+
+@dataclass
+class _Flight:
+    claim: Claim
+    slot: int
+    snapshot: Snapshot  # its cells are those not yet stored as finished
+    name: str
+    saved_at: float = field(default_factory=time.monotonic)
+    failures: int = 0
+
+
+@dataclass
+class Scheduler:
+    store: Store
+    pool: Pool
+    protocols: Mapping[str, tuple[Protocol, ...]]  # by trajectory: those of every group that shows it
+    max_epochs: float
+    engine: str
+    device: str
+    stop: Stop
+    display: Display
+    trained: set[str] = field(default_factory=set)
+    _queue: deque[list[Cell]] = field(default_factory=deque)
+    _flights: dict[Future[Progress], _Flight] = field(default_factory=dict)
+    _failed: list[str] = field(default_factory=list)
+    _fatal: Exception | None = None
+
+    def run(self, jobs: list[Job]) -> None:
+        """Train until the jobs are done or it is time to stop. What was trained is kept, whatever happens."""
+        self._queue.extend(job.cells for job in jobs)
+        try:
+            while (self._queue or self._flights) and not self._stopping:
+                self._fill()
+                self._collect()
+            self._drain()
+        finally:
+            self.pool.close()
+            while self._flights:
+                self._land(self._flights.popitem()[1])
+        if self._fatal:
+            raise self._fatal
+        if self._failed:
+            raise GrokstoreError("some runs failed, and the others are stored:\n" + "\n".join(self._failed))
+
+    @property
+    def _stopping(self) -> bool:
+        return bool(self.stop.reason or self._fatal)
+
+    def _drain(self) -> None:
+        if self._flights and self.stop.signals:
+            self.display.say("Stopping. The runs in flight are being stored; a second Ctrl-C hurries that.")
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while self._flights and len(self.stop.signals) < 2 and time.monotonic() < deadline:
+            self._collect()
+
+    def _fill(self) -> None:
+        capacity = self.pool.capacity()
+        if not capacity:
+            self.display.say_once("Waiting for a worker to join the scheduler.")
+        busy: list[list[Cell]] = []
+        while self._queue and len(self._flights) < capacity and not self._stopping:
+            cells = self._queue.popleft()
+            if claim := Claim.take(work_folder(self.store.path), cells[0].trajectory.id):
+                self._start(claim, cells)
+            else:
+                busy.append(cells)
+        self._queue.extendleft(reversed(busy))
+        if busy and not self._flights:
+            self.display.say_once("Waiting for runs that another command is training into this store.")
+
+    def _start(self, claim: Claim, cells: list[Cell]) -> None:
+        """Plan these cells afresh, since another command may have trained them meanwhile."""
+        flight = None
+        try:
+            recover(self.store, claim, self.display)
+            plan = make_plan(self.store, cells, self.max_epochs)
+            commit_untrained(self.store, plan)
+            self.display.count(len(cells) - sum(len(job.cells) for job in plan.jobs))
+            if plan.jobs:
+                job, *later = plan.jobs
+                self._queue.extendleft(other.cells for other in later)
+                trace = in_memory(job.trace) if job.trace else new_trace(job.trajectory)
+                snapshot = Snapshot(job.trajectory, trace, job.cells, self.protocols[job.trajectory.id])
+                taken = {other.slot for other in self._flights.values()}
+                slot = next(slot for slot in itertools.count() if slot not in taken)
+                flight = _Flight(claim, slot, snapshot, str(job.cells[0].labels))
+                self.display.start(trace, flight.name, cost.last_epoch(job, self.max_epochs))
+        finally:
+            if flight is None:
+                claim.release()
+        if flight:
+            self._submit(flight)
+
+    def _submit(self, flight: _Flight) -> None:
+        now = flight.snapshot
+        work = work_on(
+            now.trace,
+            now.trajectory,
+            now.protocols,
+            tuple(cell.protocol for cell in now.cells),
+            max_epochs=self.max_epochs,
+            seconds=min(self.pool.slice_seconds, self.stop.seconds_left),
+            engine=self.engine,
+            device=self.device,
+        )
+        try:
+            self._flights[self.pool.submit(flight.slot, work)] = flight
+        except Exception as error:
+            self._fatal = self._fatal or GrokstoreError(f"cannot hand work to a worker: {error}")
+            self._land(flight)
+
+    def _collect(self) -> None:
+        if not self._flights and self._queue:
+            time.sleep(_POLL_SECONDS)
+        wait(self._flights, _POLL_SECONDS, FIRST_COMPLETED)
+        for future in [future for future in self._flights if future.done()]:
+            flight = self._flights.pop(future)
+            try:
+                progress = future.result()
+            except GrokstoreError as error:  # a refusal, which every other run would meet too
+                self._fatal = self._fatal or error
+                self._land(flight)
+            except Exception as error:
+                self._retry(flight, str(error) or type(error).__name__)
+            else:
+                self._continue(flight, progress)
+
+    def _retry(self, flight: _Flight, cause: str) -> None:
+        flight.failures += 1
+        if flight.failures == _ATTEMPTS:
+            self._failed.append(f"{flight.name}: {cause}")
+        if flight.failures == _ATTEMPTS or self._stopping:
+            self._land(flight)
+        else:
+            self.display.say(f"{flight.name}: {cause}; going on from epoch {flight.snapshot.trace.epoch:,}")
+            self._submit(flight)
+
+    def _continue(self, flight: _Flight, progress: Progress) -> None:
+        before = flight.snapshot
+        trace = extended(before.trace, progress)
+        flight.snapshot, flight.failures = (
+            Snapshot(before.trajectory, trace, before.cells, before.protocols),
+            0,
+        )
+        self.trained.add(trace.trajectory_id)
+        self.display.update(trace)
+        open_goals = watching(trace, {cell.protocol for cell in before.cells})
+        if not open_goals or trace.epoch >= self.max_epochs or self._stopping:
+            self._land(flight)
+            return
+        finished = [cell for cell in before.cells if cell.protocol not in open_goals]
+        try:
+            if finished or time.monotonic() - flight.saved_at >= SNAPSHOT_SECONDS:
+                flight.claim.save(flight.snapshot)
+                flight.saved_at = time.monotonic()
+            if finished:
+                for run in commit_cells(self.store, [(cell, trace) for cell in finished]):
+                    self.display.stored(run)
+                before.cells[:] = [cell for cell in before.cells if cell not in finished]
+        except (GrokstoreError, OSError) as error:
+            self._fatal = self._fatal or GrokstoreError(f"cannot save {flight.name}: {error}")
+            self._land(flight)
+        else:
+            self._submit(flight)
+
+    def _land(self, flight: _Flight) -> None:
+        """Store a run as far as it has got. If that fails, its snapshot stays for the next command."""
+        now, kept = flight.snapshot, "It is kept in"
+        try:
+            if now.trace.epoch:
+                try:
+                    flight.claim.save(now)
+                except OSError:  # the commit may still fit
+                    kept = "Its last snapshot, if it has one, is"
+                for run in commit_trace(self.store, now.trajectory, now.trace, now.cells, now.protocols):
+                    self.display.stored(run)
+                flight.claim.discard()
+        except (GrokstoreError, OSError) as error:
+            self._fatal = self._fatal or GrokstoreError(
+                f"cannot store {flight.name}: {str(error).rstrip('.')}. "
+                f"{kept} {flight.claim.path}, and the next `grokstore train` stores it."
+            )
+        finally:
+            flight.claim.release()
+            self.display.end(now.trace)
