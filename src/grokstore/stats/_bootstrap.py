@@ -12,7 +12,7 @@ from grokstore.stats._options import Dims, Floats, reduced, tail, warn
 DESIGN = ("partition", "seed")
 REPLICATES = 20_000
 MAX_REPLICATES = 1_000_000
-MAX_TIES = 0.75
+MAX_TIES = 0.6  # fewer than 10 of 25 runs cross; see benchmarks/interval_coverage.py
 
 
 @lru_cache(maxsize=4)

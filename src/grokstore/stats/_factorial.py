@@ -77,11 +77,11 @@ def factorial_effects(
         blocks = whole.sum(matched.dims)
         crossings = (matched.grid(test.crossing(threshold) <= limit) & whole).sum(["config", *matched.dims])
         result = crossed_mean(effects, matched.dims, level, replicates, seed)
-        return result.drop_vars(["n", "missing", "ties"]).assign(
+        result = result.drop_vars(["n", "missing", "ties"]).assign(shown)
+        return result.assign(
             blocks=blocks,
             missing_blocks=(matched.design & ~whole).sum(matched.dims),
             few_crossings=too_few(crossings, blocks * len(levels)),
-            **shown,
         )
 
     result = each_setting(threshold, horizon, compute)

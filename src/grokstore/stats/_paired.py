@@ -109,7 +109,8 @@ def paired_advantage(
         crossed = [
             (side & known).sum(matched.dims) for side in matched.sides(test.crossing(threshold) <= limit)
         ]
-        return result.drop_vars(["n", "missing", "ties"]).assign(
+        result = result.drop_vars(["n", "missing", "ties"]).assign(shown)
+        return result.assign(
             pairs=pairs,
             missing_pairs=missing.sum(matched.dims),
             crossings_a=crossed[0],
@@ -119,7 +120,6 @@ def paired_advantage(
             pairs_by_partition=known.sum(within),
             difference=difference,
             missing=missing,
-            **shown,
         )
 
     result = _report_missing(each_setting(threshold, horizon, compute))
