@@ -25,6 +25,7 @@ StorePath = str | os.PathLike[str]
 class _Transaction:
     file: h5py.File
     overlay: Overlay
+    spoiled_by: BaseException | None = None
 
 
 class _NamedFile(io.FileIO):
@@ -75,11 +76,16 @@ def writing(path: StorePath, *, create: Callable[[h5py.File], None] | None = Non
                 _beside(path, ".rewrite").unlink()  # left by a writer that was killed
             try:
                 with locks.admitting_readers(hold), _through(path, overlay, "r+") as file:
-                    hold.transaction = _Transaction(file, overlay)
+                    hold.transaction = transaction = _Transaction(file, overlay)
                     try:
                         yield file
                     finally:
                         hold.transaction = None
+                    if transaction.spoiled_by is not None:
+                        raise StoreError(
+                            f"Nothing of this transaction was added to {path}, because a step in it failed: "
+                            f"{transaction.spoiled_by}"
+                        ) from transaction.spoiled_by
                 with _explained(path):
                     overlay.commit()
             except BaseException:
@@ -177,15 +183,12 @@ def _through(path: Path, overlay: Overlay, mode: str) -> Iterator[h5py.File]:
 
 @contextmanager
 def _joined(path: Path, transaction: _Transaction) -> Iterator[h5py.File]:
-    overlay = transaction.overlay
-    if overlay.error is not None:
-        raise _failure(path, overlay.error)
+    if transaction.overlay.error is not None:
+        raise _failure(path, transaction.overlay.error)
     try:
         yield transaction.file
     except BaseException as error:
-        overlay.error = overlay.error or StoreError(
-            f"Nothing of this transaction was added to {path}, because a step in it failed: {error}"
-        )
+        transaction.spoiled_by = transaction.spoiled_by or error
         raise
 
 

@@ -1,5 +1,6 @@
 """Holding signals back while h5py may be inside a file object, where an exception can crash it."""
 
+import os
 import signal
 import threading
 import traceback
@@ -24,14 +25,16 @@ def deferred_signals() -> Iterator[None]:
         return
     handlers = {number: signal.getsignal(number) for number in (getattr(signal, name) for name in _NAMES)}
     pending: list[int] = []
+    process = os.getpid()
 
     def defer(number: int, frame: FrameType | None) -> None:
         handler = handlers[number]
-        if number not in pending:
+        forked = os.getpid() != process  # a child never reaches the end of the block
+        if number not in pending and not forked:
             pending.append(number)
-        elif not callable(handler):
+        elif forked or not callable(handler):
             signal.signal(number, handler)
-            signal.raise_signal(number)  # ends the process, which the journal allows at any moment
+            signal.raise_signal(number)  # may end the process, which the journal allows at any moment
         elif _can_raise_in(frame):
             pending.remove(number)
             handler(number, frame)

@@ -1,0 +1,129 @@
+"""`grokstore import` and `grokstore export`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import grokstore
+from grokstore.cli.options import (
+    DEFAULT_STORE,
+    Configs,
+    Depths,
+    Groups,
+    Partitions,
+    Seeds,
+    StoreOption,
+    StudyOption,
+)
+
+
+class Scale(StrEnum):
+    FRACTION = "fraction"
+    PERCENT = "percent"
+
+
+def _columns(pairs: list[str] | None, **flagged: str | None) -> dict[str, str]:
+    columns = {role: name for role, name in flagged.items() if name is not None}
+    for pair in pairs or []:
+        role, equals, name = pair.partition("=")
+        if not equals or role in columns:
+            reason = f"{role!r} is named twice" if equals else f"{pair!r} is not METRIC=NAME"
+            raise typer.BadParameter(reason, param_hint="--column")
+        columns[role] = name
+    return columns
+
+
+def import_logs(
+    logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="CSV, TSV, JSON or JSON Lines.")],
+    group: Annotated[str, typer.Option(metavar="G", help="A group of the paper, or a name of your own.")],
+    config: Annotated[str, typer.Option(metavar="C", help="The config label of these runs.")],
+    seed: Annotated[
+        list[int] | None,
+        typer.Option(
+            metavar="N", help="Once for each log (default: from the log or its name, else a free one)."
+        ),
+    ] = None,
+    partition: Annotated[
+        int | None, typer.Option(metavar="N", help="Default: the group's first, or 42.")
+    ] = None,
+    depth: Annotated[int | None, typer.Option(metavar="N", help="Default: the group's first, or 1.")] = None,
+    horizon: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="The step the runs were meant to reach (default: the group's, or the last)."
+        ),
+    ] = None,
+    scale: Annotated[
+        Scale | None, typer.Option(case_sensitive=False, help="Of the accuracies (default: recognised).")
+    ] = None,
+    step_column: Annotated[str | None, typer.Option(metavar="NAME", help="The step's column.")] = None,
+    test_column: Annotated[str | None, typer.Option(metavar="NAME", help="Test accuracy's column.")] = None,
+    train_column: Annotated[str | None, typer.Option(metavar="NAME", help="Train accuracy's column.")] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="METRIC=NAME", help="Another metric's column; no NAME leaves it out. May repeat."
+        ),
+    ] = None,
+    store: StoreOption = None,
+    study: StudyOption = None,
+) -> None:
+    """Add training logs from elsewhere, a run for each file: all of them or none."""
+    from grokstore.store import importing
+
+    imported = importing.import_logs(
+        store or DEFAULT_STORE,
+        logs,
+        group=group,
+        config=config,
+        seeds=seed or (),
+        partition=partition,
+        depth=depth,
+        horizon=horizon,
+        scale=scale.value if scale else None,
+        columns=_columns(column, step=step_column, test_acc=test_column, train_acc=train_column),
+        study=study,
+    )
+    print(*imported, sep="\n")
+
+
+def export(
+    netcdf: Annotated[Path | None, typer.Option(metavar="FILE", help="The cube, as netCDF.")] = None,
+    runs: Annotated[Path | None, typer.Option(metavar="FILE", help="A row a run, as CSV; - prints.")] = None,
+    histories: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A row an evaluation, as CSV; - prints.")
+    ] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="One run's weights, as safetensors.")
+    ] = None,
+    slim: Annotated[Path | None, typer.Option(metavar="FILE", help="The store without full weights.")] = None,
+    group: Groups = None,
+    config: Configs = None,
+    seed: Seeds = None,
+    partition: Partitions = None,
+    depth: Depths = None,
+    run: Annotated[str | None, typer.Option(metavar="RUN_ID", help="This run, in place of labels.")] = None,
+    epoch: Annotated[
+        int | None, typer.Option(metavar="N", help="This checkpoint (default: the last).")
+    ] = None,
+    embeddings: Annotated[bool, typer.Option("--embeddings", help="Add token tables to netCDF.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace files that exist, but never a store.")
+    ] = False,
+    store: StoreOption = None,
+) -> None:
+    """Write runs as netCDF, CSV, safetensors or a slim store."""
+    from grokstore.store import exporting
+
+    files = {"checkpoint": checkpoint, "netcdf": netcdf, "runs": runs, "histories": histories, "slim": slim}
+    exporting.export(
+        grokstore.open(store or DEFAULT_STORE),
+        {kind: path for kind, path in files.items() if path is not None},
+        {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth},
+        run_id=run,
+        epoch=epoch,
+        embeddings=embeddings,
+        force=force,
+    )

@@ -1,0 +1,184 @@
+import json
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from grokstore.store.logs import LogError, history, read_log
+
+STEPS, TRAIN, TEST = [0, 500, 1000], [0.01, 1.0, 1.0], [0.02, 0.5, 0.96]
+CSV = "step,train_acc,test_acc\n0,0.01,0.02\n500,1.0,0.5\n1000,1.0,0.96\n"
+COLUMNS = {"step": STEPS, "train_acc": TRAIN, "test_acc": TEST}
+FRAME = pd.DataFrame(COLUMNS)
+RECORDS = FRAME.to_dict("records")
+LONG = [
+    {"step": step, "split": split, "accuracy": value}
+    for split, values in (("train", TRAIN), ("Val", TEST))
+    for step, value in zip(STEPS, values, strict=True)
+]
+
+
+def lines(*records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def headed(header):
+    return header + CSV[CSV.index("\n") :]
+
+
+SAME = {
+    "plain.csv": CSV,
+    "bom-crlf.csv": "\ufeff" + CSV.replace("\n", "\r\n"),
+    "tabs.tsv": CSV.replace(",", "\t"),
+    "semicolons.csv": CSV.replace(",", ";"),
+    "decimal-comma.csv": CSV.replace(",", ";").replace(".", ",").replace("1000", "1.000"),
+    "thousands.csv": CSV.replace("1000", '"1,000"'),
+    "title.csv": "My run, with a title\n\nsep=,\n" + CSV,
+    "empty-rows.csv": CSV.replace("\n5", "\n\n,,\n5") + ",,\nSaved on Monday\n",
+    "case.csv": headed(" Step , Train Accuracy,TEST-ACC"),
+    "keras.csv": headed("epoch,accuracy,val_accuracy"),
+    "wandb.csv": headed("trainer/global_step,run-7 - train/acc,run-7 - eval/acc"),
+    "numpy.txt": headed("# step,acc_train,acc_val"),
+    "percent.csv": "step,train_acc,test_acc\n0,1,2\n500,100,50\n1000,100,96\n",
+    "signs.csv": "step,train_acc,test_acc\n0,0.01,2%\n500,1,50%\n1000,1,96 %\n",
+    "lightning.csv": "epoch,step,train_acc,val_acc,test_acc\n0,0,,0.02,\n0,0,0.01,,\n0,500,,0.5,\n0,500,1,,\n"
+    "1,1000,,0.96,\n1,1000,1,,\n2,1001,,,0.9\n",
+    "split.csv": pd.DataFrame(LONG).to_csv(),
+    "melted.csv": FRAME.melt("step").to_csv(index=False),
+    "columns.json": json.dumps({"lr": 0.1, "betas": [0.9, 0.98], **COLUMNS}),
+    "nested.json": json.dumps({"steps": STEPS, "train": {"acc": TRAIN}, "test": {"acc": TEST}}),
+    "wrapped.json": json.dumps({"config": {"epochs": 5}, "history": COLUMNS}),
+    "records.json": json.dumps(RECORDS, indent=2),
+    "trainer_state.json": json.dumps({"global_step": 1000, "log_history": RECORDS}),
+    "pandas.json": FRAME.to_json(),
+    "pandas-split.json": FRAME.to_json(orient="split"),
+    "plain.jsonl": lines(*RECORDS),
+    "cr.jsonl": lines(*RECORDS).replace("\n", "\r"),
+    "one-line.jsonl": lines(*RECORDS).replace("\n", ""),
+    "split.jsonl": lines(*LONG),
+    "nested-summary.log": lines({"_meta": {"steps": 9}}, *RECORDS, {"_summary": {"test_acc": 1}}),
+    "flat-summary.jsonl": lines({"steps": 9, "seed": 3}, *RECORDS, {"test_acc": 0.99}),
+    "typed.jsonl": lines({"type": "header"}, *RECORDS, {"type": "summary", **RECORDS[-1]}),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_every_way_of_saving_a_log_gives_the_same_history(save, name):
+    found = read_log(save(name, SAME[name])).history
+    assert found.epochs.tolist() == STEPS
+    assert found["train_acc"].tolist() == TRAIN
+    assert found["test_acc"].tolist() == TEST
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CSV + "1000,1,0.97\n", "line 5: 'step' repeats 1000"),
+        ("Title\n\n" + CSV + "\n200,1,0.97\n", "line 8: 'step' goes backward from 1000 to 200"),
+        (CSV + CSV, "line 5 repeats the header"),
+        ("step,seed,test_acc\n0,1,0.1\n1,2,0.2\n", "several runs: column 'seed' .* line 3"),
+        ("step,a - test_acc,b - test_acc\n0,0.1,0.2\n", "could both be test_acc"),
+        (json.dumps({"a": COLUMNS, "b": COLUMNS}), "several runs"),
+        (json.dumps([COLUMNS, COLUMNS]), "several runs"),
+        (CSV.replace("0.5", "-0.5"), "line 3, column 'test_acc': -0.5 is out of range"),
+        (CSV.replace("0.5", "150"), "line 3, column 'test_acc': 150 is out of range"),
+        (CSV.replace("0.5", "9.5"), "line 3, column 'test_acc': 9.5 is out of range for a fraction"),
+        ("step,test_acc\n0,0.9\n1,1.1\n2,1.2\n", "pass --scale percent"),
+        (CSV.replace("0.5", "50%"), "percent sign on line 3 but none on line 2"),
+        (CSV.replace("0.5", "tensor(0.5)"), "line 3, column 'test_acc': .* is not a number"),
+        (CSV.replace("500", "2.5"), "line 3, column 'step': '2.5' is not a whole number"),
+        (CSV.replace("500", "-1"), "not a whole number"),
+        (CSV.replace("500", "1e30"), "not a whole number"),
+        (CSV.replace("500", ""), "line 3 has values, but nothing in column 'step'"),
+        (CSV.replace("0.5", "0,5"), "line 3 has 4 fields"),
+        (CSV.replace("0.5", '"0,5"'), "decimal point, but line 3"),
+        (CSV + "1500,1.", "line 5 is cut short"),
+        (CSV.replace("500", '"500'), "line 3 opens a quotation"),
+        ("step;test_acc\n0;0\n1.000;1\n", "thousands separator"),
+        ("step,test_acc,loss\n0,0.1,-1\n", "--column train_loss="),
+        ("step,score\n0,0.1\n", "--test-column NAME. The columns are 'step', 'score'"),
+        ("step,accuracy\n0,0.1\n", "--test-column"),
+        ("t,test_acc\n0,0.1\n", "--step-column"),
+        (json.dumps({**COLUMNS, "test_acc": TEST[:2]}), "'test_acc' has 2 entries and 'step' has 3"),
+        (lines(*RECORDS) + '{"step": 15', "line 4 is not valid JSON"),
+        (lines(RECORDS[0], [1]), "line 2 is not a JSON object"),
+        (lines(RECORDS[0], {"test_acc": 0.5}, RECORDS[2]), "line 2 has values"),
+        (lines(RECORDS[0], {"step": 1, "test_acc": True}), "True is not a number"),
+        ('{"a":' * 100_000, "nests too deeply"),
+        ("", "empty"),
+        ("step,test_acc\n", "no rows"),
+        (CSV.encode("utf-16"), "not UTF-8"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
+)
+def test_a_bad_log_is_refused_with_the_place_and_the_cause(save, text, message):
+    with pytest.raises(LogError, match=message):
+        read_log(save("log.txt", text))
+
+
+def test_percent_is_recognised_from_all_the_accuracies_together(save):
+    log = read_log(save("a.csv", "step,train_acc,test_acc\n0,0.9,0.8\n1,100,0.97\n2,100,0.99\n"))
+    assert log.history["test_acc"] == pytest.approx([0.008, 0.0097, 0.0099])
+    assert "never exceeds 1" in log.notes[0]
+
+
+def test_the_scale_can_be_set(save):
+    assert read_log(save("a.csv", CSV), scale="percent").history["test_acc"][1] == 0.005
+    with pytest.raises(LogError, match=r"line 3, column 'train_acc'|line 2, column 'test_acc'"):
+        read_log(save("b.csv", SAME["percent.csv"]), scale="fraction")
+
+
+def test_95_percent_is_not_above_the_threshold(save):
+    assert read_log(save("a.csv", "step,test_acc\n0,50\n1,95.0\n")).history["test_acc"][1] == 0.95
+
+
+def test_columns_can_be_named_and_left_out(save):
+    path = save("a.csv", "T,Score,wn,loss,epoch\n5,0.5,21.5,-1,0\n")
+    log = read_log(path, {"step": "t", "test_acc": "score", "weight_norm": "wn", "train_loss": ""})
+    assert log.columns == {"step": "T", "test_acc": "Score", "weight_norm": "wn"}
+    assert (log.history.last_epoch, log.history["weight_norm"][0]) == (5, 21.5)
+    with pytest.raises(LogError, match="no column 'scor'. Did you mean 'Score'"):  # noqa: RUF043
+        read_log(path, {"test_acc": "scor"})
+
+
+def test_a_named_column_is_split_by_the_split_column(save):
+    path = save("a.jsonl", lines(*LONG).replace("accuracy", "score"))
+    found = read_log(path, {"test_acc": "score", "train_acc": "score"}).history
+    assert (found["train_acc"].tolist(), found["test_acc"].tolist()) == (TRAIN, TEST)
+
+
+def test_the_loss_comes_from_the_set_of_the_accuracy(save):
+    log = read_log(save("a.csv", "step,val_acc,val_loss,test_acc\n0,0.1,4,0.2\n1,0.3,3,0.4\n"))
+    assert log.columns == {"step": "step", "test_acc": "test_acc"}
+
+
+def test_steps_without_a_test_accuracy_stay_missing_and_do_not_lengthen_the_run(save):
+    found = read_log(save("a.csv", "step,train_acc,test_acc\n1,0.5,\n2,0.6,0.1\n3,0.7,nan\n")).history
+    assert found.epochs.tolist() == [1, 2]
+    assert np.isnan(found["test_acc"][0])
+
+
+def test_a_file_past_the_limit_is_refused(save, monkeypatch):
+    monkeypatch.setattr(history, "MAX_BYTES", 10)
+    with pytest.raises(LogError, match="at most"):
+        read_log(save("a.csv", CSV))
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from(sorted(SAME)),
+    st.integers(0, 400),
+    st.integers(0, 12),
+    st.text('{}[]",;:\n0.-e%', max_size=3),
+)
+def test_a_mangled_log_is_read_or_refused_but_never_crashes(tmp_path_factory, name, at, cut, insert):
+    text, path = SAME[name], tmp_path_factory.getbasetemp() / name
+    at %= len(text)
+    path.write_bytes((text[:at] + insert + text[at + cut :]).encode())
+    with suppress(LogError):
+        found = read_log(path).history
+        assert (np.diff(found.epochs) > 0).all()
+        assert 0 <= np.nanmin(found["test_acc"]) <= np.nanmax(found["test_acc"]) <= 1
