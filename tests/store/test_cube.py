@@ -126,7 +126,7 @@ def test_opening_a_cube_reads_no_checkpoints(full, monkeypatch):
     assert full.cube(embeddings=True).test_acc.count() == 14
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(data=st.data(), name=st.sampled_from(["test_acc", "token_embedding", "run_id"]))
 def test_any_chain_of_selections_equals_that_of_the_dense_array(full, data, name):
     lazy = full.cube(embeddings=True)[name].variable

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from grokstore.errors import StoreError
 from grokstore.records import METRICS, History, Run
-from grokstore.store.documents import checked_labels, plain_history
+from grokstore.store.copies import Copy, conflict
+from grokstore.store.documents import checked_labels, plain_history, run_document
 from grokstore.store.hashes import history_hash
-from grokstore.store.merge import prefix_difference
 from grokstore.store.records import Records
 from grokstore.study import Labels, Status
 from grokstore.study.cell import canonical_hash
@@ -69,22 +69,20 @@ def add_run(records: Records, run: Run) -> bool:
     with records.writing() as session:
         if session.runs.find(run_id) is not None:
             stored = records.get_run(run_id)
-            gain = len(run.history.epochs) - len(stored.history.epochs)
-            problem = prefix_difference(stored.history, run.history)
-            if not problem and gain > 0 and "engine" in stored.provenance:
-                problem = "the stored run was trained by grokstore, and only `grokstore train` continues it"
-            elif not problem and gain > 0 and stored.status == Status.DIVERGED:
-                problem = f"the stored run diverged at epoch {stored.history.last_epoch:,}"
-            if problem:
+            ours, theirs = (
+                Copy(run_document(each, each.history, {}), each.history) for each in (stored, run)
+            )
+            if problem := conflict(ours, theirs):
                 raise StoreError(
                     f"The store has another history for {run.labels}. Stored against new: {problem}. "
                     "Use other labels, or drop the stored run first."
                 )
-            if gain < 0 or "engine" in stored.provenance:
+            if theirs.reach < ours.reach or ours.trained:
                 return False
-            run = _continued(stored, run, extended=gain > 0)
-            same = (run.status, run.protocol, run.horizon_inferred)
-            if not gain and same == (stored.status, stored.protocol, stored.horizon_inferred):
+            extended = theirs.reach > ours.reach
+            run = _continued(stored, run, extended=extended)
+            said = (run.status, run.protocol, run.horizon_inferred)
+            if not extended and said == (stored.status, stored.protocol, stored.horizon_inferred):
                 return False
         records.put_run(run)
     return True
@@ -100,7 +98,8 @@ def _continued(stored: Run, run: Run, *, extended: bool) -> Run:
             status = Status.UNFINISHED
     if not extended and stored.status == Status.STOPPED and status != Status.DIVERGED:
         run, status = replace(run, protocol={**run.protocol, "early_stop": True}), Status.STOPPED
-    return replace(run, status=status, settings=run.settings or stored.settings)
+    provenance = run.provenance or ({} if extended else stored.provenance)
+    return replace(run, status=status, settings=run.settings or stored.settings, provenance=provenance)
 
 
 def _history(frame: pd.DataFrame | Mapping[str, Any], *, keep_last: bool = False) -> History:

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from grokstore.errors import StoreError
-from grokstore.records import METRICS, History
-from grokstore.store.documents import KEPT, difference, labels_of, name_key, settings_difference, trace_key
+from grokstore.store.copies import Copy, conflict
+from grokstore.store.copies import prefix_difference as prefix_difference
+from grokstore.store.documents import KEPT, labels_of, name_key, settings_difference, trace_key
 from grokstore.store.session import Session, reading
 from grokstore.store.table import Document
 from grokstore.study import Status
@@ -30,12 +29,6 @@ class Merged:
     took_theirs: int = 0
 
 
-@dataclass(frozen=True, eq=False)
-class _Copy:
-    document: Document
-    history: History
-
-
 def merge(ours: Session, others: Sequence[Path], keep: Keep | None) -> Merged:
     if keep not in (None, "ours", "theirs"):
         raise StoreError(f'keep may be "ours" or "theirs", not {keep!r}.')
@@ -52,11 +45,11 @@ def merge(ours: Session, others: Sequence[Path], keep: Keep | None) -> Merged:
     return Merged(**counts)
 
 
-def _copies(session: Session) -> dict[str, _Copy]:
+def _copies(session: Session) -> dict[str, Copy]:
     documents = session.runs.documents()
     histories = session.runs.histories(range(len(documents)), documents)
     return {
-        session.runs.key(row): _Copy(*copy) for row, copy in enumerate(zip(documents, histories, strict=True))
+        session.runs.key(row): Copy(*copy) for row, copy in enumerate(zip(documents, histories, strict=True))
     }
 
 
@@ -72,7 +65,7 @@ def _merge_runs(ours: Session, theirs: Session, keep: Keep | None) -> list[str]:
         for run_id, copy in there.items()
         if run_id in here
         and copy.document["config"] not in configs
-        and (problem := _conflict(here[run_id], copy))
+        and (problem := conflict(here[run_id], copy))
     }
     if keep is None and (configs or conflicts):
         lines = [f"config {label!r}: {differs}" for label, (_, differs) in configs.items()]
@@ -120,13 +113,14 @@ def _merge_traces(ours: Session, theirs: Session) -> None:
             ours.put(ours.traces, key, document, history, theirs.pool.read)
 
 
-def _better(ours: _Copy, theirs: _Copy) -> _Copy:
+def _better(ours: Copy, theirs: Copy) -> Copy:
     """The copy that is further along, with the most that either store has of each of its checkpoints."""
 
-    def rank(copy: _Copy) -> tuple[int, ...]:
+    def rank(copy: Copy) -> tuple[int, ...]:
         run = copy.document
         return (
-            run["last_epoch"],
+            *copy.reach,
+            copy.trained,
             len(run["checkpoints"]),
             not run["horizon_inferred"],
             run["protocol"]["horizon"],
@@ -141,55 +135,4 @@ def _better(ours: _Copy, theirs: _Copy) -> _Copy:
         )
         for epoch, entry in best.document["checkpoints"].items()
     }
-    return _Copy({**best.document, "checkpoints": checkpoints}, best.history)
-
-
-def _conflict(ours: _Copy, theirs: _Copy) -> str:
-    """Why neither copy is a prefix of the other, or ""."""
-    a, b = ours.document, theirs.document
-    short, long = sorted((a, b), key=lambda run: run["last_epoch"])
-    if short["status"] == Status.DIVERGED and short["last_epoch"] < long["last_epoch"]:
-        return (
-            f"{a['status']} at epoch {a['last_epoch']:,} against {b['status']} at epoch {b['last_epoch']:,}"
-        )
-    if a["trajectory_id"] != b["trajectory_id"] or not (a["checkpoints"] and b["checkpoints"]):
-        if short["checkpoints"] and not long["checkpoints"] and short["last_epoch"] < long["last_epoch"]:
-            return "one was trained by grokstore, and the other is a longer history from elsewhere"
-        if a["trajectory_id"] != b["trajectory_id"] or not a["settings"]:
-            return prefix_difference(ours.history, theirs.history)
-
-    # Two copies of one trajectory. The end of the shorter may be an evaluation, or hold a metric, that
-    # the longer passed by, and a longer horizon may come with later checkpoints.
-    def protocol(run: Document) -> Document:
-        early = [epoch for epoch in run["protocol"].get("checkpoints", ()) if epoch < short["last_epoch"]]
-        return {**run["protocol"], "horizon": None, "checkpoints": early}
-
-    if differs := difference(protocol(a), protocol(b)):
-        return differs
-    if (epoch := ours.history.first_difference(theirs.history)) is not None:
-        return _values_at(epoch, ours.history, theirs.history, measured_only=True)
-    for at, entry in a["checkpoints"].items():
-        if (other := b["checkpoints"].get(at, entry))["sha256"] != entry["sha256"]:
-            return f"weights at epoch {at} ({entry['sha256'][:12]} against {other['sha256'][:12]})"
-    return ""
-
-
-def prefix_difference(ours: History, theirs: History) -> str:
-    """The first row in which two histories differ, or "" if one is exactly a prefix of the other."""
-    shared = min(len(ours.epochs), len(theirs.epochs))
-    a, b = ours.values[:shared], theirs.values[:shared]
-    moved = ours.epochs[:shared] != theirs.epochs[:shared]
-    differs = moved | ((a != b) & ~(np.isnan(a) & np.isnan(b))).any(axis=1)
-    if not differs.any():
-        return ""
-    row = int(differs.argmax())
-    if moved[row]:
-        return f"the epoch of evaluation {row + 1} ({ours.epochs[row]} against {theirs.epochs[row]})"
-    return _values_at(int(ours.epochs[row]), ours, theirs, measured_only=False)
-
-
-def _values_at(epoch: int, ours: History, theirs: History, *, measured_only: bool) -> str:
-    a, b = (history.values[history.epochs.searchsorted(epoch)] for history in (ours, theirs))
-    unknown = (np.isnan(a) | np.isnan(b)) if measured_only else (np.isnan(a) & np.isnan(b))
-    column = int(((a != b) & ~unknown).argmax())
-    return f"{METRICS[column]} at epoch {epoch} ({a[column]} against {b[column]})"
+    return Copy({**best.document, "checkpoints": checkpoints}, best.history)

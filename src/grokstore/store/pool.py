@@ -51,7 +51,7 @@ class Pool:
         """Store a set that the file lacks, with one user."""
         layout = canonical_hash([[name, a.dtype.str, a.shape] for name, a in arrays.items()])[:16]
         with readable(self._path, "the list of weights"):
-            spares = len(self._file["spare"].get(layout, ()))
+            spares = len(self._file["spare"][layout]) if layout in self._file["spare"] else 0
             if not spares:
                 group = self._file["arrays"].create_group(digest, track_order=True)
                 group.attrs["layout"] = np.bytes_(layout)
@@ -63,6 +63,14 @@ class Pool:
                 for name, array in arrays.items():
                     group[quote(name, safe="")][...] = array
             group.attrs.modify("users", 1)
+
+    def check_spares(self) -> None:
+        with readable(self._path, "the space kept for reuse"):
+            for layout in self._file["spare"]:  # by name, since values() hides what it cannot open
+                shelf = self._file["spare"][layout]
+                for group in (shelf[str(place)] for place in range(len(shelf))):
+                    for name in group:
+                        group[name][...]
 
     def users(self, digest: str) -> int:
         with readable(self._path, f"weights {digest[:16]}"):

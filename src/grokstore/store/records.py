@@ -156,9 +156,12 @@ class Records:
             document["horizon_inferred"],
         )
 
-    def index(self) -> dict[str, RunInfo]:
-        """Every cell, by run_id."""
+    def index(self, run_ids: Iterable[str] | None = None) -> dict[str, RunInfo]:
+        """Every cell, or those of these that are stored, by run_id."""
         with reading(self._path) as session:
+            keys = session.runs.keys
+            wanted = keys if run_ids is None else np.array([each.encode() for each in run_ids], "S")
+            rows = np.flatnonzero(np.isin(keys, wanted)).tolist()
             return {
                 session.runs.key(row): RunInfo(
                     documents.labels_of(document),
@@ -169,7 +172,7 @@ class Records:
                     document["last_epoch"],
                     document["horizon_inferred"],
                 )
-                for row, document in enumerate(session.runs.documents())
+                for row, document in zip(rows, session.runs.documents(rows), strict=True)
             }
 
     def put_trace(self, trace: Trace) -> None:

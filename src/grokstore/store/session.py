@@ -62,6 +62,8 @@ class Session:
             raise
 
     def run(self, run_id: str) -> tuple[int, Document]:
+        if hasattr(run_id, "__array__") and np.size(run_id) == 1:  # as selected from a cube
+            run_id = np.asarray(run_id).item()
         row = self.runs.find(run_id) if isinstance(run_id, str) else None
         if row is None:
             raise StoreError(f"{self.path} has no run {run_id!r}. `store.runs()` lists each run_id.")

@@ -100,7 +100,7 @@ class Store:
         with reading(self.path) as session:
             _, run = session.run(run_id)
             entries = {int(at): entry for at, entry in run["checkpoints"].items()}
-            name = f"Run {run_id} ({documents.labels_of(run)})"
+            name = f"Run {documents.labels_of(run)}"
             if not entries:
                 raise StoreError(f"{name} has no checkpoints: only its history was stored.")
             epoch = max(entries) if epoch is None else epoch

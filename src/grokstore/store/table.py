@@ -119,6 +119,21 @@ class Table:
                 self._column("key")[row:] = self.keys[row:]
             self._column("row")[row : row + 1] = entry
 
+    def check_layout(self) -> None:
+        """Make sure that a later write cannot land on another record."""
+        with readable(self._path, f"the table of {self.name}"):
+            entries = self._column("row")[:]
+            sound = len(entries) == len(self.keys) and len(self._column("epoch")) == len(
+                self._column("metrics")
+            )
+            for part, column in (("text", "text"), ("history", "epoch")):
+                ordered = np.sort(entries, order=f"{part}_start")
+                starts = np.append(ordered[f"{part}_start"], len(self._column(column)))
+                room = ordered[f"{part}_room"]
+                sound &= bool(((ordered[f"{part}_size"] <= room) & (room <= np.diff(starts))).all())
+        if not sound:
+            raise DamageError(self._path, f"the extents of {self.name} overlap or are out of range")
+
     def _place(self, entry: NDArray[Any], part: str, columns: dict[str, NDArray[Any]]) -> None:
         """Write over the record's old extent, or move it to the end with at least twice the room."""
         first = next(iter(columns))

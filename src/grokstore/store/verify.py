@@ -37,8 +37,13 @@ def verify(path: Path, progress: Progress | None = None) -> list[Damage]:
         for name in TABLES:
             try:
                 keys[name] = getattr(session, name).keys
+                getattr(session, name).check_layout()
             except DamageError as error:
-                damage.append(Damage(f"all {name}", "table", error.problem))
+                damage.append(Damage(f"/{name}", "table", error.problem))
+        try:
+            session.pool.check_spares()
+        except DamageError as error:
+            damage.append(Damage("/spare", "free space", error.problem))
     checker, done, total = Checker(), 0, sum(map(len, keys.values()))
     for name, listed in keys.items():
         for start in range(0, len(listed), BATCH):

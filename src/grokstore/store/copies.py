@@ -1,0 +1,92 @@
+"""Whether two copies of a run agree, so that the longer can stand for both."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from grokstore.records import METRICS, History
+from grokstore.store.documents import difference
+from grokstore.store.table import Document
+from grokstore.study import Status
+
+
+@dataclass(frozen=True, eq=False)
+class Copy:
+    document: Document
+    history: History
+
+    @property
+    def trained(self) -> bool:
+        """By grokstore, as opposed to a history from elsewhere."""
+        return "engine" in self.document["provenance"]
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """Of two copies that agree, the one with the greater reach has everything that the other has."""
+        return int(self.history.epochs[_evaluations(self.history) - 1]), self.history.last_epoch
+
+    @property
+    def end(self) -> str:
+        return f"{self.document['status']} at epoch {self.history.last_epoch:,}"
+
+
+def conflict(ours: Copy, theirs: Copy) -> str:
+    """Why neither copy is a prefix of the other, as ours against theirs; or ""."""
+    for one, other in ((ours, theirs), (theirs, ours)):
+        ahead = other.history.last_epoch - one.history.last_epoch
+        if one.document["status"] == Status.DIVERGED and ahead >= 0 and one.end != other.end:
+            return f"{ours.end} against {theirs.end}"
+        if one.trained and not other.trained and ahead > 0:
+            return "one was trained by grokstore, and a history from elsewhere cannot continue it"
+    if ours.trained and theirs.trained:
+        problem = _trained_difference(ours, theirs)
+    else:
+        problem = prefix_difference(ours.history, theirs.history)
+    return problem or _weights_difference(ours.document["checkpoints"], theirs.document["checkpoints"])
+
+
+def prefix_difference(ours: History, theirs: History) -> str:
+    """The first evaluation in which two histories differ, or "" if one is exactly a prefix of the other."""
+    shared = min(_evaluations(ours), _evaluations(theirs))
+    a, b = ours.values[:shared], theirs.values[:shared]
+    moved = ours.epochs[:shared] != theirs.epochs[:shared]
+    changed = (a != b) & ~(np.isnan(a) & np.isnan(b))
+    differs = moved | changed.any(axis=1)
+    if not differs.any():
+        return ""
+    row = int(differs.argmax())
+    if moved[row]:
+        return f"the epoch of evaluation {row + 1} ({ours.epochs[row]} against {theirs.epochs[row]})"
+    column = int(changed[row].argmax())
+    return f"{METRICS[column]} at epoch {ours.epochs[row]} ({a[row, column]} against {b[row, column]})"
+
+
+def _evaluations(history: History) -> int:
+    """A last row without values only marks where a run ended."""
+    return len(history.epochs) - int(np.isnan(history.values[-1]).all())
+
+
+def _trained_difference(ours: Copy, theirs: Copy) -> str:
+    """The end of the shorter copy may be an evaluation, or hold a metric, that the longer passed by."""
+    end = min(ours.history.last_epoch, theirs.history.last_epoch)
+
+    def protocol(copy: Copy) -> Document:  # a longer horizon may come with later checkpoints
+        early = [epoch for epoch in copy.document["protocol"].get("checkpoints", ()) if epoch < end]
+        return {**copy.document["protocol"], "horizon": None, "checkpoints": early}
+
+    if differs := difference(protocol(ours), protocol(theirs)):
+        return differs
+    epoch = ours.history.first_difference(theirs.history)
+    if epoch is None:
+        return ""
+    a, b = (copy.history.values[copy.history.epochs.searchsorted(epoch)] for copy in (ours, theirs))
+    column = int(((a != b) & ~np.isnan(a) & ~np.isnan(b)).argmax())
+    return f"{METRICS[column]} at epoch {epoch} ({a[column]} against {b[column]})"
+
+
+def _weights_difference(ours: Document, theirs: Document) -> str:
+    for epoch in sorted(ours.keys() & theirs.keys(), key=int):
+        a, b = ours[epoch]["sha256"], theirs[epoch]["sha256"]
+        if a != b:
+            return f"weights at epoch {epoch} (SHA-256 {a[:12]} against {b[:12]})"
+    return ""
