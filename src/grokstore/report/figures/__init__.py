@@ -1,0 +1,30 @@
+"""The figures. Each is a function that draws a cube, or any selection from one, on an Axes and returns it.
+
+All of them take these keywords:
+
+    planned: how many runs each curve, row or column should have, for counts such as "7 of 10 runs". By
+        default, as many as the seeds and partitions in use would give.
+    colours: a colour for any config, by its label.
+    threshold: the test accuracy that a crossing exceeds; 0.95 by default.
+
+A cube that holds nothing for a figure raises ValueError.
+"""
+
+from grokstore.report.figures._curves import effective_dim, learning_curves, relapses
+from grokstore.report.figures._factorial import factorial
+from grokstore.report.figures._partitions import partitions
+from grokstore.report.figures._spectra import fourier_spectra
+from grokstore.report.figures._survival import kaplan_meier
+from grokstore.report.figures._sweeps import depth, soft_penalty
+
+__all__ = [
+    "depth",
+    "effective_dim",
+    "factorial",
+    "fourier_spectra",
+    "kaplan_meier",
+    "learning_curves",
+    "partitions",
+    "relapses",
+    "soft_penalty",
+]

@@ -1,0 +1,221 @@
+"""Every figure that a store can give, with its name and caption, or the reason that it gives none."""
+
+import shlex
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from grokstore import stats
+from grokstore.errors import GrokstoreError
+from grokstore.report.figures import _panels
+from grokstore.report.figures._axes import GREY
+from grokstore.report.figures._colours import config_colours
+from grokstore.report.figures._curves import draw_learning_curves, draw_relapses, effective_dim
+from grokstore.report.figures._factorial import factorial
+from grokstore.report.figures._partitions import partitions
+from grokstore.report.figures._series import NothingToDraw, Options, config_order, split
+from grokstore.report.figures._spectra import draw_spectra, with_spectra
+from grokstore.report.figures._survival import draw_kaplan_meier
+from grokstore.report.figures._sweeps import depth, soft_penalty
+from grokstore.report.figures._text import file_stem
+from grokstore.report.status import group_status
+from grokstore.store.store import Store
+from grokstore.study import known_groups
+from grokstore.study.errors import unknown
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str  # of its files, without a suffix
+    title: str
+    group: str
+    caption: str
+
+
+@dataclass(frozen=True)
+class Drawn:
+    entry: Entry
+    figure: Figure
+    notes: Sequence[str]  # how much of the group is done, and what `stats` warned of
+
+
+@dataclass(frozen=True)
+class Skipped:
+    entry: Entry
+    reason: str
+    command: str  # that fills it; "" if none can
+
+
+FACTORIAL = Entry(
+    "figure-1-factorial",
+    "Figure 1. The factorial",
+    "factorial",
+    "Each run's first crossing, without and with projection, under each setting of the readout (C), the "
+    "logit scale (T) and weight decay (W).",
+)
+PARTITIONS = Entry(
+    "figure-2-partitions",
+    "Figure 2. Independent partitions",
+    "partitions",
+    "Each run's first crossing by depth and partition. The paired advantage is the mean of min(T, horizon) "
+    "for the first config less that for the second; its interval is the two-factor percentile bootstrap.",
+)
+DEPTH = Entry(
+    "figure-3-depth",
+    "Figure 3. Depth",
+    "depth",
+    "Each run's first crossing against depth. Lines join the restricted mean crossing times (RMST), which "
+    "count the runs that never crossed.",
+)
+SOFT = Entry(
+    "figure-s1-soft-penalty",
+    "Figure S1. The soft penalty",
+    "soft",
+    "Each run's best test accuracy against the weight of the penalty on the hidden norm.",
+)
+RELAPSES = Entry(
+    "figure-s2-relapses",
+    "Figure S2. Two-layer trajectories",
+    "partitions",
+    "Test accuracy of each two-layer run. A relapse is an evaluation at or below the threshold after the "
+    "first crossing.",
+)
+DIMENSION = Entry(
+    "figure-s3-effective-dim",
+    "Figure S3. Effective dimensionality",
+    "representation",
+    "The exponential of the entropy of the token table's variance shares, for each run over training.",
+)
+PAPER_FIGURES = (FACTORIAL, PARTITIONS, DEPTH, SOFT, RELAPSES, DIMENSION)
+
+_CURVES = "learning-curves", "Learning curves", "Accuracy of each run, with its first crossing."
+_SURVIVAL = "kaplan-meier", "Kaplan–Meier curves", "The share of runs that have not yet crossed."
+_SPECTRA = (
+    "fourier-spectra",
+    "Fourier spectra",
+    "How the variance of each run's token table divides among frequencies, at the run's last checkpoint.",
+)
+
+
+class Catalogue:
+    """Draw and save its figures inside `_panels.style()`."""
+
+    def __init__(self, store: Store, study: Path | None = None) -> None:
+        self._store, self._study = store, study
+        self._known = known_groups(store.records.groups(), study)
+        self._status = group_status(store, study)
+        self._stored = [run.labels for run in store.records.index().values()]
+        configs = {name: list(group.configs) for name, group in self._known.items()}
+        for group, config in sorted({run[:2] for run in self._stored}, key=lambda run: config_order(run[1])):
+            configs.setdefault(group, []).append(config)
+        self.groups = [*self._known, *sorted(configs.keys() - self._known.keys())]
+        self._colours = config_colours(dict.fromkeys(configs[group]) for group in self.groups)
+
+    def choose(self, groups: Sequence[str]) -> list[str]:
+        """These groups, checked, or all of them if none is named."""
+        for group in groups:
+            if group not in self.groups:
+                raise GrokstoreError(unknown("group", group, self.groups))
+        return list(dict.fromkeys(groups or self.groups))
+
+    def paper_figures(self, groups: Sequence[str]) -> Iterator[Drawn | Skipped]:
+        makers: dict[Entry, Callable[[], Iterator[Figure]]] = {
+            FACTORIAL: partial(self._single, factorial, "factorial", 5.4),
+            PARTITIONS: partial(self._single, partitions, "partitions", 5.2),
+            DEPTH: partial(self._single, depth, "depth", 4.4),
+            SOFT: self._soft,
+            RELAPSES: self._relapses,
+            DIMENSION: partial(self._single, effective_dim, "representation", 3.5),
+        }
+        for entry in PAPER_FIGURES:
+            if entry.group in groups:
+                yield from self._make(entry, makers[entry], ["--depth", "2"] * (entry is RELAPSES))
+
+    def group_figures(self, group: str) -> Iterator[Drawn | Skipped]:
+        if not self._has(group):
+            yield Skipped(Entry("", f"Curves and spectra of {group}", group, ""), "no runs", self._train(group))
+            return
+        with warnings.catch_warnings():  # each figure's own statistics warn of the same
+            warnings.simplefilter("ignore", stats.StatsWarning)
+            series = split(self._store.cube(group=group, embeddings=True), **self._options(group))
+
+        def spectra() -> Iterator[Figure]:
+            found = with_spectra(series)
+            return _panels.pages(partial(draw_spectra, found), list(found), 2, epochs=False)
+
+        for (stem, title, caption), make in (
+            (_CURVES, partial(_panels.pages, draw_learning_curves, series, 2)),
+            (_SURVIVAL, partial(_panels.pages, draw_kaplan_meier, series, 8)),
+            (_SPECTRA, spectra),
+        ):
+            yield from self._make(Entry(f"{stem}-{file_stem(group)}", f"{title} of {group}", group, caption), make)
+
+    def _make(
+        self, entry: Entry, make: Callable[[], Iterator[Figure]], narrow: Sequence[str] = ()
+    ) -> Iterator[Drawn | Skipped]:
+        if not self._has(entry.group):
+            yield Skipped(entry, "no runs", self._train(entry.group, *narrow))
+            return
+        try:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", stats.StatsWarning)
+                figures = list(make())
+        except NothingToDraw as error:
+            yield Skipped(entry, str(error), self._refill(entry, narrow))
+            return
+        count = self._status[entry.group]
+        done = f"Partial: {count['done']:,} of {count['runs']:,} runs of the group are done."
+        notes = [done] * (count["done"] < count["runs"])
+        for page, figure in enumerate(figures, 1):
+            if notes:
+                figure.suptitle(done, x=0.995, ha="right", fontsize="small", color=GREY)
+            name = entry.name + f"_p{page}" * (page > 1)
+            title = entry.title + f" ({page} of {len(figures)})" * (len(figures) > 1)
+            warned = dict.fromkeys(f"Note: {warning.message}." for warning in caught)
+            yield Drawn(Entry(name, title, entry.group, entry.caption), figure, [*notes, *warned])
+
+    def _has(self, group: str, **labels: object) -> bool:
+        wanted = {"group": group, **labels}.items()
+        return any(wanted <= run._asdict().items() for run in self._stored)
+
+    def _options(self, group: str) -> Options:
+        known = self._known.get(group)
+        return {"planned": len(known.seeds) * len(known.partitions) if known else None, "colours": self._colours}
+
+    def _single(self, draw: Callable[..., Axes], group: str, height: float) -> Iterator[Figure]:
+        figure = _panels.blank(height)
+        draw(self._store.cube(group=group), figure.add_subplot(), **self._options(group))
+        yield figure
+
+    def _soft(self) -> Iterator[Figure]:
+        """The hard reference is not one of the group's own configs."""
+        wanted = {run.config for run in self._stored if run.group == "soft" or run.config == "sphere-fourier"}
+        figure = _panels.blank(3.8)
+        soft_penalty(self._store.cube(config=wanted), figure.add_subplot(), **self._options("soft"))
+        yield figure
+
+    def _relapses(self) -> Iterator[Figure]:
+        if not self._has("partitions", depth=2):
+            raise NothingToDraw("no two-layer runs")
+        cube = self._store.cube(group="partitions", depth=2)
+        yield _panels.stacked(draw_relapses, split(cube, **self._options("partitions")))
+
+    def _train(self, group: str, *narrow: str, store: str | None = None) -> str:
+        words = ["grokstore", "train", "--group", group, *narrow]
+        words += ["--study", str(self._study)] if self._study else []
+        shipped = self._store.path.is_relative_to(Path(__file__).resolve().parents[2])
+        if store or not (shipped or self._store.path == Path("runs.h5").resolve()):
+            words += ["--store", store or str(self._store.path)]
+        return shlex.join(words)
+
+    def _refill(self, entry: Entry, narrow: Sequence[str]) -> str:
+        """Runs that are done never gain the weights or measures that they lack, so they need a new store."""
+        if entry.group not in self._known:
+            return ""
+        missing = narrow or (self._status[entry.group]["missing"] and entry in (FACTORIAL, SOFT))
+        return self._train(entry.group, *narrow, store=None if missing else "retrained.h5")

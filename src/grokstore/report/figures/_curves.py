@@ -1,0 +1,122 @@
+"""Figures with a line for each run. Runs are not averaged: they end at different epochs, and jump."""
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from grokstore import stats
+from grokstore.report.figures import _axes
+from grokstore.report.figures._axes import entry, epoch_axis, finish, mark, name_series, percent_axis
+from grokstore.report.figures._series import Floats, NothingToDraw, Options, Series, crossed, one_group, split
+
+
+def _lines(ax: Axes, histories: Sequence[Floats], gid: str, **style: Any) -> None:
+    ax.add_collection(LineCollection([each for each in histories if len(each)], gid=gid, **style))
+
+
+def _draw_runs(ax: Axes, series: Series, variable: str, linestyle: Any) -> list[Floats]:
+    """Each run's line, with a mark at its crossing and, if it has none or diverged, at its end."""
+    histories = series.histories(variable)
+    alpha = 0.9 if len(series) < 4 else 0.55
+    _lines(ax, histories, variable, color=series.colour, linestyle=linestyle, linewidth=0.9, alpha=alpha)
+    points: dict[tuple[str, str], list[Floats]] = {
+        (_axes.CROSSED, "o"): [],
+        (_axes.CENSORED, ">"): [],
+        (_axes.DIVERGED, "x"): [],
+    }
+    crossings, censored, broken = points.values()
+    for history, (_, run) in zip(histories, series.runs.iterrows(), strict=True):
+        if run["event"]:
+            crossings.extend(history[history[:, 0] == run["time"]])
+        if run["diverged"]:
+            broken.extend(history[-1:])
+        elif not run["event"]:
+            censored.extend(history[-1:])
+    for (label, marker), found in points.items():
+        x, y = np.reshape(found, (-1, 2)).T
+        mark(ax, x, y, label, series.colour, marker)
+    return histories
+
+
+def draw_learning_curves(series: Sequence[Series], ax: Axes) -> None:
+    for each, linestyle in zip(series, name_series(ax, series), strict=True):
+        entry(ax, "test accuracy", color=_axes.GREY, linewidth=0.9)
+        train = each.histories("train_acc")
+        if any(map(len, train)):
+            style: dict[str, Any] = {"linewidth": 0.6, "linestyle": (0, (2, 2))}
+            _lines(ax, train, "train_acc", color=each.colour, alpha=0.4, zorder=1.5, **style)
+            entry(ax, "train accuracy", color=_axes.GREY, **style)
+        _draw_runs(ax, each, "test_acc", linestyle)
+    percent_axis(ax, "Accuracy", series[0].threshold)
+    epoch_axis(ax, "x", series)
+    ax.set_xlabel("Epoch")
+
+
+def learning_curves(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
+    """Each run's test and train accuracy, with its first crossing or the epoch at which it is censored."""
+    draw_learning_curves(split(cube, **options), ax)
+    return finish(ax)
+
+
+def effective_dim(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
+    """Figure S3: the effective dimensionality of each run's token table over training.
+
+    Of a cube with several groups it shows `representation`.
+    """
+    series = one_group(split(cube, **options), "representation")
+    series = [each for each in series if any(map(len, each.histories("effective_dim")))]
+    if not series:
+        raise NothingToDraw("no run measured effective_dim")
+    for each, linestyle in zip(series, name_series(ax, series), strict=True):
+        _draw_runs(ax, each, "effective_dim", linestyle)
+    epoch_axis(ax, "x", series)
+    ax.set(xlabel="Epoch", ylabel="Effective dimensionality of the token table")
+    ax.set_ylim(0, 1.06 * ax.dataLim.ymax)
+    return finish(ax)
+
+
+def _relapse_counts(series: Series) -> str:
+    answers = stats.persistence(series.cube, series.threshold)
+    lines = [f"{crossed(series.runs)} crossed"]
+    for name, words in (("relapsed", "relapsed"), ("persistent", "above at the horizon")):
+        # The share among the runs that can tell would mislead, since a yes is known sooner than a no.
+        unknown = len(series) - answers[name].count().item()
+        lines.append(f"{answers[name].sum().item():.0f}/{len(series)} {words}")
+        lines[-1] += f", {unknown} unknown" * (unknown > 0)
+    return "\n".join(lines)
+
+
+def draw_relapses(series: Sequence[Series], ax: Axes) -> None:
+    styles = name_series(ax, series, [_relapse_counts(each) for each in series])
+    for each, linestyle in zip(series, styles, strict=True):
+        histories = _draw_runs(ax, each, "test_acc", linestyle)
+        by_run = dict(zip(each.runs[["seed", "partition"]].itertuples(False, None), histories, strict=True))
+        episodes = stats.relapse_episodes(each.cube, each.threshold).to_dataframe()
+        stretches = []
+        for _, episode in episodes.iterrows():
+            history = by_run[episode["seed"], episode["partition"]]
+            stretch = history[(history[:, 0] >= episode["start"]) & (history[:, 0] <= episode["end"])]
+            if len(stretch):  # a divergence has no accuracy, and is marked as such
+                stretches.append(stretch)
+        _lines(ax, stretches, "relapse", color=_axes.INK, linewidth=0.9, zorder=2.5)
+        x, y = np.reshape([stretch[0] for stretch in stretches], (-1, 2)).T
+        mark(ax, x, y, "start of a relapse", _axes.INK, "v", markersize=3.2)
+        if any(len(stretch) > 1 for stretch in stretches):
+            entry(ax, "still relapsed", color=_axes.INK, linewidth=0.9)
+    percent_axis(ax, "Test accuracy", series[0].threshold)
+    epoch_axis(ax, "x", series, linear=True)
+    ax.set_xlabel("Epoch")
+
+
+def relapses(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
+    """Figure S2: each run's test accuracy, with its relapses marked.
+
+    Of a cube with several groups it shows `partitions`, and of one with several depths, two layers.
+    """
+    series = one_group(split(cube, **options), "partitions")
+    draw_relapses([each for each in series if each.depth == 2] or series, ax)
+    return finish(ax)

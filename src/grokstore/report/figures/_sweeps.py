@@ -1,0 +1,132 @@
+"""Figures with a column of runs for each value of a setting: the depth, or the soft penalty."""
+
+import math
+from typing import Unpack
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from grokstore.report.figures import _axes
+from grokstore.report.figures._axes import entry, finish, mark, mark_crossings, note, spread
+from grokstore.report.figures._series import (
+    NothingToDraw,
+    Options,
+    Series,
+    crossed,
+    one_group,
+    shortfall,
+    split,
+)
+from grokstore.report.figures._text import plain
+from grokstore.study import paper
+
+LINE = 10  # the height of a line of counts, in points
+
+
+def _columns(ax: Axes, names: list[str]) -> None:
+    for column in range(0, len(names), 2):
+        ax.axvspan(column - 0.5, column + 0.5, color=_axes.FAINT, alpha=0.6, linewidth=0, zorder=0)
+    ax.set_xticks(range(len(names)), names)
+    ax.set_xlim(-0.5, len(names) - 0.5)
+    ax.tick_params("x", length=0)
+
+
+def _count(series: Series) -> str:
+    """The crossings, with a star if more runs may come or cross."""
+    return crossed(series.runs) + "*" * (len(series) < series.planned or bool(series.runs["unfinished"].any()))
+
+
+def _counts_heading(ax: Axes) -> None:
+    note(ax, "y", -0.5, "Crossed ", ha="right", fontweight="bold")
+
+
+def depth(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
+    """Figure 3: each run's crossing against depth, with a line through each config's RMST.
+
+    Of a cube with several groups it shows `depth`.
+    """
+    series = one_group(split(cube, **options), "depth")
+    depths = sorted({each.depth for each in series})
+    configs = list(dict.fromkeys(each.config for each in series))
+    width = 0.9 / len(configs)
+    places = {
+        each: depths.index(each.depth) + width * (configs.index(each.config) - (len(configs) - 1) / 2)
+        for each in series
+    }
+    for index, config in enumerate(configs):
+        own = {each: x for each, x in places.items() if each.config == config}
+        first = next(iter(own))
+        missing = shortfall(pd.concat([each.runs for each in own]), first.planned * len(depths))
+        entry(ax, f"{plain(config)}\n{missing}".strip(), _axes.NAME, color=first.colour, linewidth=1.8)
+        line = np.full((len(depths), 2), np.nan)  # it breaks where the RMST is not known
+        for each, x in own.items():
+            column = depths.index(each.depth)
+            mark_crossings(ax, "y", each.runs, x + spread(len(each), 0.75 * width), each.colour)
+            note(ax, "y", column, _count(each), LINE * (len(configs) - 1 - index), color=each.colour)
+            line[column] = x, each.summary["rmst"]
+        ax.plot(*line.T, color=first.colour, linewidth=1.1, zorder=2, gid="rmst")
+    _axes.mark_rmst(ax, "y", series, list(places.values()))
+    if any(_count(each).endswith("*") for each in series):
+        entry(ax, "* runs are missing or unfinished", linestyle="")
+    _columns(ax, list(map(str, depths)))
+    _counts_heading(ax)
+    _axes.epoch_axis(ax, "y", series)
+    ax.set(xlabel="Layers", ylabel="Epoch of the first crossing")
+    return finish(ax, below=True)
+
+
+def _penalty(series: Series) -> float:
+    """λ. A history from elsewhere has no settings, so its label is read as the paper's."""
+    value = series.cube["penalty"].item() if "penalty" in series.cube.coords else math.nan
+    known = paper().groups["soft"].configs.get(series.config)
+    return known.penalty if math.isnan(value) and known else float(value)
+
+
+def soft_penalty(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
+    """Figure S1: each run's best test accuracy against the penalty λ, with the mean and SD.
+
+    Of several groups with a penalty it shows `soft`. If the cube has `sphere-fourier` at the same depth and
+    on as many partitions, in any group, the set with the most finished runs is the hard reference.
+    """
+    everything = split(cube, **options)
+    if not (series := [each for each in everything if _penalty(each) > 0]):
+        raise NothingToDraw("no run has a soft penalty")
+    series = sorted(one_group(series, "soft"), key=_penalty)
+    names = [f"{_penalty(each):g}" for each in series]
+    if len(set(names)) < len(names):
+        names = [f"{n}\n{plain(each.config)}\n{each.depth}L" for n, each in zip(names, series, strict=True)]
+    partitions = {partition for each in series for partition in each.runs["partition"]}
+    hard = [
+        each
+        for each in everything
+        if (each.config, each.depth) == ("sphere-fourier", series[0].depth)
+        and set(each.runs["partition"]) == partitions
+    ]
+    if hard:
+        series.append(max(hard, key=lambda each: (~each.runs["unfinished"]).sum()))
+        names.append("hard\n(sphere-fourier)")
+
+    for column, each in enumerate(series):
+        x, runs = column + spread(len(each), 0.6), each.runs
+        for label, marker, chosen in (
+            ("a run's best", "o", ~runs["unfinished"] & ~runs["diverged"]),
+            ("unfinished: best so far", "^", runs["unfinished"]),
+            (_axes.DIVERGED, "x", runs["diverged"]),
+        ):
+            mark(ax, x[chosen], runs["best_so_far"][chosen], label, each.colour, marker)
+        note(ax, "y", column, _count(each))
+        if _count(each).endswith("*"):
+            done = f"{(~runs['unfinished']).sum()} of {max(each.planned, len(each))}"
+            note(ax, "y", column, done, LINE, color=_axes.GREY)
+            entry(ax, "* with the runs finished above", linestyle="")
+        mean, sd = each.summary["best_mean"], each.summary["best_sd"]
+        if not math.isnan(mean):
+            mark(ax, [column], [mean], "mean ± SD of finished runs", _axes.INK, "_", markersize=12)
+            ax.plot([column] * 2, [mean - sd, mean + sd], color=_axes.INK, linewidth=0.8, zorder=4, gid="sd")
+    _columns(ax, names)
+    _counts_heading(ax)
+    _axes.percent_axis(ax, "Best test accuracy", series[0].threshold)
+    ax.set_xlabel("Penalty λ")
+    return finish(ax, below=True)
