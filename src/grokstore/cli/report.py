@@ -1,0 +1,86 @@
+"""`grokstore report`."""
+
+import shlex
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from grokstore.cli import figures
+from grokstore.cli.options import DEFAULT_STORE, StoreOption, StudyOption
+from grokstore.cli.reading import store_to_report
+
+if TYPE_CHECKING:
+    from grokstore.report.table import Table
+
+app = typer.Typer(no_args_is_help=True, help="Tables, figures and the comparison with the paper.")
+
+
+class Form(StrEnum):
+    TERMINAL = "terminal"
+    MARKDOWN = "markdown"
+    CSV = "csv"
+    LATEX = "latex"
+
+
+def _remind(built: "list[Table]", store: Path | None, study: Path | None) -> None:
+    """A table holds no path of this machine, so its commands lack these options."""
+    from grokstore.report.table import Command
+
+    options = [] if store in (None, DEFAULT_STORE) else ["--store", str(store)]
+    options += [] if study is None else ["--study", str(study)]
+    if options and any(isinstance(note, Command) for table in built for note in table.notes):
+        print(f"To fill these tables, add {shlex.join(options)} to their commands.", file=sys.stderr)
+
+
+@app.command()
+def tables(
+    table: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--table", metavar="NAME", help="Such as 1, S3, advantage, or a group's name. May repeat."
+        ),
+    ] = None,
+    form: Annotated[
+        Form, typer.Option("--format", case_sensitive=False, help="CSV has plain numbers.")
+    ] = Form.TERMINAL,
+    out: Annotated[
+        Path | None, typer.Option("--out", metavar="DIR", help="Write a file for each table.")
+    ] = None,
+    store: StoreOption = None,
+    study: StudyOption = None,
+) -> None:
+    """Print the paper's tables from your runs, and a summary of each group of your own."""
+    from grokstore.report.output import write_tables
+    from grokstore.report.tables import build_tables
+
+    built = build_tables(store_to_report(store), study, table)
+    write_tables(built, form.value, out)
+    _remind(built, store, study)
+
+
+@app.command()
+def compare(
+    form: Annotated[
+        Form | None,
+        typer.Option("--format", case_sensitive=False, help="By default, that of the suffix of --out."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", metavar="PATH", help="The file, or a folder for it.")
+    ] = None,
+    store: StoreOption = None,
+    study: Annotated[Path | None, typer.Option("--study", hidden=True)] = None,
+) -> None:
+    """Set your numbers beside the published ones, with a verdict on each."""
+    from grokstore.report.compare import compare_tables
+    from grokstore.report.output import write_comparison
+
+    if study is not None:
+        print("The comparison is of the paper's cells, so --study changes nothing.", file=sys.stderr)
+    write_comparison(compare_tables(store_to_report(store)), form and form.value, out)
+
+
+app.command()(figures.figures)
+app.command()(figures.html)
