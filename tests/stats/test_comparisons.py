@@ -148,3 +148,16 @@ def test_a_seed_without_every_config_is_left_out_whole(cube, factorial):
     assert (result.estimate.sel(term="N"), result.blocks, result.missing_blocks) == (-11_500, 2, 1)
     with pytest.warns(stats.StatsWarning, match="missing_blocks"):
         assert stats.factorial_effects(cube(factorial[:8])).estimate.isnull().all()
+
+
+def test_comparisons_sweep_thresholds_and_horizons(cube, factorial):
+    c, sides = cube(factorial), ("N0C0T0W0", "N1C0T0W0")
+    for statistic, args in (
+        (stats.factorial_effects, ()),
+        (stats.paired_advantage, sides),
+        (stats.conditional_ratio, sides),
+        (stats.matched_endpoints, sides),
+    ):
+        swept = statistic(c, *args, threshold=[0.5, 0.9], horizon=[20_000, 50_000])
+        one = statistic(c, *args, threshold=0.9, horizon=20_000).drop_vars(["horizon", "threshold"])
+        assert_equal(swept.sel(threshold=0.9, horizon=20_000, drop=True), one)

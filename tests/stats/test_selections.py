@@ -117,8 +117,13 @@ def test_delay_and_fourier_timing(cube, run, values):
     )
     assert values(stats.grokking_delay(c)) == {"memorization": 200, "crossing": 600, "delay": 400}
     assert values(stats.fourier_timing(c)) == {
-        "rise": 400, "crossing": 600, "lead": 200, "fve_initial": 0.1, "fve_at_crossing": 0.5, "fve_peak": 0.6,
-    }  # fmt: skip
+        "rise": 400,
+        "crossing": 600,
+        "lead": 200,
+        "fve_initial": 0.1,
+        "fve_at_crossing": 0.5,
+        "fve_peak": 0.6,
+    }
     assert stats.fourier_timing(c, gain=0.45).lead.item() == -200
 
 
@@ -168,3 +173,8 @@ def test_importing_loads_nothing_heavy_and_nothing_else_of_ours():
     ).stdout.split()
     assert not {"scipy.stats", "torch", "numba"} & set(loaded)
     assert {name.split(".")[1] for name in loaded if name.startswith("grokstore.")} == {"stats"}
+
+
+def test_values_filled_in_after_a_run_ended_are_ignored(cube, run):
+    c = cube([run({1: 0.0, 2: 1.0}, status="stopped", horizon=3), run({1: 0.0, 2: 0.0, 3: 0.0}, seed=1)])
+    assert_equal(stats.persistence(c.assign(test_acc=c.test_acc.fillna(0))), stats.persistence(c))

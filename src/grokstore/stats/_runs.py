@@ -86,7 +86,9 @@ class Runs:
         for start in range(0, max(1, len(self)), step):
             block = self.cells.gather(array, slice(start, start + step))
             block = block if "epoch" in array.dims else block[:, None]
-            run, column = np.nonzero(~np.isnan(block))
+            # Values that `fillna` or `ffill` put after the end of a run were never measured.
+            trained = self.epochs <= self.last_epoch[start : start + step, None]
+            run, column = np.nonzero(~np.isnan(block) & trained)
             parts.append((run + start, self.epochs[column], block[run, column]))
         return Series(self, variable, *map(np.concatenate, zip(*parts, strict=True)))
 
