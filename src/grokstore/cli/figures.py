@@ -18,7 +18,7 @@ def figures(
     """Draw the paper's figures, and each group's curves and spectra, as PNG and PDF."""
     from grokstore.report.figures._files import write_figures
 
-    write_figures(store_to_report(store), out, study, group or ())
+    write_figures(store_to_report(store), out, study, group or (), named=store)
 
 
 def html(

@@ -29,7 +29,9 @@ def _short(epoch: float, _position: object = None) -> str:
     return f"{epoch:g}"
 
 
-def epoch_axis(ax: Axes, along: Direction, series: Sequence[Series], *, linear: bool = False) -> None:
+def epoch_axis(
+    ax: Axes, along: Direction, series: Sequence[Series], *, linear: bool = False, narrow: bool = False
+) -> None:
     """Span the epochs drawn so far from 0: evenly over a short range, and otherwise by decades.
 
     The decades start near the first regular evaluation, so that the gap after epoch 1 takes little room.
@@ -41,14 +43,16 @@ def epoch_axis(ax: Axes, along: Direction, series: Sequence[Series], *, linear: 
     set_scale = ax.set_xscale if along == "x" else ax.set_yscale
     if linear or end < 50 * start:
         set_scale("linear")
-        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+        axis.set_major_locator(
+            MaxNLocator(4 if narrow else 7, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+        )
         limits = 0, end * 1.03
     else:
         set_scale("symlog", linthresh=start, linscale=0.2)
-        ticks = start * 10.0 ** np.arange(5)
-        if end >= 5 * ticks[ticks <= end][-1]:
-            ticks = np.append(ticks, 5 * ticks[ticks <= end][-1])
-        axis.set_major_locator(FixedLocator([0, *np.sort(ticks[ticks <= end])]))
+        steps = [1] if narrow or end > 1000 * start else [1, 2, 5]
+        ticks = [tick for tick in np.outer(start * 10.0 ** np.arange(6), steps).ravel() if tick <= end]
+        ticks += [5 * ticks[-1]] * bool(5 * ticks[-1] <= end)
+        axis.set_major_locator(FixedLocator(ticks if narrow else [0, *ticks]))
         limits = 0, end * 1.25
     axis.set_major_formatter(_short)
     axis.set_minor_locator(NullLocator())
@@ -76,11 +80,11 @@ def entries(ax: Axes, kind: str) -> list[Line2D]:
 
 def name_series(ax: Axes, series: Sequence[Series], counts: Sequence[str] | None = None) -> list[Any]:
     """Put the series in the legend with their counts, and give the line style that tells each apart."""
-    groups, depths = {each.group for each in series}, {each.depth for each in series}
+    groups = {each.group for each in series}
     repeats, styles = Counter[str](), []
     for index, each in enumerate(series):
         name = f"{plain(each.group)} / " * (len(groups) > 1) + plain(each.config)
-        name += f", {layers(each.depth)}" * (depths != {1})
+        name += f", {layers(each.depth)}" * each.name_depth
         count = counts[index] if counts else f"{crossed(each.runs)} crossed"
         dashes = DASHES[repeats[each.colour] % len(DASHES)]
         repeats[each.colour] += 1
@@ -102,7 +106,7 @@ def mark(ax: Axes, x: ArrayLike, y: ArrayLike, label: str, colour: str, marker: 
         entry(ax, label, color=GREY if colour != INK else INK, **style)
 
 
-CROSSED, CENSORED, DIVERGED = "first crossing", "censored: no crossing yet", "diverged"
+CROSSED, CENSORED, DIVERGED = "first crossing", "censored: no crossing seen", "diverged"
 
 
 def spread(count: int, width: float) -> Floats:
@@ -124,9 +128,12 @@ def mark_crossings(ax: Axes, along: Direction, runs: pd.DataFrame, across: Float
 
 
 def mark_rmst(ax: Axes, along: Direction, series: Sequence[Series], across: Sequence[float]) -> None:
-    """Each series' RMST where it is known, with its interval where the runs are independent."""
+    """Each series' RMST where it is known, with its interval where the runs are independent.
+
+    Where nothing crossed it is the horizon, and the mark would only hide the censored runs.
+    """
     known = [(each.summary, at) for each, at in zip(series, across, strict=True)]
-    known = [(row, at) for row, at in known if not math.isnan(row["rmst"])]
+    known = [(row, at) for row, at in known if row["crossings"] and not math.isnan(row["rmst"])]
     horizons = {row["horizon"] for row, _ in known}
     label = f"RMST to epoch {horizons.pop():,.0f}" if len(horizons) == 1 else "RMST to each shortest horizon"
     label += " (a log's last step)" * any(row["horizon_inferred"] for row, _ in known)

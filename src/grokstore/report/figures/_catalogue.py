@@ -1,6 +1,5 @@
 """Every figure that a store can give, with its name and caption, or the reason that it gives none."""
 
-import shlex
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ from matplotlib.figure import Figure
 from grokstore import stats
 from grokstore.errors import GrokstoreError
 from grokstore.report.figures import _panels
-from grokstore.report.figures._axes import GREY
 from grokstore.report.figures._colours import config_colours
 from grokstore.report.figures._curves import draw_learning_curves, draw_relapses, effective_dim
 from grokstore.report.figures._factorial import factorial
@@ -41,14 +39,14 @@ class Entry:
 class Drawn:
     entry: Entry
     figure: Figure
-    notes: Sequence[str]  # how much of the group is done, and what `stats` warned of
+    warnings: Sequence[str]  # from `stats`
 
 
 @dataclass(frozen=True)
 class Skipped:
     entry: Entry
     reason: str
-    command: str  # that fills it; "" if none can
+    command: Sequence[str]  # the words of the one that fills it, if any can; they hold no path
 
 
 FACTORIAL = Entry(
@@ -106,7 +104,7 @@ class Catalogue:
     """Draw and save its figures inside `_panels.style()`."""
 
     def __init__(self, store: Store, study: Path | None = None) -> None:
-        self._store, self._study = store, study
+        self._store = store
         self._known = known_groups(store.records.groups(), study)
         self._status = group_status(store, study)
         self._stored = [run.labels for run in store.records.index().values()]
@@ -138,7 +136,11 @@ class Catalogue:
 
     def group_figures(self, group: str) -> Iterator[Drawn | Skipped]:
         if not self._has(group):
-            yield Skipped(Entry("", f"Curves and spectra of {group}", group, ""), "no runs", self._train(group))
+            yield Skipped(
+                Entry(f"group-{file_stem(group)}", f"Curves and spectra of {group}", group, ""),
+                "no runs",
+                _train(group),
+            )
             return
         with warnings.catch_warnings():  # each figure's own statistics warn of the same
             warnings.simplefilter("ignore", stats.StatsWarning)
@@ -146,20 +148,22 @@ class Catalogue:
 
         def spectra() -> Iterator[Figure]:
             found = with_spectra(series)
-            return _panels.pages(partial(draw_spectra, found), list(found), 2, epochs=False)
+            return _panels.pages(partial(draw_spectra, found), list(found), 2, "frequency")
 
         for (stem, title, caption), make in (
             (_CURVES, partial(_panels.pages, draw_learning_curves, series, 2)),
             (_SURVIVAL, partial(_panels.pages, draw_kaplan_meier, series, 8)),
             (_SPECTRA, spectra),
         ):
-            yield from self._make(Entry(f"{stem}-{file_stem(group)}", f"{title} of {group}", group, caption), make)
+            yield from self._make(
+                Entry(f"{stem}-{file_stem(group)}", f"{title} of {group}", group, caption), make
+            )
 
     def _make(
         self, entry: Entry, make: Callable[[], Iterator[Figure]], narrow: Sequence[str] = ()
     ) -> Iterator[Drawn | Skipped]:
         if not self._has(entry.group):
-            yield Skipped(entry, "no runs", self._train(entry.group, *narrow))
+            yield Skipped(entry, "no runs", _train(entry.group, *narrow))
             return
         try:
             with warnings.catch_warnings(record=True) as caught:
@@ -170,14 +174,13 @@ class Catalogue:
             return
         count = self._status[entry.group]
         done = f"Partial: {count['done']:,} of {count['runs']:,} runs of the group are done."
-        notes = [done] * (count["done"] < count["runs"])
+        warned = list(dict.fromkeys(str(warning.message) for warning in caught))
         for page, figure in enumerate(figures, 1):
-            if notes:
-                figure.suptitle(done, x=0.995, ha="right", fontsize="small", color=GREY)
+            if count["done"] < count["runs"]:
+                _panels.remark(figure, done)
             name = entry.name + f"_p{page}" * (page > 1)
             title = entry.title + f" ({page} of {len(figures)})" * (len(figures) > 1)
-            warned = dict.fromkeys(f"Note: {warning.message}." for warning in caught)
-            yield Drawn(Entry(name, title, entry.group, entry.caption), figure, [*notes, *warned])
+            yield Drawn(Entry(name, title, entry.group, entry.caption), figure, warned)
 
     def _has(self, group: str, **labels: object) -> bool:
         wanted = {"group": group, **labels}.items()
@@ -185,7 +188,10 @@ class Catalogue:
 
     def _options(self, group: str) -> Options:
         known = self._known.get(group)
-        return {"planned": len(known.seeds) * len(known.partitions) if known else None, "colours": self._colours}
+        return {
+            "planned": len(known.seeds) * len(known.partitions) if known else None,
+            "colours": self._colours,
+        }
 
     def _single(self, draw: Callable[..., Axes], group: str, height: float) -> Iterator[Figure]:
         figure = _panels.blank(height)
@@ -205,17 +211,13 @@ class Catalogue:
         cube = self._store.cube(group="partitions", depth=2)
         yield _panels.stacked(draw_relapses, split(cube, **self._options("partitions")))
 
-    def _train(self, group: str, *narrow: str, store: str | None = None) -> str:
-        words = ["grokstore", "train", "--group", group, *narrow]
-        words += ["--study", str(self._study)] if self._study else []
-        shipped = self._store.path.is_relative_to(Path(__file__).resolve().parents[2])
-        if store or not (shipped or self._store.path == Path("runs.h5").resolve()):
-            words += ["--store", store or str(self._store.path)]
-        return shlex.join(words)
-
-    def _refill(self, entry: Entry, narrow: Sequence[str]) -> str:
+    def _refill(self, entry: Entry, narrow: Sequence[str]) -> list[str]:
         """Runs that are done never gain the weights or measures that they lack, so they need a new store."""
         if entry.group not in self._known:
-            return ""
+            return []
         missing = narrow or (self._status[entry.group]["missing"] and entry in (FACTORIAL, SOFT))
-        return self._train(entry.group, *narrow, store=None if missing else "retrained.h5")
+        return _train(entry.group, *(narrow if missing else ["--store", "retrained.h5"]))
+
+
+def _train(group: str, *options: str) -> list[str]:
+    return ["grokstore", "train", "--group", group, *options]

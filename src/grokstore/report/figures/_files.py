@@ -1,6 +1,7 @@
 """Figures as PNG and PDF files."""
 
 import io
+import shlex
 import sys
 from collections.abc import Sequence
 from itertools import chain
@@ -20,13 +21,27 @@ DPI = 200
 def render(figure: Figure, suffix: str, dpi: int = DPI) -> bytes:
     """The figure as a file's content, which is the same for the same runs."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=suffix, dpi=dpi, metadata={"CreationDate": None} if suffix == "pdf" else None)
+    figure.savefig(
+        buffer, format=suffix, dpi=dpi, metadata={"CreationDate": None} if suffix == "pdf" else None
+    )
     figure.set_layout_engine("none")  # the layout is the slow part, and holds for the next format
     return buffer.getvalue()
 
 
-def write_figures(store: Store, out: Path, study: Path | None = None, groups: Sequence[str] = ()) -> None:
-    """Write the figures of these groups, or of all, into a folder. Prints each path, and each one skipped."""
+def _skip_line(item: Skipped, named: Path | None, study: Path | None) -> str:
+    words = [*item.command, *["--study", str(study)] * (study is not None)]
+    words += ["--store", str(named)] * (named is not None and "--store" not in item.command)
+    fill = f" To fill it: {shlex.join(words)}" if item.command else ""
+    return f"Skipped {item.entry.title}: {item.reason}.{fill}"
+
+
+def write_figures(
+    store: Store, out: Path, study: Path | None = None, groups: Sequence[str] = (), named: Path | None = None
+) -> None:
+    """Write the figures of these groups, or of all, into a folder. Prints each path, and each one skipped.
+
+    `named` is the store as the user gave it, for the commands that fill a figure.
+    """
     catalogue = Catalogue(store, study)
     groups = catalogue.choose(groups)
     if out.exists() and not out.is_dir():
@@ -34,14 +49,12 @@ def write_figures(store: Store, out: Path, study: Path | None = None, groups: Se
     with style():
         for item in chain(catalogue.paper_figures(groups), *map(catalogue.group_figures, groups)):
             if isinstance(item, Skipped):
-                fill = f" To fill it: {item.command}" if item.command else ""
-                print(printable(f"Skipped {item.entry.title}: {item.reason}.{fill}"), file=sys.stderr)
+                print(printable(_skip_line(item, named, study)), file=sys.stderr)
                 continue
             out.mkdir(parents=True, exist_ok=True)
             for suffix in ("png", "pdf"):
                 path = out / f"{item.entry.name}.{suffix}"
                 path.write_bytes(render(item.figure, suffix))
                 print(path, flush=True)
-            for note in item.notes:
-                if note.startswith("Note"):
-                    print(printable(f"{item.entry.title}. {note}"), file=sys.stderr)
+            for warning in item.warnings:
+                print(printable(f"Warning for {item.entry.title}: {warning}."), file=sys.stderr)

@@ -4,17 +4,21 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import groupby
+from typing import Literal
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from grokstore.report.figures._axes import KEY, NAME, entries, epoch_axis, finish, tidy
+from grokstore.report.figures._axes import GREY, KEY, NAME, entries, epoch_axis, finish, tidy
 from grokstore.report.figures._series import Series
 
 Draw = Callable[[Sequence[Series], Axes], None]
+Scale = Literal["epochs", "even epochs", "frequency"]
 WIDTH = 7.0  # inches: the text width of a two-column page
-PAGE = 16  # the most panels in one figure
+PANEL_HEIGHT = {1: 1.9, 2: 1.9, 3: 1.35, 4: 1.05}  # by the number of columns
+ROWS = 4  # the most in one figure
 
 
 def style() -> AbstractContextManager[None]:
@@ -31,63 +35,80 @@ def style() -> AbstractContextManager[None]:
 
 
 def blank(height: float) -> Figure:
-    return Figure(figsize=(WIDTH, height), layout="constrained")
+    figure = Figure(figsize=(WIDTH, height), layout="constrained")
+    FigureCanvasAgg(figure)
+    return figure
 
 
-def _grid(draw: Draw, panels: Sequence[Sequence[Series]], columns: int, linear: bool | None) -> Figure:
-    """Panels on common scales. Each names its own series above it, and all share one key."""
+def remark(figure: Figure, text: str) -> None:
+    """A line in the top right corner."""
+    top = None if figure.get_layout_engine() else 1 - 0.04 / figure.get_figheight()
+    figure.suptitle(text, x=0.99, y=top, ha="right", fontsize="small", color=GREY)
+
+
+def _name_panel(ax: Axes, columns: int) -> float:
+    """Name the panel's series above it, and give the height that this takes, in inches."""
+    names = entries(ax, NAME)
+    if columns == 1:
+        for line in names:
+            line.set_label(str(line.get_label()).replace("\n", ";  "))
+    legend = ax.legend(
+        handles=names,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        frameon=False,
+        fontsize=7 if columns < 3 else 6,
+        borderaxespad=0,
+        borderpad=0.2,
+        handlelength=1,
+        handletextpad=0.5,
+        labelspacing=0.25,
+    )
+    return legend.get_window_extent().height / ax.figure.dpi
+
+
+def _grid(draw: Draw, panels: Sequence[Sequence[Series]], columns: int, scale: Scale) -> Figure:
+    """Panels on common scales. Each names its own series above it, and all share one key.
+
+    The margins are set in inches, since a layout engine takes several times as long as the drawing.
+    """
     rows = math.ceil(len(panels) / columns)
-    figure = blank(1)
-    grid = figure.add_gridspec(rows, columns)
-    axes = [figure.add_subplot(grid[index]) for index in range(len(panels))]
-    lines = 0
+    figure = Figure(figsize=(WIDTH, 1))
+    FigureCanvasAgg(figure)  # which keeps one renderer for measuring text
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(len(panels))]
     for ax, series in zip(axes, panels, strict=True):
         draw(series, ax)
         tidy(ax)
-        names = entries(ax, NAME)
-        if columns == 1:
-            for line in names:
-                line.set_label(str(line.get_label()).replace("\n", ";  "))
-        lines = max(lines, sum(str(line.get_label()).count("\n") + 1 for line in names))
-        ax.legend(
-            handles=names,
-            loc="lower left",
-            bbox_to_anchor=(0, 1),
-            frameon=False,
-            fontsize="small" if columns < 3 else 6.2,
-            borderaxespad=0,
-            borderpad=0.2,
-            handlelength=1,
-            handletextpad=0.5,
-            labelspacing=0.25,
-        )
     right = max(ax.dataLim.xmax for ax in axes)
     xlim = 0, max(ax.get_xlim()[1] for ax in axes)
     ylim = min(ax.get_ylim()[0] for ax in axes), max(ax.get_ylim()[1] for ax in axes)
     for index, ax in enumerate(axes):
         ax.set(xlim=xlim, ylim=ylim)
-        if linear is not None:
+        if scale != "frequency":
             ax.update_datalim([(right, 0)], updatey=False)
-            epoch_axis(ax, "x", panels[0], linear=linear)
-        ax.tick_params(labelsize="small" if columns > 2 else "medium", labelleft=index % columns == 0)
-        if index % columns:
-            ax.set_ylabel("")
-        elif columns > 2:
-            ax.yaxis.label.set_fontsize("small")
-        if index + columns < len(axes):
-            ax.set_xlabel("")
-    key = {line.get_label(): line for ax in axes for line in entries(ax, KEY)}
-    figure.legend(handles=key.values(), loc="outside lower center", ncols=4, frameon=False, fontsize="small")
-    figure.set_figheight(0.8 + rows * ({1: 2.1, 2: 2.1, 3: 1.55, 4: 1.25}[columns] + 0.12 * lines))
+            epoch_axis(ax, "x", panels[0], linear=scale == "even epochs", narrow=columns > 1)
+        size = "small" if columns > 2 else "medium"
+        ax.tick_params(labelsize=size, labelleft=index % columns == 0)
+        ax.set_ylabel("" if index % columns else ax.get_ylabel(), size=size)
+        ax.set_xlabel("" if index + columns < len(axes) else ax.get_xlabel(), size=size)
+    marks = {line.get_label(): line for ax in axes for line in entries(ax, KEY)}
+    key = figure.legend(handles=marks.values(), loc="lower center", ncols=4, frameon=False, fontsize="small")
+
+    names = max(_name_panel(ax, columns) for ax in axes)
+    panel, between = PANEL_HEIGHT[columns], names + 0.3
+    top, bottom = names + 0.22, key.get_window_extent().height / figure.dpi + 0.5
+    height = top + rows * panel + (rows - 1) * between + bottom
+    figure.set_figheight(height)
+    figure.subplots_adjust(0.1, bottom / height, 0.98, 1 - top / height, 0.03 * columns, between / panel)
     return figure
 
 
 def stacked(draw: Draw, series: Sequence[Series]) -> Figure:
     """A wide panel for each series, over evenly spaced epochs."""
-    return _grid(draw, [[each] for each in series], 1, linear=True)
+    return _grid(draw, [[each] for each in series], 1, "even epochs")
 
 
-def pages(draw: Draw, series: Sequence[Series], most: int, *, epochs: bool = True) -> Iterator[Figure]:
+def pages(draw: Draw, series: Sequence[Series], most: int, scale: Scale = "epochs") -> Iterator[Figure]:
     """A panel for each depth or, at a depth with more than `most` configs, for each config."""
     panels: list[list[Series]] = []
     by_depth = [list(each) for _, each in groupby(series, lambda each: each.depth)]
@@ -102,8 +123,8 @@ def pages(draw: Draw, series: Sequence[Series], most: int, *, epochs: bool = Tru
         yield figure
         return
     columns = 2 if len(panels) in (2, 4) else 3 if len(panels) in (3, 5, 6, 9) else 4
-    # Long labels need wide panels.
-    columns = min(columns, 2) if max(len(each.config) for each in series) > 18 else columns
-    page = min(PAGE, 4 * columns)
+    longest = max(len(each.config) + 11 * each.name_depth for each in series)
+    columns = min(columns, 4 if longest < 26 else 2)
+    page = ROWS * columns
     for start in range(0, len(panels), page):
-        yield _grid(draw, panels[start : start + page], columns, False if epochs else None)
+        yield _grid(draw, panels[start : start + page], columns, scale)

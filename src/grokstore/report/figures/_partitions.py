@@ -26,7 +26,9 @@ def _heading(cube: xr.Dataset, series: Sequence[Series]) -> str:
         return layers(first.depth)
     both = cube.sel({dim: getattr(first, dim) for dim in ("group", "depth") if dim in cube.dims})
     with warnings.catch_warnings():  # the heading says as much
-        warnings.filterwarnings("ignore", "some pairs lack|too few runs cross|most values are tied", stats.StatsWarning)
+        warnings.filterwarnings(
+            "ignore", "some pairs lack|too few runs cross|most values are tied", stats.StatsWarning
+        )
         result = stats.paired_advantage(both, first.config, series[1].config, threshold=first.threshold)
     pairs, estimate, lo, hi = (result[name].item() for name in ("pairs", "estimate", "lo", "hi"))
     if not pairs:
@@ -34,7 +36,9 @@ def _heading(cube: xr.Dataset, series: Sequence[Series]) -> str:
     text = f"{layers(first.depth)}: paired advantage {estimate:,.0f} epochs"
     if pairs < first.planned:
         return f"{text} in {pairs} of {first.planned} pairs"
-    if math.isnan(lo) or result["few_crossings"].item():
+    if result["few_crossings"].item():
+        return f"{text}; too few runs crossed for an interval"
+    if math.isnan(lo):
         return text
     return f"{text}, 95% bootstrap interval [{lo:,.0f}, {hi:,.0f}]"
 
@@ -61,7 +65,9 @@ def partitions(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
     for depth in sorted(set(runs["depth"])):
         here = [each for each in series if each.depth == depth]
         heading = _heading(cube, here)
-        ax.text(0.01, y + HEADING * 0.6, heading, transform=ax.get_yaxis_transform(), va="center", size="small")
+        ax.text(
+            0.01, y + HEADING * 0.6, heading, transform=ax.get_yaxis_transform(), va="center", size="small"
+        )
         y += HEADING
         for row, partition in enumerate(sorted(set(runs["partition"]))):
             if row % 2 == 0:

@@ -55,6 +55,7 @@ class Series:
     planned: int
     colour: str
     threshold: float
+    name_depth: bool  # which goes without saying when every run has one layer
 
     def __len__(self) -> int:
         return len(self.runs)
@@ -127,6 +128,7 @@ def split(
     groups = [group for _, group in table.groupby("group")]
     chosen = config_colours([sorted(set(group["config"]), key=config_order) for group in groups])
     chosen.update(colours or {})
+    deep = bool((table["depth"] != 1).any())
     result = []
     for group in groups:
         expected = group["seed"].nunique() * group["partition"].nunique() if planned is None else planned
@@ -135,7 +137,7 @@ def split(
             own = cube.isel({dim: at[runs.index[0]] for dim, at in places.items() if dim in APART})
             within = {dim: at[runs.index] for dim, at in places.items() if dim not in APART}
             result.append(
-                Series(name, config, int(depth), own, within, runs, expected, chosen[config], threshold)
+                Series(name, config, int(depth), own, within, runs, expected, chosen[config], threshold, deep)
             )
     return sorted(result, key=lambda series: (series.group, series.depth, config_order(series.config)))
 

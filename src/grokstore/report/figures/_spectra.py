@@ -30,21 +30,25 @@ def last_spectra(series: Series) -> list[Spectrum]:
         return []
     epochs = tables["checkpoint"].values.ravel()
     held = ~np.isnan(series.rows(tables.isel(token=0, feature=0))).reshape(len(series), -1)
-    spectra = []
-    for run in np.flatnonzero(held.any(axis=1)):
-        last = np.where(held[run], epochs, -1).argmax()
-        place = {dim: at[run] for dim, at in series.places.items()} | {"checkpoint": last}
-        power = stats.fourier_spectrum(tables.isel(place, missing_dims="ignore").compute())
-        points = np.column_stack([power["frequency"], power])[~np.isnan(power.values)]
-        if len(points):
-            spectra.append(Spectrum(int(epochs[last]), points))
-    return spectra
+    last = {run: np.where(held[run], epochs, -1).argmax() for run in np.flatnonzero(held.any(axis=1))}
+    if not last:
+        return []
+    places = [{dim: at[run] for dim, at in series.places.items()} | {"checkpoint": last[run]} for run in last]
+    stack = xr.Variable.concat(
+        [tables.variable.isel(place, missing_dims="ignore").compute() for place in places], "run"
+    )
+    coords = {name: tables[name].variable for name in ("token", "modulus") if name in tables.coords}
+    power = stats.fourier_spectrum(xr.DataArray(stack, coords))
+    return [
+        Spectrum(int(epochs[at]), np.column_stack([power["frequency"], shares])[~np.isnan(shares)])
+        for at, shares in zip(last.values(), power.values, strict=True)
+        if not np.isnan(shares).all()
+    ]
 
 
 def _ages(spectra: Sequence[Spectrum], runs: int) -> str:
     first, last = min(each.epoch for each in spectra), max(each.epoch for each in spectra)
-    tables = f"{len(spectra)} run{'s' * (len(spectra) != 1)} at epoch"
-    tables += f" {first:,}" if first == last else f"s {first:,}–{last:,}"
+    tables = f"{len(spectra)} run{'s' * (len(spectra) != 1)}, epoch {first:,}" + f"–{last:,}" * (last > first)
     return tables + f"\n{runs - len(spectra)} without a table" * (runs > len(spectra))
 
 

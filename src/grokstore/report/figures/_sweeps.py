@@ -33,9 +33,12 @@ def _columns(ax: Axes, names: list[str]) -> None:
     ax.tick_params("x", length=0)
 
 
+def _partial(series: Series) -> bool:
+    return len(series) < series.planned or bool(series.runs["unfinished"].any())
+
+
 def _count(series: Series) -> str:
-    """The crossings, with a star if more runs may come or cross."""
-    return crossed(series.runs) + "*" * (len(series) < series.planned or bool(series.runs["unfinished"].any()))
+    return crossed(series.runs) + "*" * _partial(series)
 
 
 def _counts_heading(ax: Axes) -> None:
@@ -68,7 +71,7 @@ def depth(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
             line[column] = x, each.summary["rmst"]
         ax.plot(*line.T, color=first.colour, linewidth=1.1, zorder=2, gid="rmst")
     _axes.mark_rmst(ax, "y", series, list(places.values()))
-    if any(_count(each).endswith("*") for each in series):
+    if any(map(_partial, series)):
         entry(ax, "* runs are missing or unfinished", linestyle="")
     _columns(ax, list(map(str, depths)))
     _counts_heading(ax)
@@ -106,7 +109,9 @@ def soft_penalty(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes
     ]
     if hard:
         series.append(max(hard, key=lambda each: (~each.runs["unfinished"]).sum()))
-        names.append("hard\n(sphere-fourier)")
+        names.append("hard")
+        label = f"hard: sphere-fourier, from {plain(series[-1].group)}"
+        entry(ax, label, _axes.NAME, color=series[-1].colour, marker="s", linestyle="")
 
     for column, each in enumerate(series):
         x, runs = column + spread(len(each), 0.6), each.runs
@@ -117,10 +122,10 @@ def soft_penalty(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes
         ):
             mark(ax, x[chosen], runs["best_so_far"][chosen], label, each.colour, marker)
         note(ax, "y", column, _count(each))
-        if _count(each).endswith("*"):
+        if _partial(each):
             done = f"{(~runs['unfinished']).sum()} of {max(each.planned, len(each))}"
             note(ax, "y", column, done, LINE, color=_axes.GREY)
-            entry(ax, "* with the runs finished above", linestyle="")
+            entry(ax, "* partial: finished runs in grey", linestyle="")
         mean, sd = each.summary["best_mean"], each.summary["best_sd"]
         if not math.isnan(mean):
             mark(ax, [column], [mean], "mean ± SD of finished runs", _axes.INK, "_", markersize=12)
@@ -129,4 +134,4 @@ def soft_penalty(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes
     _counts_heading(ax)
     _axes.percent_axis(ax, "Best test accuracy", series[0].threshold)
     ax.set_xlabel("Penalty λ")
-    return finish(ax, below=True)
+    return finish(ax, below="\n" not in names[0])
