@@ -54,7 +54,7 @@ class Block(nn.Module):
 
     def by_head(self, x: Tensor) -> Tensor:
         """(example, position, width) -> (example, head, position, head width)"""
-        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        return torch.unflatten(x, -1, (self.heads, -1)).transpose(1, 2)
 
     def attention(self, stream: Tensor) -> Tensor:
         """The attention weights, as (example, head, query position, key position)."""
@@ -71,8 +71,7 @@ class Block(nn.Module):
         stream = self.attention_norm(stream)
         stream = stream + self.mlp_out(F.relu(self.mlp_in(stream)))
         sites.append(stream)
-        stream = self.mlp_norm(stream)
-        return stream
+        return cast(Tensor, self.mlp_norm(stream))
 
 
 class Transformer(nn.Module):

@@ -4,14 +4,35 @@ from grokstore.errors import GrokstoreError
 from grokstore.study import Config
 from grokstore.train.engines.base import Engine
 from grokstore.train.engines.fused import Fused
+from grokstore.train.engines.hybrid import Hybrid
 from grokstore.train.engines.plain import Plain
+from grokstore.train.engines.tiled import Tiled
 
-__all__ = ["ENGINES", "Engine", "choose"]
+__all__ = ["ENGINES", "Engine", "choose", "usable"]
 
-ENGINES: dict[str, type[Engine]] = {"plain": Plain, "fused": Fused}
+ENGINES: dict[str, type[Engine]] = {"fused": Fused, "hybrid": Hybrid, "tiled": Tiled, "plain": Plain}
+MAX_TABLE_ENTRIES = 40_000_000  # bounds the fused block's memory, which grows with heads × modulus²
+
+
+def usable(config: Config, depth: int, device: str) -> list[str]:
+    """The engines that can train this model, fastest first."""
+
+    def kernels_fit(positions: int) -> bool:
+        p = config.modulus
+        per_head = 6 * positions * p**2 + 2 * p * (config.mlp_width + max(config.width, p))
+        return device == "cpu" and config.heads * per_head <= MAX_TABLE_ENTRIES
+
+    fused = depth == 1 and not config.penalty and kernels_fit(1)
+    hybrid = (config.norm == "none" or not config.penalty) and kernels_fit(3)
+    return ["fused"] * fused + ["hybrid"] * hybrid + ["tiled", "plain"]
 
 
 def choose(engine: str, config: Config, depth: int, device: str) -> str:
-    if engine not in ("auto", "plain"):
-        raise GrokstoreError(f"Unknown engine {engine!r}.")
-    return "fused" if engine == "auto" and depth == 1 and device == "cpu" and not config.penalty else "plain"
+    """The concrete engine that "auto", or an engine's own name, stands for."""
+    choices = usable(config, depth, device)
+    if engine == "auto":
+        return choices[0]
+    if engine not in choices:
+        problem = f"cannot train this model on {device}" if engine in ENGINES else "is unknown"
+        raise GrokstoreError(f"Engine {engine!r} {problem}. Choose one of: auto, {', '.join(choices)}.")
+    return engine

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
+import torch
 from torch import Tensor
 
 from grokstore.train.model import Transformer
@@ -32,3 +33,15 @@ def tile_size(model: Transformer, cpu_limit: int) -> int:
     if model.readout.weight.device.type == "cpu":
         return max(1, min(cpu_limit, 2**26 // floats))  # 256 MB
     return max(1, 2**29 // floats)  # 2 GB
+
+
+def distinct_inputs(model: Transformer) -> Tensor:
+    """The embeddings of each `a`, each `b` and "=", before the norm: (2p + 1, width)."""
+    numbers, equals = torch.split(model.token.weight, [model.config.modulus, 1])
+    first, second, third = model.position.weight.unbind()
+    return torch.cat([numbers + first, numbers + second, equals + third])
+
+
+def input_rows(examples: Examples, modulus: int) -> Tensor:
+    """Each example's three rows of `distinct_inputs`: (example, position)."""
+    return examples.tokens + examples.tokens.new_tensor([0, modulus, modulus])

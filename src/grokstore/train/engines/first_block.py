@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from grokstore.study import Config
 from grokstore.train.engines import kernels
+from grokstore.train.engines.base import distinct_inputs, input_rows
 from grokstore.train.model import EPSILON, Transformer
 from grokstore.train.task import Examples
 
@@ -39,19 +40,9 @@ class Scaling:
 def fold_norm(norm: nn.Module, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """Move a norm's gain and offset into the linear map that follows it."""
     gain, offset = getattr(norm, "weight", None), getattr(norm, "bias", None)
-    return weight if gain is None else weight * gain, bias if offset is None else F.linear(offset, weight, bias)
-
-
-def distinct_inputs(model: Transformer) -> Tensor:
-    """The embeddings of each `a`, each `b` and "=", before the norm: (2p + 1, width)."""
-    numbers, equals = model.token.weight.split([model.config.modulus, 1])
-    first, second, third = model.position.weight.unbind()
-    return torch.cat([numbers + first, numbers + second, equals + third])
-
-
-def input_rows(examples: Examples, modulus: int) -> Tensor:
-    """Each example's three rows of `distinct_inputs`: (example, position)."""
-    return examples.tokens + examples.tokens.new_tensor([0, modulus, modulus])
+    return weight if gain is None else weight * gain, bias if offset is None else F.linear(
+        offset, weight, bias
+    )
 
 
 def by_operands(examples: Examples, modulus: int, tile: int) -> Examples:
@@ -79,7 +70,7 @@ class FirstBlock:
     """The first block up to its last residual sum, with a hand-written gradient.
 
     It yields a row for each example, or with `every_position` three. For each epoch call `prepare`, then
-    `forward` and `backward` on each tile in turn, and last hand `gradients` to autograd.
+    `forward` and `backward` on each tile in turn, and last `finish`.
     """
 
     def __init__(
@@ -96,9 +87,12 @@ class FirstBlock:
         keys = inputs.repeat_interleave(self.positions, 0).T[:, None]  # (key position, 1, row)
         head = torch.arange(self.heads)[:, None]
         queries = 2 * p + 1 if every_position else 1
+        # Where each (key position, head, row) finds its score in the table of (head, query, key).
         self.score_index = ((head * queries + own) * (2 * p + 1) + keys).flatten()
-        self.own = own.numpy()
+        self.own = own.numpy()  # (row,), each row's query
+        # (row, operand × head), the table rows that each row sums
         self.terms = (head * 2 * p + keys[:2]).flatten(0, 1).T.contiguous().numpy()
+        # Each tile's rows sorted by `a`, and by `b`.
         self.orders = {
             part.start: keys[:2, 0, self._rows(part)[0]].argsort(stable=True).contiguous().numpy()
             for part in examples.tiles(tile)
@@ -108,7 +102,6 @@ class FirstBlock:
         self.stream, self.out = empty(rows, columns), empty(rows, columns)
         self.hidden, self.d_hidden = empty(rows, config.mlp_width), empty(rows, config.mlp_width)
         self.scales = empty(rows).numpy()
-        self.sums: list[Tensor] = []
 
     def prepare(self, readout: Tensor | None = None) -> None:
         """Build the tables. Without a norm, `readout` may be folded in, so that the rows are logits."""
@@ -123,8 +116,9 @@ class FirstBlock:
             start, output = start - start.mean(1, keepdim=True), output - output.mean(1, keepdim=True)
 
         def through(weight: Tensor | None) -> tuple[Tensor, Tensor]:
+            """The start rows and the table, multiplied by `weight`."""
             first, second = (start, output) if weight is None else (start @ weight.T, output @ weight.T)
-            return first, torch.bmm(values, second.unflatten(0, (self.heads, -1))).flatten(0, 1)
+            return first, torch.bmm(values, torch.unflatten(second, 0, (self.heads, -1))).flatten(0, 1)
 
         in_weight, in_bias = fold_norm(norm, block.mlp_in.weight, block.mlp_in.bias)
         assert in_bias is not None
@@ -141,17 +135,17 @@ class FirstBlock:
             out_bias,
             getattr(norm, "weight", None),
         )
-        self.values = Tables(*(t if t is None else t.detach() for t in self.tables))
+        self.values = Tables._make(t if t is None else t.detach() for t in self.tables)
         self.arrays = _kernel_arrays(self.values)
         if torch.is_grad_enabled():
-            self.d = Tables(*(t if t is None else torch.zeros_like(t) for t in self.values))
+            self.d = Tables._make(t if t is None else torch.zeros_like(t) for t in self.values)
             self.d_arrays = _kernel_arrays(self.d)
 
     def attention(self, queries: Tensor, inputs: Tensor) -> Tensor:
         if self.block.uniform:
             return inputs.new_full((2, len(self.own)), 1 / 3)
         query = self.block.query(queries).unflatten(1, (self.heads, -1)).transpose(0, 1)
-        key = self.block.key.weight.unflatten(0, (self.heads, -1))
+        key = torch.unflatten(self.block.key.weight, 0, (self.heads, -1))
         scores = (query / math.sqrt(key.shape[1])) @ key @ inputs.T  # (head, query, key)
         weights: Tensor = scores.flatten().index_select(0, self.score_index).view(3, -1).softmax(0)
         return weights[:2].view(2 * self.heads, -1)
@@ -205,10 +199,11 @@ class FirstBlock:
             self.d_arrays,
         )
 
-    def gradients(self) -> list[tuple[Tensor, Tensor]]:
-        """Each table that depends on a trained parameter, with its gradient summed over the tiles."""
-        pairs = zip(self.tables, self.d, strict=True)
-        return [(t, d) for t, d in pairs if t is not None and d is not None and t.requires_grad]
+    def finish(self, *more: tuple[Tensor | None, Tensor]) -> None:
+        """Carry the tables' gradients, and those of any `more` tensors, back to the parameters."""
+        pairs = [*zip(self.tables, self.d, strict=True), *more]
+        trained = [(t, d) for t, d in pairs if t is not None and d is not None and t.requires_grad]
+        torch.autograd.backward([t for t, _ in trained], [d for _, d in trained])
 
     def _rows(self, tile: slice) -> tuple[slice, int]:
         start, stop = tile.start * self.positions, tile.stop * self.positions

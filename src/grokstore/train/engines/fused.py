@@ -50,10 +50,7 @@ class Fused(Engine):
                         d_rows.numpy(), rows.numpy(), self.scales, self.scaling.share, self.scaling.centred
                     )
                 self.block.backward(tile, d_rows)
-        pairs = self.block.gradients()
-        if not self.folded:
-            pairs += [(readout, d_readout)] + ([] if offset is None else [(offset, d_offset)])
-        torch.autograd.backward([table for table, _ in pairs], [gradient for _, gradient in pairs])
+        self.block.finish(*([] if self.folded else [(readout, d_readout), (offset, d_offset)]))
         return loss * share
 
     def predictions(self) -> Iterator[tuple[Tensor, Tensor]]:

@@ -19,7 +19,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def kernel(*liberties: str) -> Callable[[Function], Function]:
     """Compile on first use, and keep the result on disk if numba finds a folder it can write to."""
     # Kernels allocate nothing, so they can do without the reference counts on each view of a row.
-    options = {"fastmath": {"contract", *liberties}, "error_model": "numpy", "_nrt": False, "forceinline": True}
+    options = {
+        "fastmath": {"contract", *liberties},
+        "error_model": "numpy",
+        "_nrt": False,
+        "forceinline": True,
+    }
 
     def compiled(function: Function) -> Function:
         try:
@@ -187,6 +192,7 @@ def mix(
 
 @kernel("reassoc")
 def dot_without(x: Array, y: Array, offset: Array) -> Any:
+    """x·(y − offset)"""
     total = x.dtype.type(0)
     for i in range(len(x)):
         total += x[i] * (y[i] - offset[i])
@@ -221,8 +227,34 @@ def mix_backward(
             d_bias[i] += slope
             d_h[i] = scale * slope
             d_start[i] += scale * slope
-        if share:
+        if share:  # where a neuron is active, its table sum times the scale is h − bias
             rescale_backward(d_stream[r], stream[r], scale, share, dot_without(d_h, h, bias) / scale)
         add_scaled(d_stream_start[own[r]], one, d_stream[r])
     scatter(d_hidden, hidden_table, terms, weights, order, d_hidden_table, d_weights)
     scatter(d_stream, stream_table, terms, weights, order, d_stream_table, d_weights)
+
+
+@kernel()
+def pair_dots(x: Array, y: Array, out: Array) -> None:
+    """out[i, j, e, h] = x[e, i, h]·y[e, j, h], for example e and head h."""
+    for e in range(x.shape[0]):
+        for i in range(x.shape[1]):
+            for j in range(y.shape[1]):
+                for h in range(x.shape[2]):
+                    out[i, j, e, h] = dot(x[e, i, h], y[e, j, h])
+
+
+@kernel()
+def pair_sums(weights: Array, x: Array, out: Array) -> None:
+    """out[e, j, h] = Σᵢ weights[i, j, e, h]·x[e, i, h], over one position i or three."""
+    for e in range(x.shape[0]):
+        for j in range(out.shape[1]):
+            for h in range(x.shape[2]):
+                row, a, wa = out[e, j, h], x[e, 0, h], weights[0, j, e, h]
+                if x.shape[1] == 1:
+                    for k in range(len(row)):
+                        row[k] = wa * a[k]
+                else:
+                    b, c, wb, wc = x[e, 1, h], x[e, 2, h], weights[1, j, e, h], weights[2, j, e, h]
+                    for k in range(len(row)):
+                        row[k] = wa * a[k] + wb * b[k] + wc * c[k]

@@ -7,12 +7,14 @@ from torch import Tensor
 
 from grokstore.train.engines.base import Engine, tile_size
 
+TILE = 4_096
+
 
 class Plain(Engine):
     """Runs the model as written. Examples go in tiles only so that a deep model fits in memory."""
 
     def tiles(self) -> Iterator[slice]:
-        return self.examples.tiles(tile_size(self.model, 4096))
+        return self.examples.tiles(tile_size(self.model, TILE))
 
     def backward(self) -> Tensor:
         losses = []

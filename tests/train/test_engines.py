@@ -1,0 +1,173 @@
+import csv
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from grokstore.errors import GrokstoreError
+from grokstore.study import Config, Trajectory
+from grokstore.train.engines import ENGINES, choose, fused, hybrid, kernels, plain, tiled, usable
+from grokstore.train.learner import Learner
+from grokstore.train.model import Transformer
+from grokstore.train.task import split
+
+NORMS = ["none", "sphere", "layernorm", "rmsnorm"]
+FOURIER = {"frequencies": (14, 35, 41, 42, 52)}
+SPHERE = {"norm": "sphere", "unit_readout": True, "logit_scale": 10.0, "weight_decay": 0.0}
+PAPER = {
+    "baseline": {},
+    "sphere-fourier": SPHERE | FOURIER,
+    "sphere": SPHERE,
+    "fourier-decay": FOURIER,
+    "N0C1T1W1": {"unit_readout": True, "logit_scale": 10.0},
+    "N1C0T0W1": {"norm": "sphere"},
+    "layernorm": SPHERE | FOURIER | {"norm": "layernorm"},
+    "rmsnorm": SPHERE | FOURIER | {"norm": "rmsnorm"},
+    "mul-113": SPHERE | FOURIER | {"operation": "mul"},
+    "add-59": SPHERE | FOURIER | {"modulus": 59},
+    "baseline-uniform": {"attention": "uniform"},
+    "soft-1": FOURIER | {"penalty": 1.0, "weight_decay": 0.0},
+}
+# Losses after 1 and 10 updates, from an independent float64 implementation.
+LOSSES = list(csv.DictReader(Path(__file__).with_name("losses.csv").read_text().splitlines()))
+RUNS = list(dict.fromkeys((row["config"], int(row["depth"])) for row in LOSSES))
+# Ten plain epochs of every run take a minute, so most are left to GROKSTORE_THOROUGH=1.
+QUICK, THOROUGH = {"add-59", "layernorm"}, os.environ.get("GROKSTORE_THOROUGH") == "1"
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("engine", ["auto", "plain"])
+@pytest.mark.parametrize(("name", "depth"), RUNS)
+def test_reference_losses(name, depth, engine):
+    learner = Learner(Trajectory(Config(**PAPER[name]), 42, 42, depth), engine)
+    for row in (row for row in LOSSES if (row["config"], int(row["depth"])) == (name, depth)):
+        assert (row["seed"], row["partition"]) == ("42", "42")
+        if engine == "plain" and row["epoch"] != "1" and name not in QUICK and not THOROUGH:
+            continue
+        while learner.epoch < int(row["epoch"]):
+            learner.step()
+        scores = learner.evaluate()
+        for loss in "train_loss", "test_loss":
+            assert scores[loss] == pytest.approx(float(row[loss]), rel=1e-5)
+
+
+def assert_engines_match_the_model(config, depth, tile):
+    model, (examples, _) = Transformer.seeded(config, depth, 1).double(), split(config, 1)
+    generator = torch.Generator().manual_seed(2)
+    with torch.no_grad():  # gains of one and offsets of zero would hide mistakes
+        for weight in model.parameters():
+            weight += 0.1 * torch.randn(weight.shape, generator=generator)
+
+    def outcome(loss):
+        gradients = {name: p.grad for name, p in model.named_parameters()}
+        model.zero_grad()
+        return gradients | {"loss": loss.detach()}
+
+    loss = model.loss(examples.tokens, examples.targets)
+    loss.backward()
+    expected = outcome(loss)
+    with pytest.MonkeyPatch.context() as patch:
+        for module in fused, hybrid, tiled, plain:
+            patch.setattr(module, "TILE", tile)
+        for name in usable(config, depth, "cpu"):
+            engine = ENGINES[name](model, examples)
+            torch.testing.assert_close(outcome(engine.backward()), expected, rtol=0, atol=1e-10)
+            with torch.no_grad():
+                logits = torch.cat([logits.clone() for logits, _ in engine.predictions()])
+                torch.testing.assert_close(logits, model(engine.examples.tokens), rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize(
+    "intervention",
+    [
+        {},
+        {"unit_readout": True, "logit_scale": 10.0, "frequencies": (2, 5), "operation": "sub"},
+        {"attention": "uniform", "operation": "mul"},
+        {"penalty": 0.7, "penalty_radius": 2.0},
+        {"penalty": 0.7, "attention": "uniform"},
+    ],
+    ids=["bare", "readout", "uniform", "penalty", "uniform-penalty"],
+)
+def test_float64_gradients_match_for_every_intervention(intervention, norm, depth):
+    config = Config(modulus=17, train_fraction=0.6, width=16, mlp_width=40, norm=norm, **intervention)
+    assert_engines_match_the_model(config, depth, tile=100)
+
+
+@settings(max_examples=40)
+@given(
+    st.fixed_dictionaries(
+        {
+            "modulus": st.integers(2, 13),
+            "train_fraction": st.sampled_from([0.3, 0.9]),
+            "heads": st.integers(1, 7),
+            "mlp_width": st.integers(1, 70),
+            "norm": st.sampled_from(NORMS),
+            "attention": st.sampled_from(["learned", "uniform"]),
+            "penalty": st.sampled_from([0.0, 0.0, 1.0]),
+        }
+    ),
+    st.integers(3, 11),
+    st.integers(1, 2),
+    st.integers(7, 200),
+)
+def test_float64_gradients_match_on_odd_sizes(keys, head_width, depth, tile):
+    assert_engines_match_the_model(Config(width=keys["heads"] * head_width, **keys), depth, tile)
+
+
+@pytest.mark.parametrize(
+    ("keys", "depth", "device", "engine"),
+    [
+        *(({"norm": norm}, 1, "cpu", "fused") for norm in NORMS),
+        ({"attention": "uniform"}, 1, "cpu", "fused"),
+        ({"modulus": 1000}, 1, "cpu", "fused"),
+        ({}, 2, "cpu", "hybrid"),
+        ({"penalty": 1.0}, 1, "cpu", "hybrid"),
+        ({"penalty": 1.0, "norm": "sphere"}, 1, "cpu", "tiled"),
+        ({"modulus": 1000, "heads": 128}, 1, "cpu", "tiled"),
+        ({}, 1, "cuda:0", "tiled"),
+        ({}, 2, "mps", "tiled"),
+    ],
+)
+def test_auto_takes_the_fastest_engine_that_applies(keys, depth, device, engine):
+    assert choose("auto", Config(**keys), depth, device) == engine
+
+
+@pytest.mark.parametrize(("engine", "problem"), [("turbo", "is unknown"), ("fused", "cannot train")])
+def test_a_wrong_engine_is_refused_with_the_choices(engine, problem):
+    with pytest.raises(GrokstoreError, match=f"{problem}.*auto, hybrid, tiled, plain"):
+        choose(engine, Config(), 2, "cpu")
+
+
+def test_kernels_are_cached_where_possible_and_run_where_not(tmp_path):
+    def cache_hits(folder, home):
+        code = (
+            "import numpy, kernels; assert kernels.dot(numpy.ones(3), numpy.ones(3)) == 3;"
+            "print(len(kernels.dot.stats.cache_hits))"
+        )
+        env = {key: value for key, value in os.environ.items() if not key.startswith(("NUMBA", "XDG"))}
+        env["HOME"] = str(home)
+        return int(subprocess.check_output([sys.executable, "-c", code], cwd=folder, env=env))
+
+    writable, locked = tmp_path / "writable", tmp_path / "locked"
+    for folder in writable, locked:
+        folder.mkdir()
+        shutil.copy(kernels.__file__, folder)
+    assert [cache_hits(writable, tmp_path), cache_hits(writable, tmp_path)] == [0, 1]
+    obstacle = locked / "__pycache__"
+    obstacle.touch()  # a file in the way stops even root from making either cache folder
+    assert cache_hits(locked, obstacle) == 0

@@ -1,0 +1,37 @@
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from grokstore.study import Config
+from grokstore.train.task import split
+
+
+def test_the_split_is_pythons_shuffle_of_the_pairs():
+    pairs = [[a, b, 113] for a in range(113) for b in range(113)]
+    random.Random(42).shuffle(pairs)
+    train, test = split(Config(), 42)
+    assert train.tokens.tolist() == pairs[:3830]
+    assert test.tokens.tolist() == pairs[3830:]
+
+
+@pytest.mark.parametrize(("operation", "answer"), [("add", 0), ("sub", 4), ("mul", 3)])
+def test_targets(operation, answer):
+    parts = split(Config(modulus=7, operation=operation), 1)
+    answers = {
+        (a, b): target
+        for part in parts
+        for (a, b, _), target in zip(part.tokens.tolist(), part.targets.tolist(), strict=True)
+    }
+    assert answers[2, 5] == answer
+    assert len(answers) == 49
+    assert set(answers.values()) == set(range(7))
+
+
+@given(st.integers(1, 200))
+def test_tiles_cover_every_example_once(limit):
+    _, examples = split(Config(modulus=13), 1)
+    tiles = [range(len(examples))[tile] for tile in examples.tiles(limit)]
+    assert [index for tile in tiles for index in tile] == list(range(len(examples)))
+    assert all(1 <= len(tile) <= limit for tile in tiles)
