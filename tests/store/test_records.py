@@ -31,6 +31,12 @@ def test_a_run_comes_back_as_it_went_in(store, make_run):
     assert (info.labels, info.status, info.last_epoch) == (run.labels, Status.UNFINISHED, 400)
 
 
+def test_the_index_of_a_few_runs_leaves_out_the_absent(make_store, make_run):
+    store, run_id = make_store("runs", make_run(), make_run(seed=2)), make_run(seed=2).labels.run_id
+    assert store.records.index([run_id, "absent"]) == {run_id: store.records.index()[run_id]}
+    assert store.records.index([]) == {}
+
+
 def test_listing_checkpoints_and_putting_them_back_reads_no_weights(store, make_run, make_trace, monkeypatch):
     run = make_run(saved=(200, 400))
     store.records.put_run(run)

@@ -94,13 +94,14 @@ def widen_a_room(file, _):
         (edit_text("groups", b"definition", b"definitiom"), "group 'first': record"),
         (lambda file, _: file.pop("traces"), "/traces: table"),
         (lambda file, _: file.pop("spare"), "/spare: free space"),
+        (lambda file, _: file.pop("groups/text"), "record: the records of groups cannot be read"),
         (widen_a_room, "/runs: table"),
     ],
 )
 def test_damage_outside_the_runs_is_named_and_costs_no_run(filled, edit, named):
     with h5py.File(filled.path, "r+") as file:
         edit(file, {})
-    (damage,) = filled.verify()
+    damage = filled.verify()[-1]
     assert named in str(damage) and damage.run_id is None
     assert filled.drop(damaged=True) == [] and filled.verify() == []
 

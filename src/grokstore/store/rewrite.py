@@ -9,6 +9,7 @@ import h5py
 from grokstore.errors import StoreError
 from grokstore.records import Arrays
 from grokstore.store import file as files
+from grokstore.store import superblock
 from grokstore.store.damage import DamageError
 from grokstore.store.documents import TOKENS, name_key, trace_key
 from grokstore.store.selection import select
@@ -30,12 +31,14 @@ def drop(path: Path, selection: Mapping[str, Any], *, damaged: bool) -> list[str
         def sound(table: Table) -> dict[int, Document]:
             try:
                 rows = range(len(table.keys))
-            except DamageError:
-                if not damaged or table is old.runs:
+            except DamageError as error:
+                if table is old.runs:
+                    raise superblock.damaged(path, error.problem) from error
+                if not damaged:
                     raise
                 return {}
             kept = [row for row in rows if not (damaged and checker.check(old, table, row))]
-            return dict(zip(kept, table.documents(kept), strict=True))
+            return dict(zip(kept, table.documents(kept), strict=True)) if kept else {}
 
         runs = sound(old.runs)
         rows = list(runs)

@@ -11,7 +11,8 @@ import numpy as np
 from grokstore.errors import StoreError
 from grokstore.records import Arrays, History
 from grokstore.store import file as files
-from grokstore.store.damage import readable
+from grokstore.store import superblock
+from grokstore.store.damage import HDF5_ERRORS
 from grokstore.store.documents import held_arrays, labels_of, name_key, settings_difference
 from grokstore.store.pool import Pool
 from grokstore.store.table import Document, Table, create_table
@@ -36,8 +37,10 @@ class Session:
     """A store's file while it is open and locked."""
 
     def __init__(self, file: h5py.File, path: Path, *, writable: bool = False) -> None:
-        with readable(path, "the format version"):
+        try:
             version = file.attrs[MARK] if MARK in file.attrs else None  # noqa: SIM401 (get hides damage)
+        except HDF5_ERRORS as error:
+            raise superblock.damaged(path, f"its format version cannot be read ({error})") from error
         if not isinstance(version, np.integer) or version < 1:
             raise StoreError(
                 f"{path} is an HDF5 file, but not a grokstore store. It was left as it is; name another file."
