@@ -6,13 +6,19 @@ from typing import Annotated
 import typer
 
 import grokstore
-from grokstore.cli import status, train
+from grokstore.cli import exchange, report, status, store, train
 from grokstore.errors import GrokstoreError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(train.demo)
 app.command()(train.train)
 app.command()(status.status)
+app.add_typer(report.app, name="report")
+app.command()(store.verify)
+app.command()(store.merge)
+app.command()(store.drop)
+app.command("import")(exchange.import_logs)
+app.command()(exchange.export)
 
 
 def _print_version(asked: bool) -> None:

@@ -47,7 +47,7 @@ class DamagedSnapshot(GrokstoreError):
 
 
 def waiting(folder: Path) -> list[str]:
-    """The trajectories that have a snapshot: in flight now, or left by a command that could not store them."""
+    """The trajectories that have a snapshot: in flight, or left by a command that did not store them."""
     return sorted(path.stem for path in folder.glob(f"*{SUFFIX}"))
 
 

@@ -1,0 +1,79 @@
+"""The command as a whole: its errors, which store it reads, `status` and `demo`."""
+
+import json
+import sys
+
+import pytest
+
+import grokstore
+from grokstore import demo
+from grokstore.cli import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["grokstore", *arguments])
+        monkeypatch.setattr(sys, "excepthook", sys.excepthook)
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return (ended.value.code, *capsys.readouterr())
+
+    return run
+
+
+def test_version(run):
+    assert run("--version") == (0, f"grokstore {grokstore.__version__}\n", "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train", "either --group or --all"),
+        ("train --group Depth", "Did you mean 'depth'?"),
+        ("train --group depth --config sphere", "Choose from: baseline, sphere-fourier"),
+        ("train --all --study absent.toml", "absent.toml: No such file"),
+        ("train --group depth --store absent/runs.h5", "absent"),
+        ("status --store absent.h5", "absent.h5"),
+        ("train --all --study \x1b[2J", "\\x1b[2J"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_leaves_no_file(run, tmp_path, arguments, message):
+    code, out, _ = run(*arguments.split())
+    assert code.startswith("Error: ") and message in code
+    assert (out, list(tmp_path.iterdir())) == ("", [])
+
+
+def test_status_reads_the_shipped_results_and_says_so(run):
+    code, out, err = run("status", "--json")
+    assert (code, json.loads(out)["total"]["runs"]) == (0, 960)
+    assert "shipped" in err
+
+
+def test_status_counts_each_kind_of_run(run, monkeypatch):
+    store = grokstore.open("mine.h5", "a")
+    frame, cell = (
+        {"epoch": [1, 200], "test_acc": [0.0, 0.5]},
+        {"config": "baseline", "partition": 42, "depth": 1},
+    )
+    store.add_history(frame, group="depth", seed=42, horizon=50_000, **cell)
+    store.add_history(frame, group="depth", seed=137, horizon=50_000, status="diverged", **cell)
+    store.add_history(frame, group="[/b] mine", seed=1, **cell)
+    monkeypatch.setenv("GROKSTORE_STORE", "mine.h5")
+    groups = json.loads(run("status", "--json")[1])["groups"]
+    assert groups["depth"] == {"runs": 260, "done": 1, "unfinished": 1, "missing": 258, "diverged": 1}
+    assert groups["[/b] mine"]["done"] == 1
+    assert "[/b] mine" in run("status")[1]
+
+
+def test_demo_writes_its_own_store_a_table_and_a_figure(run, tmp_path, monkeypatch):
+    train = demo.train
+    monkeypatch.setattr(demo, "train", lambda *args, **options: train(*args, **options, max_epochs=1))
+    monkeypatch.setenv("GROKSTORE_STORE", "precious.h5")
+    code, out, _ = run("demo", "--jobs", "1")
+    assert code == 0
+    assert "sphere-fourier" in out and "Try next" in out
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["demo-curves.png", "demo.h5"]
+    assert grokstore.open("demo.h5").runs().horizon.tolist() == [1200] * 4

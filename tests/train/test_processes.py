@@ -1,0 +1,93 @@
+"""`grokstore train` with real worker processes, real signals and a real Dask cluster."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+
+import psutil
+import pytest
+
+import grokstore
+from grokstore import stats
+from grokstore.train import train
+
+STUDY = '[groups.g]\nconfigs = ["slow"]\nhorizon = 1200\neval_every = 100\n'
+
+
+@pytest.fixture
+def straight(lab, pool):
+    """The results of one job that is never stopped."""
+    lab.groups(STUDY)
+    pool.epochs = 1200
+    lab.train("straight.h5")
+    return lab.results("straight.h5")
+
+
+def alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def test_killed_workers_and_commands_change_no_bit(lab, straight):
+    command = lab.command("--jobs", "2")
+    lab.wait_for(lambda: len(lab.snapshots()) == 2)
+    workers = psutil.Process(command.pid).children()
+    command.kill()
+    lab.wait_for(lambda: not any(map(alive, workers)))
+
+    command = lab.command("--jobs", "1")
+    lab.wait_for(lambda: not lab.snapshots())
+    lab.wait_for(lab.snapshots)
+    workers = psutil.Process(command.pid).children()
+    command.send_signal(signal.SIGTERM)
+    out, err = command.communicate()
+    assert (command.returncode, err.count("recovered up to epoch")) == (143, 2)
+    assert "Stopped by SIGTERM" in out
+    assert workers and not any(map(alive, workers))
+    assert set(lab.open().runs().status) == {"unfinished"}
+
+    command = lab.command("--jobs", "2")
+    lab.wait_for(lambda: len(lab.snapshots()) == 2)
+    for worker in psutil.Process(command.pid).children():
+        worker.kill()
+    out, err = command.communicate()
+    assert (command.returncode, out) == (0, "2 of 2 runs finished in runs.h5.\n"), err
+    assert lab.results() == straight
+    assert not (lab.folder / "runs.h5.work").exists()
+
+
+def test_two_commands_share_a_store_without_training_a_run_twice(lab, straight):
+    commands = [lab.command("--jobs", "1") for _ in range(2)]
+    outputs = [command.communicate() for command in commands]
+    assert [out for out, _ in outputs] == ["2 of 2 runs finished in runs.h5.\n"] * 2, outputs
+    assert sorted(re.findall(r"seed (\d).*: started", "".join(err for _, err in outputs))) == ["1", "2"]
+    assert lab.results() == straight
+
+
+def test_a_dask_cluster_that_loses_a_worker(lab, straight):
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    lab.spawn("-m", "dask", "scheduler", *local, "--port", "0", "--scheduler-file", "scheduler.json")
+    file = lab.folder / "scheduler.json"
+    lab.wait_for(lambda: file.exists() and file.read_text().endswith("}"))
+    address = json.loads(file.read_text())["address"]
+    workers = [
+        lab.spawn("-m", "dask", "worker", address, *local, "--no-nanny", "--nthreads", "1") for _ in "ab"
+    ]
+    command = lab.command("--scheduler", address)
+    lab.wait_for(lambda: len(lab.snapshots()) == 2 or (lab.snapshots() and len(lab.results()) == 1))
+    os.kill(workers[0].pid, signal.SIGKILL)
+    out, err = command.communicate()
+    assert (command.returncode, out) == (0, "2 of 2 runs finished in runs.h5.\n"), err
+    assert lab.results() == straight
+
+
+def test_the_papers_model_groks(tmp_path):
+    train(tmp_path / "runs.h5", group="depth", config="sphere-fourier", depth=1, seed=42, max_epochs=2000)
+    run = grokstore.open(tmp_path / "runs.h5").cube().squeeze()
+    crossing = stats.first_crossing(run)
+    assert crossing.event
+    assert 400 <= crossing.time <= 1400
+    assert run.test_acc.sel(epoch=1) < 0.05

@@ -1,0 +1,359 @@
+"""What `train` stores: reuse, continuing, refusing, and failing without loss."""
+
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import grokstore
+from grokstore import stats
+from grokstore.errors import GrokstoreError, StoreError
+from grokstore.records import METRICS
+from grokstore.store.records import Records
+from grokstore.study import Labels, StudyError, read_study
+from grokstore.train import load_model, provenance, scheduler, train
+from grokstore.train.replay import replay
+from grokstore.train.task import split
+
+pytestmark = pytest.mark.usefixtures("pool")
+
+EARLY = '[groups.early]\nconfigs = ["quick"]\n'
+FULL = '[groups.full]\nconfigs = ["quick"]\nearly_stop = false\ncheckpoints = [1, 55, 200]\n'
+SPARSE = '[groups.sparse]\nconfigs = ["quick"]\neval_every = 45\neval_first = false\n'
+SLOW = '[groups.g]\nconfigs = ["slow"]\n'
+
+
+def test_a_run_records_every_variable_and_stops_at_the_first_solved_evaluation(lab):
+    lab.groups(EARLY)
+    outcome = lab.train(seed=1)
+    assert (outcome.runs, outcome.done, outcome.trained, outcome.stopped_by) == (1, 1, 1, None)
+    store = lab.open()
+    run = store.cube().squeeze()
+    solved = ((run.train_acc > 0.99) & (run.test_acc > 0.99)).values
+    assert solved.tolist() == [False] * (len(solved) - 1) + [True]
+    assert run.epoch.values.tolist() == [1, *range(10, int(run.last_epoch) + 1, 10)]
+    assert run.status == "stopped"
+    assert all(run[name].notnull().all() for name in METRICS if name != "attention_entropy")
+    assert run.attention_entropy[-1] == pytest.approx(np.log(3))
+    weights = store.checkpoint(run.run_id.item())
+    assert run.weight_norm[-1] == pytest.approx(np.sqrt(sum((w**2).sum() for w in weights.values())))
+    table = store.cube(embeddings=True).token_embedding
+    assert run.effective_dim[-1] == pytest.approx(stats.effective_dim(table).item())
+    manifest = store.manifest(run.run_id.item())
+    assert (manifest["code_sha256"], manifest["engine"]) == (provenance.CODE_SHA256, "fused")
+    assert store.verify() == []
+    assert sorted(path.name for path in lab.folder.iterdir()) == ["runs.h5", "study.toml"]
+
+
+def test_a_cell_is_the_same_whatever_else_was_trained_and_in_any_order(lab, pool):
+    alone = {}
+    for number, group in enumerate([EARLY, FULL, SPARSE]):
+        lab.groups(group)
+        lab.train(f"alone{number}.h5", seed=1)
+        alone |= lab.results(f"alone{number}.h5")
+    lab.groups(EARLY + FULL + SPARSE)
+    for number, order in enumerate([["early", "sparse", "full"], ["full", "early", "sparse"], [None]]):
+        pool.updates = 0
+        for group in order:
+            lab.train(f"{number}.h5", seed=1, **({"group": group} if group else {}))
+        assert lab.results(f"{number}.h5") == alone
+        assert pool.updates == 200
+
+
+def test_a_checkpoint_nobody_had_asked_for_is_trained_from_the_start(lab, pool):
+    lab.groups(EARLY)
+    lab.train(seed=1)
+    before, pool.updates = lab.results(), 0
+    lab.groups(EARLY + FULL)
+    lab.train(seed=1)
+    assert pool.updates == 200
+    assert lab.results(group="early") == before
+    assert lab.open().checkpoint(Labels("full", "quick", 1, 42, 1).run_id, 55)["token.weight"].shape == (
+        12,
+        32,
+    )
+
+
+def test_reuse_only_fills_what_is_covered_and_trains_nothing(lab, pool):
+    lab.groups(EARLY + FULL)
+    lab.train(group="full", seed=1)
+    lab.train(group="early", seed=2)
+    pool.updates = 0
+    assert lab.train(reuse_only=True).done == 3
+    assert (pool.updates, len(lab.results())) == (0, 3)
+
+
+@pytest.mark.parametrize("options", [{}, {"engine": "plain"}, {"depth": 2}], ids=str)
+def test_pausing_changes_no_bit(lab, pool, options):
+    lab.groups(SLOW + "horizon = 60\nseeds = [1]\ndepths = [1, 2]")
+    options = {"depth": 1} | options
+    lab.train("straight.h5", **options)
+    pool.epochs = 7
+    assert lab.train(max_epochs=20, **options).done == 0
+    paused = lab.open().cube().squeeze()
+    assert (paused.status, paused.last_epoch, paused.horizon) == ("unfinished", 20, 60)
+    assert paused.attention_entropy.notnull().values.tolist() == [False, False, True]
+    assert "token.weight" in lab.open().checkpoint(paused.run_id.item(), 20)
+    assert lab.train(max_epochs=20, **options).trained == 0
+    lab.train(**options)
+    assert lab.results() == lab.results("straight.h5")
+    assert pool.updates == 120
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stores_the_runs_in_flight(lab, pool, number):
+    lab.groups(SLOW + "seeds = [1]")
+    lab.train("straight.h5")
+    handler = signal.getsignal(number)
+    pool.before_slice = lambda work: work.epoch == 37 and os.kill(os.getpid(), number)
+    assert lab.train().stopped_by == number.name
+    assert signal.getsignal(number) is handler
+    assert lab.open().runs()[["status", "last_epoch"]].values.tolist() == [["unfinished", 70]]
+    lab.train()
+    assert lab.results() == lab.results("straight.h5")
+    assert pool.updates == 400
+
+
+def test_the_time_limit_stops_a_run_that_would_not_end(lab):
+    lab.groups(SLOW + "seeds = [1]\nhorizon = 10_000_000\neval_every = 10_000")
+    assert lab.train(time_limit="1.5s").stopped_by == "time limit"
+    assert lab.open().runs().status.tolist() == ["unfinished"]
+
+
+def test_the_store_does_not_grow_with_the_number_of_pauses(lab):
+    lab.groups('[groups.g]\nconfigs = ["quick"]\nseeds = [1]\nsweep.width = [128]\neval_every = 2')
+    sizes = []
+    for epoch in range(2, 22, 2):
+        lab.train(max_epochs=epoch)
+        sizes.append((lab.folder / "runs.h5").stat().st_size)
+    one_checkpoint = 4 * 4 * 128 * 128
+    assert sizes[-1] - sizes[2] < one_checkpoint
+
+
+def test_a_longer_horizon_continues_the_runs(lab, pool):
+    both = '[groups.g]\nconfigs = ["slow", "quick", "wild"]\nseeds = [1]\n'
+    lab.groups(both + "horizon = 250")
+    lab.train("straight.h5")
+    lab.groups(both + "horizon = 195")
+    lab.train()
+    lab.groups(both + "horizon = 250")
+    pool.updates = 0
+    assert lab.train().done == 3
+    assert pool.updates == 55
+    assert lab.results() == lab.results("straight.h5")
+
+
+def test_a_slim_store_counts_as_done_and_is_retrained_to_go_further(lab, pool):
+    lab.groups(SLOW + "seeds = [1]\nhorizon = 30\n" + EARLY + "seeds = [1]")
+    lab.train()
+    lab.open().export_slim(lab.folder / "slim.h5")
+    assert lab.train("slim.h5").trained == 0
+    lab.groups(SLOW + "seeds = [1]\nhorizon = 50\n" + EARLY + "seeds = [1]\nhorizon = 300")
+    lab.train()
+    lab.train("slim.h5", max_epochs=10)
+    assert lab.open("slim.h5").runs(group="g").last_epoch.tolist() == [30]
+    lab.train("slim.h5")
+    assert lab.results("slim.h5") == lab.results()
+    assert lab.open("slim.h5").verify() == []
+
+
+def test_a_diverged_run_is_flagged_and_the_others_go_on(lab):
+    lab.groups('[groups.g]\nconfigs = ["wild", "slow"]\nseeds = [1]\nhorizon = 40')
+    assert lab.train().done == 2
+    cube = lab.open().cube().squeeze()
+    assert cube.status.sel(config=["slow", "wild"]).values.tolist() == ["complete", "diverged"]
+    wild = cube.sel(config="wild")
+    assert 1 < wild.last_epoch < 40
+    assert wild.test_acc.sel(epoch=wild.last_epoch).isnull()
+    assert stats.summary(cube.expand_dims("seed"), dim="seed").rmst.values.tolist() == [40, 40]
+    assert "token.weight" in lab.open().checkpoint(wild.run_id.item())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("horizon = 10", "group 'g'.*horizon is 20 there and 10 here"),
+        ("horizon = 20\neval_every = 5\nseeds = [7]", "eval_every is 10 there and 5 here"),
+        ("horizon = 40\ncheckpoints = [10]", r"checkpoints is \[\] there and \[10\] here"),
+    ],
+)
+def test_another_protocol_under_the_same_labels_is_refused(lab, change, message):
+    lab.groups(SLOW + "horizon = 20")
+    lab.train()
+    before = (lab.folder / "runs.h5").read_bytes()
+    lab.groups(SLOW + change)
+    with pytest.raises(GrokstoreError, match=message):
+        lab.train()
+    assert (lab.folder / "runs.h5").read_bytes() == before
+
+
+def test_other_settings_under_the_same_config_label_are_refused(lab):
+    lab.groups(SLOW + "horizon = 10")
+    lab.train()
+    lab.study.write_text(
+        lab.study.read_text().replace("width = 16,", "width = 8,").replace("groups.g", "groups.h")
+    )
+    with pytest.raises(GrokstoreError, match=r"config 'slow'.*width is 16 there and 8 here"):
+        lab.train()
+
+
+def test_an_imported_history_is_never_trained_over(lab):
+    lab.groups(SLOW + "horizon = 10")
+    labels = {"group": "g", "config": "slow", "seed": 1, "partition": 42, "depth": 1}
+    lab.open(mode="a").add_history({"epoch": [1, 5], "test_acc": [0.25, 0.5]}, **labels)
+    assert lab.train().trained == 1
+    assert lab.open().cube(seed=1).test_acc.values.ravel().tolist() == [0.25, 0.5]
+
+
+def test_a_store_remembers_its_study(lab):
+    lab.groups(SLOW + "horizon = 10")
+    lab.train(seed=1)
+    assert train(lab.folder / "runs.h5", group="g").done == 2
+
+
+def test_a_failed_commit_keeps_the_result_for_the_next_command(lab, pool, monkeypatch):
+    lab.groups(SLOW + "horizon = 30\nseeds = [1]\n" + EARLY)
+    lab.train("straight.h5", group="g")
+
+    def full_disk(self, trace):
+        raise StoreError("No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(GrokstoreError, match=r"No space left.*It is kept in"):
+        patch.setattr(Records, "put_trace", full_disk)
+        lab.train(group="g")
+    assert lab.results() == {}
+    assert lab.train(group="early", reuse_only=True).trained == 0
+    assert lab.results() == lab.results("straight.h5")
+    assert lab.snapshots() == []
+
+
+def test_a_damaged_snapshot_is_set_aside(lab, capsys):
+    lab.groups(SLOW + "horizon = 10\nseeds = [1]")
+    (cell,) = read_study(lab.study).groups["g"].cells()
+    (lab.folder / "runs.h5.work").mkdir()
+    (lab.folder / "runs.h5.work" / f"{cell.trajectory.id}.safetensors").write_bytes(b"torn")
+    assert lab.train().done == 1
+    assert "is unreadable" in capsys.readouterr().err
+
+
+def test_a_run_that_keeps_failing_is_named_and_the_others_finish(lab, pool):
+    def fail(work):
+        if work.trajectory.seed == 1 and work.epoch:
+            raise MemoryError("out of memory")
+
+    lab.groups(SLOW + "horizon = 50")
+    pool.before_slice = fail
+    with pytest.raises(GrokstoreError, match="g/slow seed 1 partition 42 depth 1: out of memory"):
+        lab.train()
+    assert lab.open().runs().last_epoch.tolist() == [30, 50]
+
+
+def test_a_worker_with_other_code_is_refused(lab, pool, monkeypatch):
+    lab.groups(SLOW)
+    pool.before_slice = lambda work: monkeypatch.setattr(provenance, "CODE_SHA256", work.code_sha256[::-1])
+    with pytest.raises(GrokstoreError, match="has other grokstore code"):
+        lab.train(seed=1)
+    assert lab.results() == {}
+
+
+def test_a_run_resumed_on_other_code_says_so(lab, monkeypatch):
+    lab.groups(SLOW + "horizon = 30")
+    lab.train(max_epochs=10)
+    lab.train(seed=1)
+    monkeypatch.setattr(provenance, "CODE_SHA256", "f" * 64)
+    lab.train(seed=2)
+    same, other = (lab.open().manifest(run_id) for run_id in lab.open().runs().run_id)
+    assert same["resumed_with"] == []
+    assert [(part["from_epoch"], part["code_sha256"]) for part in other["resumed_with"]] == [(10, "f" * 64)]
+    assert other["code_sha256"] == same["code_sha256"]
+
+
+def test_shards_merge_into_the_whole(lab):
+    lab.groups(SLOW + "horizon = 10\nseeds = [1, 2, 3]\n" + '[groups.h]\nconfigs = ["slow"]\nhorizon = 20')
+    lab.train("whole.h5")
+    assert sum(lab.train(f"{i}.h5", shard=f"{i}/2").trained for i in (1, 2)) == 3
+    lab.open(mode="a").merge(lab.folder / "1.h5", lab.folder / "2.h5")
+    assert lab.results() == lab.results("whole.h5")
+
+
+def test_cheap_depths_come_first(lab, pool):
+    lab.groups(SLOW + "horizon = 1\ndepths = [3, 1, 2]")
+    depths = []
+    pool.before_slice = lambda work: depths.append(work.trajectory.depth)
+    lab.train()
+    assert depths == [1, 1, 2, 2, 3, 3]
+
+
+def test_snapshots_come_often_enough_to_lose_under_a_minute():
+    from grokstore.train.pools import DaskPool
+
+    assert scheduler.SNAPSHOT_SECONDS + DaskPool.slice_seconds <= 60
+
+
+def test_a_dry_run_counts_and_writes_nothing(lab):
+    lab.groups(EARLY + FULL)
+    message = lab.train(dry_run=True).message
+    assert (
+        "4 runs selected: 4 to train.\nThat is 2 trajectories and at most 400 epochs.\nEstimated" in message
+    )
+    assert list(lab.folder.iterdir()) == [lab.study]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"all_groups": False}, "either --group or --all. The groups are: g"),
+        ({"group": "g", "all_groups": True}, "either --group or --all"),
+        ({"max_epochs": 14}, "Try 10 or 20"),
+        ({"max_epochs": 0}, "Try 1 or 10"),
+        ({"time_limit": "2"}, "needs a unit"),
+        ({"time_limit": "0s"}, "above zero"),
+        ({"shard": "0/4"}, "from 1 to N"),
+        ({"jobs": 0}, "at least 1"),
+        ({"engine": "fast"}, "auto, plain"),
+        ({"device": "cuda:99"}, "not available"),
+        ({"seed": 3}, "Choose from: 1, 2"),
+    ],
+)
+def test_a_wrong_option_is_refused_before_anything_is_written(lab, options, message):
+    lab.groups(SLOW)
+    with pytest.raises((GrokstoreError, StudyError), match=message):
+        lab.train(**options)
+    assert list(lab.folder.iterdir()) == [lab.study]
+
+
+def test_replay_tells_a_run_that_repeats_from_one_that_does_not(lab):
+    lab.groups(SLOW + "horizon = 50")
+    lab.train(seed=1)
+    lab.train(seed=2, max_epochs=20, engine="plain")
+    assert replay(lab.open(), lab.open().runs().run_id[1]).repeats
+    lab.train(seed=2)
+    same, mixed = (replay(lab.open(), run_id) for run_id in lab.open().runs().run_id)
+    assert same.repeats
+    assert not mixed.repeats
+    assert "resumed on other code or hardware" in mixed.message
+
+
+def test_a_checkpoint_loads_back_into_the_plain_model(lab):
+    lab.groups(FULL)
+    lab.train(seed=1, max_epochs=60)
+    run = lab.open().cube().squeeze()
+    model = load_model(lab.open(), run.run_id.item(), 55)
+    _, held_out = split(model.config, 42)
+    loss = torch.nn.functional.cross_entropy(model(held_out.tokens), held_out.targets)
+    assert loss.item() == pytest.approx(run.test_loss.sel(epoch=55).item(), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[2].glob("examples/*.toml")), ids=lambda p: p.stem
+)
+def test_the_example_studies_train(path, tmp_path):
+    groups = read_study(path).groups
+    for name, group in groups.items():
+        last = list(group.configs)[-1]
+        train(tmp_path / "runs.h5", study=path, group=name, config=last, seed=42, depth=1, max_epochs=1)
+    losses = grokstore.open(tmp_path / "runs.h5").cube().train_loss
+    assert losses.count() == len(groups)
