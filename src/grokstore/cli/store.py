@@ -45,8 +45,9 @@ def _check(store: "Store") -> list["Damage"]:
 
         def advance(done: int, total: int) -> None:
             bar.update(task, completed=done, total=total)
-            if not console.is_terminal and 10 * done // total not in tenths:
-                tenths.add(10 * done // total)
+            tenth = 10 * done // total
+            if not console.is_terminal and tenth not in tenths and (total > 200 or done == total):
+                tenths.add(tenth)
                 _say(f"Checked {done:,} of {_count(total, 'record')}", notice=True)
 
         return store.verify(advance)
@@ -148,4 +149,6 @@ def _confirm(question: str) -> None:
     try:
         typer.confirm(question, abort=True, err=True)
     except typer.Abort:
+        if not sys.stdin.isatty():
+            _say("", notice=True)  # no answer was echoed, so the prompt's line is still open
         raise GrokstoreError("Nothing was dropped. Answer y, or pass --yes, to go ahead.") from None
