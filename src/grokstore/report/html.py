@@ -25,6 +25,7 @@ DPI = 160
 PAPER = (
     "Dissecting Geometric Constraints in Grokking: Interaction-Dependent Acceleration in Modular Arithmetic"
 )
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _VERDICTS = {"agrees": "agrees", "differs": "differs", "not enough runs": "waiting"}  # and their CSS classes
 
 
@@ -129,7 +130,7 @@ def page(store: Store, study: Path | None = None) -> str:
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
 <title>Grokking report: {source}</title>
 <link rel="icon" href="data:,">
 <style>
@@ -143,8 +144,9 @@ def page(store: Store, study: Path | None = None) -> str:
 The numbered tables and figures follow <cite>{PAPER}</cite>.
 Published values appear only in the comparison, under “Paper”.</p>
 {body}
-<footer>Made by grokstore {grokstore.__version__}. Commands on this page need your own <code>--store</code> and
-<code>--study</code>, if you name any. <code>grokstore report figures</code> writes the figures as PDF.</footer>
+<footer>Made by grokstore {grokstore.__version__}.
+To the commands on this page, add the <code>--store</code> and <code>--study</code> that you use.
+<code>grokstore report figures</code> writes the figures as PDF.</footer>
 </main>
 </body>
 </html>

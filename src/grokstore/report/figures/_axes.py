@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator, PercentFormatter
@@ -29,9 +30,7 @@ def _short(epoch: float, _position: object = None) -> str:
     return f"{epoch:g}"
 
 
-def epoch_axis(
-    ax: Axes, along: Direction, series: Sequence[Series], *, linear: bool = False, narrow: bool = False
-) -> None:
+def epoch_axis(ax: Axes, along: Direction, series: Sequence[Series], *, linear: bool = False) -> None:
     """Span the epochs drawn so far from 0: evenly over a short range, and otherwise by decades.
 
     The decades start near the first regular evaluation, so that the gap after epoch 1 takes little room.
@@ -40,6 +39,8 @@ def epoch_axis(
     end = max(1.0, axis.get_data_interval()[1])
     epochs = series[0].cube["epoch"].values.ravel()
     start = 10.0 ** math.floor(math.log10(max(epochs[epochs > 1].min(initial=end), end / 1e4, 1)))
+    room = ax.bbox.width / ax.figure.dpi * 72 / rcParams["font.size"] if along == "x" else math.inf  # in ems
+    narrow = room < 25
     set_scale = ax.set_xscale if along == "x" else ax.set_yscale
     if linear or end < 50 * start:
         set_scale("linear")
@@ -49,7 +50,7 @@ def epoch_axis(
         limits = 0, end * 1.03
     else:
         set_scale("symlog", linthresh=start, linscale=0.2)
-        steps = [1] if narrow or end > 1000 * start else [1, 2, 5]
+        steps = [1] if room < 40 or end > 1000 * start else [1, 2, 5]
         ticks = [tick for tick in np.outer(start * 10.0 ** np.arange(6), steps).ravel() if tick <= end]
         ticks += [5 * ticks[-1]] * bool(5 * ticks[-1] <= end)
         axis.set_major_locator(FixedLocator(ticks if narrow else [0, *ticks]))
@@ -107,6 +108,7 @@ def mark(ax: Axes, x: ArrayLike, y: ArrayLike, label: str, colour: str, marker: 
 
 
 CROSSED, CENSORED, DIVERGED = "first crossing", "censored: no crossing seen", "diverged"
+NEVER = "diverged: censored at its horizon"
 
 
 def spread(count: int, width: float) -> Floats:
@@ -120,7 +122,7 @@ def mark_crossings(ax: Axes, along: Direction, runs: pd.DataFrame, across: Float
     for label, marker, chosen in (
         (CROSSED, "o", event),
         (CENSORED, ">" if along == "x" else "^", ~event & ~diverged),
-        (DIVERGED, "x", ~event & diverged),
+        (NEVER, "x", ~event & diverged),
     ):
         time, place = runs["time"].to_numpy()[chosen], across[chosen]
         x, y = (time, place) if along == "x" else (place, time)
@@ -170,11 +172,16 @@ def finish(ax: Axes, *, below: bool = False) -> Axes:
     handles = entries(ax, NAME) + entries(ax, KEY)
     style: dict[str, Any] = {"frameon": False, "fontsize": "small"}
     if below:
-        style |= {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.6, "ncols": 3}
+        style |= {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.6}
+        for columns in (3, 2, 1):
+            if (
+                ax.legend(handles=handles, ncols=columns, **style).get_window_extent().width
+                < 1.1 * ax.bbox.width
+            ):
+                break
     else:
         columns = 1 + sum(str(line.get_label()).count("\n") + 1 for line in handles) // 26
-        style |= {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": columns}
-    ax.legend(handles=handles, **style)
+        ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), ncols=columns, **style)
     figure = ax.figure.figure
     if figure.get_layout_engine() is None and all(each.get_subplotspec() for each in figure.axes):
         figure.set_layout_engine("tight")

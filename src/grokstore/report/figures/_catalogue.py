@@ -101,7 +101,7 @@ _SPECTRA = (
 
 
 class Catalogue:
-    """Draw and save its figures inside `_panels.style()`."""
+    """The figures of a store. Draw and save them inside `_panels.style()`."""
 
     def __init__(self, store: Store, study: Path | None = None) -> None:
         self._store = store
@@ -152,7 +152,7 @@ class Catalogue:
 
         for (stem, title, caption), make in (
             (_CURVES, partial(_panels.pages, draw_learning_curves, series, 2)),
-            (_SURVIVAL, partial(_panels.pages, draw_kaplan_meier, series, 8)),
+            (_SURVIVAL, partial(_panels.pages, draw_kaplan_meier, series, 5)),
             (_SPECTRA, spectra),
         ):
             yield from self._make(

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from grokstore.errors import GrokstoreError
 from grokstore.report.figures._catalogue import Catalogue, Skipped
 from grokstore.report.figures._panels import style
-from grokstore.store.store import Store
 from grokstore.store.overview import printable
+from grokstore.store.store import Store
 
 DPI = 200
 

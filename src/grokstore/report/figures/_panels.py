@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from grokstore.report.figures._axes import GREY, KEY, NAME, entries, epoch_axis, finish, tidy
 from grokstore.report.figures._series import Series
+from grokstore.report.figures._text import plain
 
 Draw = Callable[[Sequence[Series], Axes], None]
 Scale = Literal["epochs", "even epochs", "frequency"]
@@ -86,13 +87,20 @@ def _grid(draw: Draw, panels: Sequence[Sequence[Series]], columns: int, scale: S
         ax.set(xlim=xlim, ylim=ylim)
         if scale != "frequency":
             ax.update_datalim([(right, 0)], updatey=False)
-            epoch_axis(ax, "x", panels[0], linear=scale == "even epochs", narrow=columns > 1)
+            epoch_axis(ax, "x", panels[0], linear=scale == "even epochs")
         size = "small" if columns > 2 else "medium"
         ax.tick_params(labelsize=size, labelleft=index % columns == 0)
         ax.set_ylabel("" if index % columns else ax.get_ylabel(), size=size)
         ax.set_xlabel("" if index + columns < len(axes) else ax.get_xlabel(), size=size)
     marks = {line.get_label(): line for ax in axes for line in entries(ax, KEY)}
-    key = figure.legend(handles=marks.values(), loc="lower center", ncols=4, frameon=False, fontsize="small")
+    key = figure.legend(
+        handles=marks.values(),
+        loc="lower center",
+        ncols=5 if len(marks) <= 5 else 3,
+        columnspacing=1.2,
+        frameon=False,
+        fontsize="small",
+    )
 
     names = max(_name_panel(ax, columns) for ax in axes)
     panel, between = PANEL_HEIGHT[columns], names + 0.3
@@ -111,9 +119,10 @@ def stacked(draw: Draw, series: Sequence[Series]) -> Figure:
 def pages(draw: Draw, series: Sequence[Series], most: int, scale: Scale = "epochs") -> Iterator[Figure]:
     """A panel for each depth or, at a depth with more than `most` configs, for each config."""
     panels: list[list[Series]] = []
+    longest = max(len(plain(each.config)) + 11 * each.name_depth for each in series)
     by_depth = [list(each) for _, each in groupby(series, lambda each: each.depth)]
     for together in by_depth:
-        fits = len(together) <= (most if len(by_depth) == 1 else min(most, 3))
+        fits = len(together) <= (most if len(by_depth) == 1 else min(most, 3)) and longest <= 60
         panels += [together] if fits else [[each] for each in together]
     if len(panels) == 1:
         figure = blank(3.5)
@@ -123,7 +132,6 @@ def pages(draw: Draw, series: Sequence[Series], most: int, scale: Scale = "epoch
         yield figure
         return
     columns = 2 if len(panels) in (2, 4) else 3 if len(panels) in (3, 5, 6, 9) else 4
-    longest = max(len(each.config) + 11 * each.name_depth for each in series)
     columns = min(columns, 4 if longest < 26 else 2)
     page = ROWS * columns
     for start in range(0, len(panels), page):

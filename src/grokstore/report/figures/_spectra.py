@@ -55,7 +55,7 @@ def _ages(spectra: Sequence[Spectrum], runs: int) -> str:
 def with_spectra(series: Sequence[Series]) -> dict[Series, list[Spectrum]]:
     found = {each: spectra for each in series if (spectra := last_spectra(each))}
     if not found:
-        raise NothingToDraw("no run has a stored token table")
+        raise NothingToDraw("no run has a token table, as in imported runs and slim stores")
     return found
 
 

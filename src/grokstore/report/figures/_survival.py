@@ -31,7 +31,7 @@ def draw_kaplan_meier(series: Sequence[Series], ax: Axes) -> None:
             linewidth=1.1 + 1.1 * (len(series) - 1 - index) / max(len(series) - 1, 2),
             gid="survival",
         )
-        if len(series) <= MOST_BANDS and curve["lo"].notnull().any() and each.summary["independent"]:
+        if len(series) <= MOST_BANDS and (curve["lo"] < curve["hi"]).any() and each.summary["independent"]:
             lo, hi = (np.repeat(curve[name].values[:-1], 2) for name in ("lo", "hi"))
             edges = np.repeat(epochs, 2)[1:-1]
             ax.fill_between(edges, lo, hi, color=each.colour, alpha=0.13, linewidth=0, gid="band")
@@ -39,7 +39,7 @@ def draw_kaplan_meier(series: Sequence[Series], ax: Axes) -> None:
         leaving = each.runs[each.runs["event"] == 0]
         for label, marker, runs in (
             (_axes.CENSORED, ">", leaving[~leaving["diverged"]]),
-            (_axes.DIVERGED, "x", leaving[leaving["diverged"]]),
+            (_axes.NEVER, "x", leaving[leaving["diverged"]]),
         ):
             at = np.unique(runs["time"])
             mark(ax, at, survival[np.searchsorted(epochs, at)], label, each.colour, marker, markersize=5)

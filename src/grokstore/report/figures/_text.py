@@ -21,7 +21,9 @@ def plain(label: str) -> str:
         else char.encode("unicode_escape").decode()
         for char in label
     )
-    text = textwrap.fill(text, WIDTH).replace("$", r"\$")
+    if len(text) > WIDTH:  # a sweep's label has commas and no spaces
+        text = "\n".join(textwrap.fill(part, WIDTH) for part in re.split("(?<=,)(?=[a-z_]+=)", text))
+    text = text.replace("$", r"\$")
     return f"\N{ZERO WIDTH SPACE}{text}" if text.startswith("_") else text  # which a legend would leave out
 
 
