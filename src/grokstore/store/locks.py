@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -22,6 +22,8 @@ from typing import Any
 from grokstore.errors import StoreError
 
 NOTICE_AFTER = 2.0  # seconds
+_GIVE_WAY = 0.5  # the longest that a reader stands back for a waiting writer
+_ASK_FOR, _ASK_EVERY = 3.0, 15.0  # a writer stuck behind an idle handle must not slow every read
 _TIMEOUT_VARIABLE = "GROKSTORE_LOCK_TIMEOUT"
 _DEFAULT_TIMEOUT = "600"
 _jitter = random.Random()  # the global generator is the user's
@@ -119,11 +121,11 @@ def _timeout() -> float:
     raise StoreError(f"{_TIMEOUT_VARIABLE} is {text!r}; set it to a number of seconds, such as 600.")
 
 
-def waiting(path: Path) -> Iterator[None]:
-    """Pace the attempts to get a lock: say so when the wait is long, and give up in the end."""
+def waiting(path: Path) -> Iterator[float]:
+    """Pace the attempts to get a lock, giving the time waited. Says so when that is long, and gives up."""
     started, told = time.monotonic(), False
     while True:
-        yield
+        yield time.monotonic() - started
         waited = time.monotonic() - started
         if waited > _timeout():
             raise StoreError(
@@ -164,9 +166,52 @@ def _try_hold(path: Path, exclusive: bool) -> Hold | None:
 
 
 @contextmanager
+def _turnstile(path: Path, *, shut: bool) -> Iterator[bool]:
+    """Shut or try the turnstile: a lock on the store's folder, by which a writer asks readers to pause.
+
+    `flock` keeps no queue, so overlapping readers would starve a writer. Safety never rests on this lock.
+    """
+    import fcntl
+
+    with ExitStack() as stack:
+        passed = True
+        try:
+            folder = os.open(Path(os.path.realpath(path)).parent, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(close, folder)
+            fcntl.flock(folder, (fcntl.LOCK_EX if shut else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+        except OSError as error:
+            passed = not isinstance(error, BlockingIOError)
+        yield passed
+
+
+def _hold_to_write(path: Path) -> Hold:
+    with ExitStack() as asking:
+        asked = False
+        for waited in waiting(path):
+            if hold := _try_hold(path, exclusive=True):
+                return hold
+            wanted = waited % _ASK_EVERY < _ASK_FOR
+            if not (asked and wanted):
+                asking.close()
+                asked = wanted and asking.enter_context(_turnstile(path, shut=True))
+    raise AssertionError("`waiting` ends only by raising")
+
+
+def _hold_to_read(path: Path) -> Hold:
+    with _changed:
+        busy = any(hold.thread == threading.get_ident() for hold in _holds)  # a writer may be waiting for us
+    for waited in waiting(path):
+        with _turnstile(path, shut=False) as passed:
+            may_try = passed or busy or waited > _GIVE_WAY
+        if may_try and (hold := _try_hold(path, exclusive=False)):
+            return hold
+    raise AssertionError("`waiting` ends only by raising")
+
+
+@contextmanager
 def locked(path: Path, *, exclusive: bool) -> Iterator[Hold]:
     require_platform()
-    hold = next(filter(None, (_try_hold(path, exclusive) for _ in waiting(path))))
+    hold = _hold_to_write(path) if exclusive else _hold_to_read(path)
     try:
         yield hold
     finally:

@@ -135,7 +135,7 @@ def test_what_is_not_a_file_is_named(tmp_path):
             with pytest.raises(StoreError, match=message), enter(tmp_path / name):
                 pass
     with (
-        pytest.raises(StoreError, match="folder .* does not exist"),
+        pytest.raises(StoreError, match=r"folder .* does not exist"),
         writing(tmp_path / "a/b.h5", create=fill),
     ):
         pass
@@ -223,6 +223,28 @@ def test_a_commit_waits_for_a_reader_in_another_thread(made):
             reader = pool.submit(read_slowly)
             inside.wait()
         assert reader.result() == 1500
+
+
+def test_readers_that_always_overlap_do_not_starve_a_writer(made, monkeypatch):
+    monkeypatch.setenv("GROKSTORE_LOCK_TIMEOUT", "10")
+    done, reading_now = threading.Event(), threading.Event()
+
+    def read_on(start):
+        time.sleep(start)
+        while not done.is_set():
+            with reading(made):
+                reading_now.set()
+                time.sleep(0.04)
+
+    with ThreadPoolExecutor(4) as pool:
+        readers = [pool.submit(read_on, i / 100) for i in range(4)]
+        try:
+            reading_now.wait()
+            put(made, "second")
+        finally:
+            done.set()
+        assert [reader.result() for reader in readers] == [None] * 4
+    assert names(made) == ["first", "second"]
 
 
 def test_threads_write_one_at_a_time(made):

@@ -47,7 +47,8 @@ def test_csv_holds_exact_values_and_no_formula(cli, filled):
     assert runs.seed.tolist() == ["1", "2", "0", "-3"]
     assert (runs.modulus[0], json.loads(runs.betas[0])) == ("7", [0.9, 0.999])
     assert pd.isna(runs.modulus[3])
-    histories = pd.read_csv("histories.csv", float_precision="round_trip", dtype={"run_id": str})
+    exact = dict.fromkeys(METRICS, lambda text: float(text or "nan"))
+    histories = pd.read_csv("histories.csv", converters=exact, dtype={"run_id": str})
     assert set(histories.config) == set(runs.config)
     for run_id in runs.run_id:
         rows, history = histories[histories.run_id == run_id], filled.records.get_run(run_id).history
