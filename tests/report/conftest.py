@@ -73,7 +73,7 @@ def plan(cell):
 
 
 def frequency_count(cell, epoch):
-    """A token table is this many equal waves, from frequency 1 up. Its effective dimensionality is twice it."""
+    """A token table is this many equal waves, from frequency 1 up, and has twice as many dimensions."""
     if epoch <= 1_000:
         return 36
     return 40 if cell.config.norm == "sphere" else 10 + cell.labels.seed % 2 * 2

@@ -25,6 +25,12 @@ class Form(StrEnum):
     LATEX = "latex"
 
 
+def _skip_dask() -> None:
+    """xarray imports Dask, if it is installed, only to check types. That would be a third of the time."""
+    if "xarray" not in sys.modules:
+        sys.modules.setdefault("dask", None)  # type: ignore[arg-type]
+
+
 def _remind(built: "list[Table]", store: Path | None, study: Path | None) -> None:
     """A table holds no path of this machine, so its commands lack these options."""
     from grokstore.report.table import Command
@@ -53,6 +59,7 @@ def tables(
     study: StudyOption = None,
 ) -> None:
     """Print the paper's tables from your runs, and a summary of each group of your own."""
+    _skip_dask()
     from grokstore.report.output import write_tables
     from grokstore.report.tables import build_tables
 
@@ -74,12 +81,13 @@ def compare(
     study: Annotated[Path | None, typer.Option("--study", hidden=True)] = None,
 ) -> None:
     """Set your numbers beside the published ones, with a verdict on each."""
+    _skip_dask()
     from grokstore.report.compare import compare_tables
     from grokstore.report.output import write_comparison
 
     if study is not None:
         print("The comparison is of the paper's cells, so --study changes nothing.", file=sys.stderr)
-    write_comparison(compare_tables(store_to_report(store)), form and form.value, out)
+    write_comparison(compare_tables(store_to_report(store)), None if form is None else form.value, out)
 
 
 app.command()(figures.figures)

@@ -37,7 +37,7 @@ _CAVEATS = {
 
 def _label(finding: Finding) -> str:
     group, config, depth = finding.published.row
-    return (finding.label or config) + f", {depth}L" * (len(paper().groups[group].depths) > 1)
+    return (finding.label or config) + f" {depth}L" * (len(paper().groups[group].depths) > 1)
 
 
 def _ours(finding: Finding, follows: bool) -> str:
@@ -105,6 +105,8 @@ def _section(results: Measures, name: str, judged: Sequence[Judged]) -> Table:
     notes += dict.fromkeys(
         _CAVEATS[row.group] for row in outcomes if row.config.startswith(("soft-", "random-"))
     )
+    if any(each.finding.published.statistic == "paired_advantage" and each.finding.whole for each in shown):
+        notes.append("The range after an advantage is its bootstrap 95% interval.")
     header = ["Row", "Measure", "Ours", "Paper", "Verdict"]
     records = [_record(each) for each in judged]
     return Table(f"compare-{name}", _TITLES[name], header, rows, notes, labels=2, records=records)

@@ -6,7 +6,7 @@ from grokstore import stats
 from grokstore.report import notation
 from grokstore.report.measures import Measures
 from grokstore.report.notes import fill_notes, paper_table, provenance_notes
-from grokstore.report.outcome import Row
+from grokstore.report.outcome import Outcome, Row
 from grokstore.report.results import HORIZON
 from grokstore.report.table import Record, Table
 from grokstore.study import paper
@@ -20,7 +20,7 @@ FEW_CROSSINGS = "too few runs cross for either interval to hold"
 
 
 def projection(results: Measures) -> Table:
-    rows, records, outcomes = [], list[Record](), {}
+    rows, records, outcomes = [], list[Record](), dict[str, Outcome]()
     for rest in CONTRASTS:
         pair = [results.outcome(Row("factorial", f"N{n}{rest}")) for n in (0, 1)]
         ratio = results.ratio(rest)

@@ -174,7 +174,7 @@ def _question(results: Measures, number: Published) -> Finding:
 
 _ENDPOINTS = {
     "persistent_both": ("both", "both"),
-    "persistent_baseline_only": ("only_a", "baseline only"),
+    "persistent_baseline_only": ("only_a", "base only"),
     "persistent_sphere_fourier_only": ("only_b", "sphere only"),
     "persistent_neither": ("neither", "neither"),
 }
@@ -185,7 +185,7 @@ def _endpoints(results: Measures, number: Published) -> Finding:
     result = results.endpoints.get(number.row.depth)
     yes, known = (0, 0) if result is None else (int(result[name]), int(result["pairs"]))
     finding = _count(number, _pair(results, number.row), measure, yes, known, int(number.n))
-    return replace(finding, label="matched endpoints", ours=finding.ours.replace("runs", "pairs"))
+    return replace(finding, label="endpoints", ours=finding.ours.replace("runs", "pairs"))
 
 
 def _advantages(results: Measures, depth: int) -> Sample:
@@ -198,7 +198,7 @@ def _advantages(results: Measures, depth: int) -> Sample:
 def _advantage(results: Measures, number: Published) -> Finding:
     ours, outcomes = _advantages(results, number.row.depth), _pair(results, number.row)
     finding = _mean(number, outcomes, "advantage", ours, notation.spread, EPOCHS, "pairs")
-    finding = replace(finding, label="all partitions")
+    finding = replace(finding, label="all pairs")
     if not finding.whole:
         return finding
     lo, hi = (float(results.advantages[number.row.depth][end]) for end in ("lo", "hi"))
@@ -240,16 +240,14 @@ def _geometry(results: Measures, number: Published) -> Finding:
 
 def _initial_dimension(results: Measures, number: Published) -> Finding:
     """The paper says "near 72" of both configs, which we read as within 2."""
-    ours = results.sample(results.dimension(1), "effective_dim", number.row)
-    finding = _mean(number, [results.outcome(number.row)], "initial dim.", ours, tenths, 2)
+    ours = results.dimension(number.row, 1)
+    finding = _mean(number, [results.outcome(number.row)], "first dim.", ours, tenths, 2)
     return replace(finding, theirs=f"near {number.value:.0f}")
 
 
 def _dimension_difference(results: Measures, number: Published) -> Finding:
     ours, outcomes = results.dimension_difference(HORIZON), _pair(results, number.row)
-    return replace(
-        _mean(number, outcomes, "eff. dim.", ours, tenths, 0.05, "pairs"), label="matched difference"
-    )
+    return replace(_mean(number, outcomes, "eff. dim.", ours, tenths, 0.05, "pairs"), label="difference")
 
 
 def _range(
@@ -317,7 +315,7 @@ def _fast_cells(results: Measures, number: Published) -> Finding:
     text = f"{len(ours)}/{len(outcomes)}" if whole else notation.UNKNOWN
     sample = Sample(len(outcomes), len(ours)) if whole else Sample()
     theirs = f"{number.value:.0f}/{number.n:.0f}"
-    label = f"cells under {FAST:,}"
+    label = f"cells under {notation.horizon(FAST)}"
     finding = Finding(number, outcomes, "count", theirs, text, sample, whole, label=label)
     return (
         replace(finding, parts=parts) if whole and parts else replace(finding, p=1.0 if whole else math.nan)

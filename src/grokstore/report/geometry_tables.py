@@ -114,14 +114,19 @@ def dimension(results: Measures) -> Table:
     group, outcomes = paper().groups["representation"], _outcomes(results, "representation")
     rows, records, planned = [], list[Record](), len(group.seeds)
     for epoch in group.protocol.checkpoints:
-        values, difference = results.dimension(epoch), results.dimension_difference(epoch)
+        difference = results.dimension_difference(epoch)
         cells = []
         for each in outcomes.values():
-            sample = results.sample(values, "effective_dim", each.row)
+            sample = results.dimension(each.row, epoch)
             cells.append(_shown(sample, tenths, planned) if each.runs else notation.NOT_RUN)
             records.append({**_record(each, "effective_dim", sample), "epoch": epoch})
         rows.append([f"{epoch:,}", *cells, _shown(difference, tenths, planned, "", "pairs")])
-        labels = {"group": group.name, "depth": 1, "planned": planned, "metric": "effective_dim_difference"}
+        labels: Record = {
+            "group": group.name,
+            "depth": 1,
+            "planned": planned,
+            "metric": "effective_dim_difference",
+        }
         records.append(
             {**labels, "n": difference.count, "mean": difference.mean, "sd": difference.sd, "epoch": epoch}
         )

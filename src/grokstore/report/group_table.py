@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import product
+from typing import Any
 
 from grokstore.report import notation
 from grokstore.report.notes import Named, fill_command, lacking, run_notes
@@ -13,7 +14,7 @@ from grokstore.study import Group, paper
 
 def _outcomes(results: Results, name: str) -> list[Outcome]:
     group, runs = results.groups.get(name), results.stored.get(name, [])
-    stored, found = by_row(runs), {}
+    stored, found = by_row(runs), dict[Row, dict[str, Any]]()
     plan = (
         [Row(name, config, depth) for depth, config in product(group.depths, group.configs)] if group else []
     )

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import xarray as xr
 
 from grokstore import stats
@@ -27,7 +28,7 @@ class Sample:
 
     @classmethod
     def of(cls, values: xr.DataArray) -> "Sample":
-        known = values.values[values.notnull().values]
+        known = values.values[~np.isnan(values.values)]
         if not known.size:
             return cls()
         return cls(known.size, float(known.mean()), float(known.std(ddof=1)) if known.size > 1 else math.nan)
@@ -62,12 +63,13 @@ class Measures(Results):
             return None
         result = stats.persistence(cube, horizon=HORIZON)
         relapsed, persistent = result["relapsed"] == 1, result["persistent"]
-        train = _at(cube, "train_acc", HORIZON).fillna(xr.where(cube["status"] == "diverged", 0, math.nan))
+        train = _at(cube, "train_acc", HORIZON)
+        train = train.where(train.notnull() | (cube["status"] != "diverged"), 0)
         fits = (train == 1).where(train.notnull())
         return result.assign(
             relapsed_test_only=result["test_only"].where(relapsed),
             relapsed_with_train_drop=1 - result["test_only"].where(relapsed),
-            below_but_fits=xr.where(persistent == 0, fits, 1 - persistent),
+            below_but_fits=fits.where(persistent == 0, 1 - persistent),
         )
 
     @cached_property
@@ -104,7 +106,8 @@ class Measures(Results):
         if (cube := self.cube("representation")) is None:
             return None
         geometry = self._geometry("representation", cube, xr.DataArray(HORIZON))
-        return geometry.assign(test_acc=stats.accuracy(cube, horizon=HORIZON)["final"])
+        final = stats.accuracy(cube, horizon=HORIZON)["final"]
+        return geometry.assign(test_acc=final.where(cube["status"] == "diverged", geometry["test_acc"]))
 
     @cached_property
     def endpoint(self) -> xr.Dataset | None:
@@ -130,19 +133,31 @@ class Measures(Results):
         tables = tables.where(tables["checkpoint_epoch"] == epoch).reset_coords(drop=True)
         return tables.assign({name: tables.get(name, result[name]).fillna(result[name]) for name in LOGGED})
 
-    def dimension(self, epoch: int) -> xr.Dataset | None:
-        """The effective dimensionality of each run of the group representation."""
-        cube = self.cube("representation")
-        return None if cube is None else _at(cube, "effective_dim", epoch).to_dataset(name="effective_dim")
+    @cached_property
+    def _dimensions(self) -> xr.Dataset | None:
+        if (cube := self.cube("representation")) is None:
+            return None
+        ages = list(paper().groups["representation"].protocol.checkpoints)
+        logged = cube[["effective_dim"]].isel(epoch=cube.indexes["epoch"].isin(ages))
+        return logged.compute().reindex(epoch=ages).where(cube["present"])
+
+    @cached_property
+    def _dimension_differences(self) -> xr.Dataset | None:
+        if self._dimensions is None or self.pair("representation") is None:
+            return None
+        values = self._dimensions["effective_dim"].squeeze(["partition", "depth"])
+        return stats.matched_difference(values, *MAIN[::-1])
+
+    def dimension(self, row: Row, epoch: int) -> Sample:
+        """The effective dimensionality in the group representation, at one of its checkpoints."""
+        values = self._dimensions
+        return self.sample(None if values is None else values.sel(epoch=epoch), "effective_dim", row)
 
     def dimension_difference(self, epoch: int) -> Sample:
         """Sphere+Fourier less the baseline, seed by seed."""
-        values = self.dimension(epoch)
-        if values is None or self.pair("representation") is None:
+        if self._dimension_differences is None:
             return Sample()
-        result = scalars(
-            stats.matched_difference(values["effective_dim"].squeeze(["partition", "depth"]), *MAIN[::-1])
-        )
+        result = scalars(self._dimension_differences.sel(epoch=epoch))
         return Sample(int(result["pairs"]), result["estimate"], result["sd"])
 
 

@@ -4,6 +4,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from statistics import mode
 
 from grokstore.report import notation
 from grokstore.report.outcome import Outcome, Row, imported
@@ -95,7 +96,9 @@ def paper_table(results: Results, table: Table, outcomes: Named, rmst: bool = Fa
     each = list(outcomes.values())
     provenance, fill = list(provenance_notes(results, each)), list(fill_notes(results, each))
     if not any(outcome.runs for outcome in each):
-        whole = next(i for i, note in enumerate(fill) if isinstance(note, Command)) + 1
-        return replace(table, rows=(), notes=("Not run.", *provenance, *fill[:whole]))
+        # One command keeps it to a line. The table names the others once it has rows.
+        main = mode(outcome.row.group for outcome in each)
+        start = fill_notes(results, [outcome for outcome in each if outcome.row.group == main])
+        return replace(table, rows=(), notes=("Not run.", *provenance, *start))
     notes = [*table.notes, *run_notes(outcomes, rmst), *provenance, *(["To fill it:", *fill] if fill else [])]
     return replace(table, notes=notes)

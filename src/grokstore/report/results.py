@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from grokstore import stats
@@ -79,8 +80,9 @@ def cube_of(store: Store, runs: Sequence[RunInfo], embeddings: bool = False) -> 
     )
     cube = store.cube(**{dim: set(values) for dim, values in labels.items()}, embeddings=embeddings)
     present = np.zeros([cube.sizes[dim] for dim in labels], bool)
-    present[tuple(cube.indexes[dim].get_indexer(list(values)) for dim, values in labels.items())] = True
-    return cube.assign(present=(Labels._fields, present))
+    present[tuple(cube.indexes[dim].get_indexer(pd.Index(values)) for dim, values in labels.items())] = True
+    # Without the settings along `config`, which every later operation would align and copy.
+    return cube.reset_coords(drop=True).assign(present=(Labels._fields, present))
 
 
 def summaries(cube: xr.Dataset, horizon: int | None) -> dict[Row, dict[str, Any]]:

@@ -26,7 +26,9 @@ def _wrap_label(text: str, width: int) -> list[str]:
     if cell_len(text) <= width:
         return [text]
     lines = [""]
-    for word in re.split(r"(?<=[ ,])(?! )", text):  # a sweep's label has no spaces, but may break at a comma
+    for word in re.split(
+        r"(?<= )(?! )|(?<=,)(?=[A-Za-z])", text
+    ):  # a sweep's label has no spaces, but may break at a comma
         for piece in chop_cells(word.rstrip(), width - 1):
             if lines[-1].strip() and cell_len(lines[-1] + piece) > width:
                 lines.append(" ")
@@ -40,7 +42,7 @@ def _longest(rows: Rows) -> list[int]:
 
 
 def _widths(header: Sequence[str], values: Rows, remarks: Rows, labels: int, room: int) -> list[int]:
-    """Headers wrap if the table is too wide, and then its widest labels. Spare room goes to remarks."""
+    """Headers wrap if the table is too wide, and then its widest labels. Spare room goes to remarks first."""
     widths = _longest([header, *values])
     if sum(widths) > room:
         words = [max(name.replace("-", "- ").split(), key=len) for name in header]
@@ -51,6 +53,9 @@ def _widths(header: Sequence[str], values: Rows, remarks: Rows, labels: int, roo
     for needed, column in sorted({(len(text), i) for row in remarks for i, text in enumerate(row)}):
         if 0 < needed - widths[column] <= room - sum(widths):
             widths[column] = needed
+    for column, name in enumerate(header):
+        while sum(widths) < room and len(textwrap.wrap(name, widths[column])) > 2:
+            widths[column] += 1
     return widths
 
 
