@@ -155,3 +155,13 @@ def test_the_page_holds_every_table_and_figure_needs_nothing_else_and_keeps_labe
     ids = page.values("id")
     assert len(set(ids)) == len(ids)
     assert set(page.values("href")) <= {"data:,", *(f"#{anchor}" for anchor in ids)}
+
+
+def test_the_long_counts_of_a_partial_group_stay_inside_the_figure(empty_store, invented):
+    cells = [cell for cell in paper().groups["partitions"].cells() if cell.labels.depth == 2]
+    for cell, cut in zip(cells[-3:], ({}, {"until": 2000}, {"diverge": 2000}), strict=True):
+        empty_store.records.put_run(invented.invent(cell, invented.Plan(800), **cut))
+    with style():
+        for item in Catalogue(empty_store).paper_figures(["partitions"]):
+            item.figure.canvas.draw()
+            assert all(item.figure.bbox_inches.contains(*xy) for xy in item.figure.get_tightbbox().corners())

@@ -92,8 +92,8 @@ def _figure(item: Drawn | Skipped) -> str:
     width, height = (int(inches * DPI) for inches in item.figure.get_size_inches())
     caption = " ".join([entry.caption, *(f"Warning: {warning}." for warning in item.warnings)])
     return (
-        f'<figure id="{entry.name}"><div class="scroll" tabindex="0"><img width="{width}" height="{height}" '
-        f'alt="{_text(entry.title)}" src="data:image/png;base64,{image}"></div>\n'
+        f'<figure id="{entry.name}"><img width="{width}" height="{height}" '
+        f'alt="{_text(entry.title)}" src="data:image/png;base64,{image}">\n'
         f"<figcaption><b>{_text(entry.title)}.</b> {_text(caption)}</figcaption></figure>"
     )
 
@@ -116,11 +116,12 @@ def page(store: Store, study: Path | None = None) -> str:
     done, runs, unfinished = (sum(g[key] for g in status.values()) for key in ("done", "runs", "unfinished"))
     shipped = store.path.is_relative_to(Path(grokstore.__file__).parent.joinpath("data").resolve())
     source = "the results shipped with grokstore" if shipped else _text(store.path.name)
+    begun = f", and {unfinished:,} more begun" if unfinished else ""
     with style():
         sections = {
-            "comparison": ("Comparison with the paper", _tables(compare_tables(store), "comparison")),
             "figures": ("Figures", "\n".join(map(_figure, catalogue.paper_figures(catalogue.groups)))),
             "tables": ("Tables", _tables(build_tables(store, study), "table")),
+            "comparison": ("Comparison", _tables(compare_tables(store), "comparison")),
             "groups": ("Curves and spectra by group", "\n".join(_groups(catalogue, status))),
         }
     links = "".join(f'<a href="#{anchor}">{anchor.capitalize()}</a>' for anchor in sections)
@@ -140,7 +141,7 @@ def page(store: Store, study: Path | None = None) -> str:
 <nav>{links}</nav>
 <main>
 <h1>Grokking report</h1>
-<p>From <b>{source}</b>: {done:,} of {runs:,} runs are done{f", and {unfinished:,} begun" * bool(unfinished)}.
+<p>From <b>{source}</b>: {done:,} of {runs:,} runs are done{begun}.
 The numbered tables and figures follow <cite>{PAPER}</cite>.
 Published values appear only in the comparison, under “Paper”.</p>
 {body}

@@ -40,12 +40,11 @@ def epoch_axis(ax: Axes, along: Direction, series: Sequence[Series], *, linear: 
     epochs = series[0].cube["epoch"].values.ravel()
     start = 10.0 ** math.floor(math.log10(max(epochs[epochs > 1].min(initial=end), end / 1e4, 1)))
     room = ax.bbox.width / ax.figure.dpi * 72 / rcParams["font.size"] if along == "x" else math.inf  # in ems
-    narrow = room < 25
     set_scale = ax.set_xscale if along == "x" else ax.set_yscale
     if linear or end < 50 * start:
         set_scale("linear")
         axis.set_major_locator(
-            MaxNLocator(4 if narrow else 7, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+            MaxNLocator(4 if room < 25 else 8, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
         )
         limits = 0, end * 1.03
     else:
@@ -53,7 +52,7 @@ def epoch_axis(ax: Axes, along: Direction, series: Sequence[Series], *, linear: 
         steps = [1] if room < 40 or end > 1000 * start else [1, 2, 5]
         ticks = [tick for tick in np.outer(start * 10.0 ** np.arange(6), steps).ravel() if tick <= end]
         ticks += [5 * ticks[-1]] * bool(5 * ticks[-1] <= end)
-        axis.set_major_locator(FixedLocator(ticks if narrow else [0, *ticks]))
+        axis.set_major_locator(FixedLocator(ticks if room < 40 else [0, *ticks]))
         limits = 0, end * 1.25
     axis.set_major_formatter(_short)
     axis.set_minor_locator(NullLocator())
@@ -98,7 +97,7 @@ def name_series(ax: Axes, series: Sequence[Series], counts: Sequence[str] | None
 def mark(ax: Axes, x: ArrayLike, y: ArrayLike, label: str, colour: str, marker: str, **style: Any) -> None:
     """Draw points, and explain them in the legend if there are any. Triangles are hollow."""
     if np.size(x):
-        style = {"marker": marker, "linestyle": "", "markersize": 4.2, "markeredgewidth": 0.9} | style
+        style = {"marker": marker, "linestyle": "", "markersize": 4.2, "markeredgewidth": 0.9, **style}
         if marker in ">^":
             style["markerfacecolor"] = "white"
         elif marker == "o":
@@ -171,6 +170,8 @@ def finish(ax: Axes, *, below: bool = False) -> Axes:
     tidy(ax)
     handles = entries(ax, NAME) + entries(ax, KEY)
     style: dict[str, Any] = {"frameon": False, "fontsize": "small"}
+    if any(line.is_dashed() for line in entries(ax, NAME)):
+        style["handlelength"] = 4
     if below:
         style |= {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.6}
         for columns in (3, 2, 1):

@@ -52,7 +52,11 @@ def _name_panel(ax: Axes, columns: int) -> float:
     names = entries(ax, NAME)
     if columns == 1:
         for line in names:
-            line.set_label(str(line.get_label()).replace("\n", ";  "))
+            parts = str(line.get_label()).split("\n")
+            width = 2 if len(";  ".join(parts)) > 105 else len(parts)
+            line.set_label(
+                "\n".join(";  ".join(parts[at : at + width]) for at in range(0, len(parts), width))
+            )
     legend = ax.legend(
         handles=names,
         loc="lower left",

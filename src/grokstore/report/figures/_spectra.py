@@ -34,11 +34,10 @@ def last_spectra(series: Series) -> list[Spectrum]:
     if not last:
         return []
     places = [{dim: at[run] for dim, at in series.places.items()} | {"checkpoint": last[run]} for run in last]
-    stack = xr.Variable.concat(
-        [tables.variable.isel(place, missing_dims="ignore").compute() for place in places], "run"
-    )
+    stack = np.stack([tables.variable.isel(place, missing_dims="ignore").values for place in places])
+    dims = ["run", *(dim for dim in tables.dims if dim in ("token", "feature"))]
     coords = {name: tables[name].variable for name in ("token", "modulus") if name in tables.coords}
-    power = stats.fourier_spectrum(xr.DataArray(stack, coords))
+    power = stats.fourier_spectrum(xr.DataArray(stack, coords, dims))
     return [
         Spectrum(int(epochs[at]), np.column_stack([power["frequency"], shares])[~np.isnan(shares)])
         for at, shares in zip(last.values(), power.values, strict=True)
@@ -71,14 +70,14 @@ def draw_spectra(spectra: dict[Series, list[Spectrum]], series: Sequence[Series]
         )
         x, y = np.concatenate([line[np.argsort(line[:, 1])[-5:]] for line in lines]).T
         mark(ax, x, y, "a run's five strongest", each.colour, "o", markersize=3.4)
-    decades = [10.0**power for power in range(-4, 1)]
+    ticks = [step * FLOOR * 10**decade for decade in range(5) for step in (1, 3)][:-1]
     ax.set_yscale("log")
-    ax.set_yticks(decades, ["≤0.01%", "0.1%", "1%", "10%", "100%"])
+    ax.set_yticks(ticks, ["≤" * (tick == FLOOR) + f"{100 * tick:g}%" for tick in ticks])
     ax.yaxis.set_minor_locator(NullLocator())
     ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
     lowest = min(run.points[:, 1].min() for runs in spectra.values() for run in runs)
     highest = max(run.points[:, 1].max() for runs in spectra.values() for run in runs)
-    ax.set_ylim(min(max(lowest, FLOOR), 0.01) / 1.3, max(highest, 0.1) * 1.3)
+    ax.set_ylim(min(max(lowest, FLOOR), 0.01) / 1.3, max(highest, 0.03) * 1.3)
     ax.set_xlim(0, 1 + max(run.points[-1, 0] for runs in spectra.values() for run in runs))
     ax.set(xlabel="Frequency k", ylabel="Share of power at ±k")
 

@@ -62,7 +62,7 @@ def depth(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
         own = {each: x for each, x in places.items() if each.config == config}
         first = next(iter(own))
         missing = shortfall(pd.concat([each.runs for each in own]), first.planned * len(depths))
-        label = plain(config) + f"\n{missing} at these depths" * bool(missing)
+        label = plain(config) + f"\nat these depths: {missing}" * bool(missing)
         entry(ax, label, _axes.NAME, color=first.colour, linewidth=1.8)
         line = np.full((len(depths), 2), np.nan)  # it breaks where the RMST is not known
         for each, x in own.items():
