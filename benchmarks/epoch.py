@@ -5,7 +5,8 @@
     python benchmarks/epoch.py --memory     # the peak memory of a training process
 
 The routes take turns, so that a change in the machine's speed reaches them all. Times are medians of
-the process's CPU time. All routes run under the same settings, those of a grokstore worker.
+CPU time. The baselines run in a process of their own, on one thread and otherwise as PyTorch comes.
+A worker also tunes the memory allocator, so the plain module is timed with that setting too.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import statistics
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import lru_cache
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -32,7 +34,8 @@ CONFIGS = {
     "soft-1": Config(penalty=1.0, **FOURIER),
 }
 CASES = [(name, depth) for depth in (1, 2, 8) for name in CONFIGS if depth == 1 or name != "soft-1"]
-ROUNDS = {1: 11, 2: 7, 8: 3}
+ROUNDS = {1: 9, 2: 5, 8: 3}
+SPAWN = multiprocessing.get_context("spawn")
 
 
 def seconds(work, repeats=1):
@@ -42,13 +45,14 @@ def seconds(work, repeats=1):
     return (time.process_time() - start) / repeats
 
 
+@lru_cache(maxsize=2)
 def plain_epoch(config, depth, compiled):
     """An epoch as one would write it without this package: the whole batch at once."""
     model, (train, _) = Transformer.seeded(config, depth, 42), split(config, 42)
     optimiser = torch.optim.AdamW(
         model.parameters(), config.learning_rate, config.betas, weight_decay=config.weight_decay
     )
-    torch.compiler.reset()
+    torch.compiler.reset()  # or earlier cases would make this one compile for variable shapes
     loss = torch.compile(model.loss) if compiled else model.loss
 
     def epoch():
@@ -59,6 +63,10 @@ def plain_epoch(config, depth, compiled):
     return epoch
 
 
+def time_plain(config, depth, compiled):
+    return seconds(plain_epoch(config, depth, compiled))
+
+
 def product_flops(work):
     """The floating-point operations in the matrix products that `work` makes."""
     in_place = {torch.ops.aten.addmm_: lambda _, a, b, **__: 2 * a[0] * a[1] * b[1]}
@@ -67,18 +75,20 @@ def product_flops(work):
     return counter.get_total_flops()
 
 
-def speed(name, depth, compiled):
-    learner = Learner(Trajectory(CONFIGS[name], 42, 42, depth))
+def speed(name, depth, compiled, stock):
+    config = CONFIGS[name]
+    learner = Learner(Trajectory(config, 42, 42, depth))
     square, out = torch.randn(1024, 1024), torch.empty(1024, 1024)
     routes = {
-        "ours": (learner.step, 5 if depth == 1 else 1),
-        "plain": (plain_epoch(CONFIGS[name], depth, False), 1),
-        "sgemm": (lambda: torch.mm(square, square, out=out), 3),
+        "ours": lambda: seconds(learner.step, 5 if depth == 1 else 1),
+        "plain": lambda: stock.submit(time_plain, config, depth, False).result(),
+        "tuned": lambda: time_plain(config, depth, False),
+        "sgemm": lambda: seconds(lambda: torch.mm(square, square, out=out), 3),
     }
     if compiled:
-        routes["compiled"] = (plain_epoch(CONFIGS[name], depth, True), 1)
-    first = {route: seconds(work) for route, (work, _) in routes.items()}
-    rounds = [{route: seconds(*job) for route, job in routes.items()} for _ in range(ROUNDS[depth])]
+        routes["compiled"] = lambda: stock.submit(time_plain, config, depth, True).result()
+    first_epoch = seconds(learner.step)
+    _warm_up, *rounds = [{route: job() for route, job in routes.items()} for _ in range(1 + ROUNDS[depth])]
     took = {route: statistics.median(times[route] for times in rounds) for route in routes}
     rate = 2 * 1024**3 / took["sgemm"]
     share = product_flops(learner.step) / took["ours"] / rate
@@ -90,9 +100,10 @@ def speed(name, depth, compiled):
         "Plain, ms": f"{1e3 * took['plain']:,.0f}",
         "Ours, ms": f"{1e3 * took['ours']:,.1f}",
         "Ratio": f"{took['plain'] / took['ours']:.2f}",
+        "Ratio, same allocator": f"{took['tuned'] / took['ours']:.2f}",
         "Share of sgemm": f"{share:.0%} of {rate / 1e9:.0f} GFLOP/s",
         "Evaluation": f"{evaluation / (Protocol().eval_every * took['ours']):.1%}",
-        "First epoch, s": f"{first['ours']:.1f}",
+        "First epoch, s": f"{first_epoch:.1f}",
     }
     if compiled:
         row["Compiled, ms"] = f"{1e3 * took['compiled']:,.0f}"
@@ -126,12 +137,12 @@ def main():
     configure("cpu")
     print(f"{describe('cpu')}, one thread, PyTorch {torch.__version__}\n")
     if options.memory:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        with ProcessPoolExecutor(1, SPAWN, max_tasks_per_child=1) as pool:
             show(pool.map(memory, ["auto", "auto", "plain", "plain"], [1, 16, 1, 16]))
     else:
-        show(
-            speed(name, depth, options.compile) for name, depth in CASES if depth in (options.depth or ROUNDS)
-        )
+        cases = [(name, depth) for name, depth in CASES if depth in (options.depth or ROUNDS)]
+        with ProcessPoolExecutor(1, SPAWN, torch.set_num_threads, (1,)) as stock:
+            show(speed(name, depth, options.compile, stock) for name, depth in cases)
 
 
 if __name__ == "__main__":
