@@ -73,7 +73,8 @@ def _table(table: Table, anchor: str) -> str:
 
 
 def _tables(tables: Sequence[Table], prefix: str) -> str:
-    """Links to the tables that have rows, then every table."""
+    """Links to the tables that have rows, those tables, and then a line for each of the others."""
+    tables = sorted(tables, key=lambda table: not table.rows)
     anchors = [f"{prefix}-{file_stem(table.name)}" for table in tables]
     links = " ".join(
         f'<a href="#{anchor}" title="{_text(table.title)}">{_text(table.name.removeprefix("compare-"))}</a>'
@@ -99,15 +100,16 @@ def _figure(item: Drawn | Skipped) -> str:
 
 
 def _groups(catalogue: Catalogue, status: dict[str, dict[str, int]]) -> Iterator[str]:
-    for number, group in enumerate(catalogue.groups, 1):
-        count = status[group]
-        if count["missing"] < count["runs"]:
-            print(printable(f"[{number}/{len(catalogue.groups)}] Drawing {group}"), file=sys.stderr)
+    """The groups that have runs, folded, and then a line for each of the others."""
+    started = [group for group in catalogue.groups if status[group]["missing"] < status[group]["runs"]]
+    for number, group in enumerate(started, 1):
+        print(printable(f"[{number}/{len(started)}] Drawing {group}"), file=sys.stderr)
         figures = "\n".join(map(_figure, catalogue.group_figures(group)))
-        if count["missing"] < count["runs"]:
-            done = f"{count['done']:,} of {count['runs']:,} runs done"
-            figures = f"<details><summary>{_text(group)} <small>{done}</small></summary>\n{figures}</details>"
-        yield figures
+        done = f"{status[group]['done']:,} of {status[group]['runs']:,} runs done"
+        yield f"<details><summary>{_text(group)} <small>{done}</small></summary>\n{figures}</details>"
+    for group in catalogue.groups:
+        if group not in started:
+            yield from map(_figure, catalogue.group_figures(group))
 
 
 def page(store: Store, study: Path | None = None) -> str:
