@@ -1,5 +1,6 @@
 """`grokstore report`."""
 
+import gc
 import shlex
 import sys
 from enum import StrEnum
@@ -25,10 +26,12 @@ class Form(StrEnum):
     LATEX = "latex"
 
 
-def _skip_dask() -> None:
-    """xarray imports Dask, if it is installed, only to check types. That would be a third of the time."""
+def _start_quickly() -> None:
+    """Imports are most of a report's time. This is only for a process that has yet to make them."""
     if "xarray" not in sys.modules:
+        # xarray imports Dask, if it is installed, only to check the types of arrays.
         sys.modules.setdefault("dask", None)  # type: ignore[arg-type]
+        gc.set_threshold(200_000)  # modules are not garbage, so scanning them is wasted
 
 
 def _remind(built: "list[Table]", store: Path | None, study: Path | None) -> None:
@@ -59,7 +62,7 @@ def tables(
     study: StudyOption = None,
 ) -> None:
     """Print the paper's tables from your runs, and a summary of each group of your own."""
-    _skip_dask()
+    _start_quickly()
     from grokstore.report.output import write_tables
     from grokstore.report.tables import build_tables
 
@@ -81,7 +84,7 @@ def compare(
     study: Annotated[Path | None, typer.Option("--study", hidden=True)] = None,
 ) -> None:
     """Set your numbers beside the published ones, with a verdict on each."""
-    _skip_dask()
+    _start_quickly()
     from grokstore.report.compare import compare_tables
     from grokstore.report.output import write_comparison
 

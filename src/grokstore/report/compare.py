@@ -8,7 +8,7 @@ from grokstore.report.findings import Finding
 from grokstore.report.measures import Measures
 from grokstore.report.notes import provenance_notes
 from grokstore.report.published import published
-from grokstore.report.results import unwarned
+from grokstore.report.results import reporting
 from grokstore.report.significance import DOUBT, LEVEL
 from grokstore.report.table import Record, Table, split_remark
 from grokstore.report.verdicts import ORDER, Judged, Verdict, judge
@@ -141,7 +141,7 @@ def _overview(results: Measures, sections: dict[str, list[Judged]], tests: int) 
 def compare_tables(store: Store) -> list[Table]:
     """A count of the verdicts, then our numbers beside those of each table of the paper."""
     results = Measures(store)
-    with unwarned():
+    with reporting():
         judged, tests = judge(results)
     sections = {name: [each for each in judged if each.finding.published.table == name] for name in ORDER}
     sections = {name: members for name, members in sections.items() if members}

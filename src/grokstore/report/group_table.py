@@ -24,10 +24,10 @@ def _outcomes(results: Results, name: str) -> list[Outcome]:
         if part := [run for row, members in stored.items() if (row in held) == planned for run in members]:
             found |= summaries(cube_of(results.store, part), horizon)
     repeats = set(product(group.seeds, group.partitions)) if group else set()
-    outcomes = []
+    outcomes, in_plan = [], set(plan)
     for row in dict.fromkeys([*plan, *stored]):
         members = stored.get(row, [])
-        cells = {run.labels[2:4] for run in members} | (repeats if row in plan else set())
+        cells = {run.labels[2:4] for run in members} | (repeats if row in in_plan else set())
         outcomes.append(Outcome(row, len(cells), members, found.get(row, {})))
     return outcomes
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from threadpoolctl import threadpool_limits
 
 from grokstore import stats
 from grokstore.report.outcome import Outcome, Row, imported
@@ -24,9 +25,9 @@ MAIN = ("baseline", "sphere-fourier")
 
 
 @contextmanager
-def unwarned() -> Iterator[None]:
-    """Reports say in their notes what `stats` would warn of."""
-    with warnings.catch_warnings():
+def reporting() -> Iterator[None]:
+    """Reports say in their notes what `stats` would warn of. Their matrices are too small for threads."""
+    with warnings.catch_warnings(), threadpool_limits(1, "blas"):
         warnings.simplefilter("ignore", stats.StatsWarning)
         yield
 

@@ -10,7 +10,7 @@ LEVEL = 0.05
 DOUBT = 0.01
 """A p-value below this is no agreement, even where it is no proof of a difference."""
 CROSSED = 2
-"""The design effect of runs that share seeds and partitions, which is the largest in the paper's own data."""
+"""The design effect of runs that share seeds and partitions, about the largest in the paper's own data."""
 MIN_FREEDOM = 4
 
 

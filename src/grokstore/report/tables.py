@@ -8,7 +8,7 @@ from grokstore.errors import GrokstoreError
 from grokstore.report import crossing_tables, factorial_tables, geometry_tables, partition_tables
 from grokstore.report.group_table import group_table
 from grokstore.report.measures import Measures
-from grokstore.report.results import unwarned
+from grokstore.report.results import reporting
 from grokstore.report.table import Table
 from grokstore.store.store import Store
 from grokstore.study import paper
@@ -68,5 +68,5 @@ def build_tables(
             return found
         raise GrokstoreError(unknown("table", name, builders))
 
-    with unwarned():
+    with reporting():
         return [builders[name](results) for name in dict.fromkeys(map(resolved, names or default))]
