@@ -1,4 +1,4 @@
-"""The whole training path beside the bare epoch: what evaluation and storing add, and what a second job gives.
+"""What evaluation and storing add to the bare epoch, and what a second job gives.
 
 python benchmarks/throughput.py
 """

@@ -16,7 +16,7 @@ from grokstore.study import Cell, Group, Protocol, Status, known_groups, read_st
 from grokstore.train import cost, options
 from grokstore.train.commit import commit_untrained
 from grokstore.train.display import Display, counted, duration
-from grokstore.train.plan import Job, Plan, make_plan
+from grokstore.train.plan import Job, Plan, make_plan, refuse_conflicts
 from grokstore.train.recovery import recover_all
 from grokstore.train.stopping import Stop
 
@@ -82,6 +82,7 @@ def train(
     if max_epochs is not None:
         options.check_max_epochs(max_epochs, cells)
     limit = math.inf if max_epochs is None or reuse_only else max_epochs
+    refuse_conflicts(cells, existing.records.index() if existing else {})
     plan = make_plan(existing, cells, limit)
     devices = _devices(device, scheduler)
     workers = jobs or (options.usable_cores() if devices == ["cpu"] else len(devices))

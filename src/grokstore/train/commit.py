@@ -13,11 +13,11 @@ from grokstore.train.trace import trimmed
 from grokstore.train.view import ENTROPY, cut, protocol_settings, view
 
 
-def commit_cells(store: Store, sources: Iterable[tuple[Cell, Trace]]) -> list[Run]:
+def commit_cells(store: Store, sources: list[tuple[Cell, Trace]]) -> list[Run]:
     """Store each cell's share of its trace, unless the store has got further with that cell."""
     runs = []
     with store.transaction():
-        index = store.records.index()
+        index = store.records.index(cell.labels.run_id for cell, _ in sources)
         for cell, trace in sources:
             seen = view(trace, cell.protocol)
             if seen is None or not seen.history.last_epoch:

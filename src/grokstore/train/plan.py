@@ -37,8 +37,8 @@ class Plan:
 
 
 def make_plan(store: Store | None, cells: list[Cell], max_epochs: float) -> Plan:
-    """Sort cells by what they need. Labels that the store has with other settings are refused."""
-    index = store.records.index() if store else {}
+    """Sort cells by what they need. A cell that the store has with other settings is refused."""
+    index = store.records.index(cell.labels.run_id for cell in cells) if store else {}
     refuse_conflicts(cells, index)
     plan, rest = Plan(), []
     for cell in cells:
