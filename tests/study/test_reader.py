@@ -64,6 +64,7 @@ def test_a_remembered_group_comes_back_whole(read):
         ('"sphere-fourier"', '"gentle"', "circle: gentle -> gentle"),
         ('["gentle",', '["gentel",', "Did you mean 'gentle'"),
         ("1e-4", '"1e-4"', "learning_rate has '1e-4'.*valid number"),
+        ("1e-4", "1e-4\nbetas = [0.9]", "betas has .*Too few values"),
         ("1e-4", "nan", "finite"),
         ("1e-4", "0,0001", "not valid TOML.*line 6"),
         ("1e-4", '1e-4\nnorm = "batch"', "'none', 'sphere', 'layernorm' or 'rmsnorm'"),
@@ -78,6 +79,9 @@ def test_a_remembered_group_comes_back_whole(read):
         ("[0, 1.0]", "[1, 1.0]", "twice"),
         ("horizon = 1000", "horizon = 1000\ncheckpoints = [2000]", "past the horizon"),
         ("horizon = 1000", "horizon = 1000000\neval_every = 1", "Raise eval_every"),
+        ("configs.gentle]", "configs.rate-0.1]", r'needs quotes: \[configs."rate-0.1"\]'),
+        ("groups.rates]", "groups.v1.2]", r'needs quotes: \[groups."v1.2"\]'),
+        ("horizon = 1000", "horizon = " + "9" * 5000, "not valid TOML"),
         ("groups.rates", 'groups."\\u001b[2J"', "printable"),
         ("[defaults]", "My study\n[defaults]", "not valid TOML.*line 1"),
     ],
@@ -95,3 +99,7 @@ def test_files_that_are_no_study(read, tmp_path):
         read("")
     with pytest.raises(StudyError, match="No such file"):
         read_study(tmp_path / "absent.toml")
+    with pytest.raises(StudyError, match="No such file"):
+        read_study("~absent study.toml")
+    with pytest.raises(StudyError, match="at most 1,000,000 bytes"):
+        read(RATES + "#" * 1_000_000)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import tomllib
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -84,7 +85,7 @@ def paper() -> Study:
 
 def read_study(path: Path | str) -> Study:
     """Read a study file. Its configs may build on the paper's."""
-    return _read(Path(path).expanduser(), paper().configs)
+    return _read(Path(os.path.expanduser(path)), paper().configs)  # noqa: PTH111 (Path's raises on "~name")
 
 
 def known_groups(remembered: Mapping[str, str], study_file: Path | None = None) -> dict[str, Group]:
@@ -98,24 +99,28 @@ def known_groups(remembered: Mapping[str, str], study_file: Path | None = None) 
 
 def _read(path: Path, inherited: Mapping[str, Config]) -> Study:
     try:
-        if path.stat().st_size > MAX_BYTES:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
             raise StudyError(f"a study file may have at most {MAX_BYTES:,} bytes")
-        return _study(tomllib.loads(path.read_text(encoding="utf-8-sig")), inherited)
+        return _study(tomllib.loads(data.decode("utf-8-sig")), inherited)
     except OSError as error:
         raise StudyError(f"cannot read the study file {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise StudyError(f"{path} is not UTF-8 text. Save it as UTF-8, which TOML requires.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise StudyError(f"{path} is not valid TOML: {error}") from None
     except RecursionError:
         raise StudyError(f"{path}: its lists or bases nest too deeply") from None
     except StudyError as error:
         raise StudyError(f"{path}: {error}") from None
+    except ValueError as error:
+        raise StudyError(f"{path} is not valid TOML: {error}") from None
 
 
 def _study(document: dict[str, Any], inherited: Mapping[str, Config]) -> Study:
     sections = _checked(_Sections, document, "top level")
     _checked(_GroupKeys, sections.defaults, "[defaults]")
+    _refuse_dotted("configs", sections.configs, Config.model_fields)
+    _refuse_dotted("groups", sections.groups, _GroupKeys.model_fields)
     own = {label: _config(label, sections.configs, inherited, ()) for label in sections.configs}
     if not sections.groups:
         raise StudyError('there is no group. Add one, such as [groups.mine] with configs = ["baseline"]')
@@ -133,6 +138,17 @@ def _study(document: dict[str, Any], inherited: Mapping[str, Config]) -> Study:
             if meanings.setdefault(label, config) != config:
                 raise StudyError(f"the label {label!r} stands for two different configs. Rename one.")
     return Study(own, groups)
+
+
+def _refuse_dotted(section: str, tables: Mapping[str, dict[str, Any]], valid: Collection[str]) -> None:
+    """TOML reads [configs.soft-0.5] as a table "5" inside the config "soft-0"."""
+    for label, table in tables.items():
+        for key, value in table.items():
+            if key not in valid and isinstance(value, dict):
+                raise StudyError(
+                    f"[{section}.{_label(label)}]: {unknown('key', key, valid)}. "
+                    f'A label with a dot needs quotes: [{section}."{label}.{key}"]'
+                )
 
 
 def _config(
@@ -216,6 +232,6 @@ def _checked(model: type[_Model], table: Mapping[str, Any], where: str) -> _Mode
         first = error.errors()[0]
         key = ".".join(part for part in first["loc"] if isinstance(part, str))
         reason = first["msg"].removeprefix("Value error, ").replace("valid tuple", "valid list")
-        reason = reason.replace("valid dictionary", "table")
+        reason = reason.replace("valid dictionary", "table").replace("Field required", "Too few values")
         subject = f"{key} has {first['input']!r:.80}: " if key else ""
         raise StudyError(f"{where}: {subject}{reason}") from None
