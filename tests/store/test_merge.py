@@ -101,3 +101,29 @@ def test_a_longer_slim_copy_keeps_the_weights_it_shares_with_ours(make_store, ma
     ours.merge(tmp_path / "slim.h5")
     assert ours.manifest(short.labels.run_id)["checkpoint_kept"] == {"200": "all", "600": "nothing"}
     assert ours.verify() == []
+
+
+def test_a_group_keeps_one_protocol_even_where_no_cell_is_shared(make_store, make_run):
+    early = make_run(seed=2)
+    early = replace(early, protocol={**early.protocol, "early_stop": True})
+    ours, theirs = make_store("ours", make_run()), make_store("theirs", early, make_run("h"))
+    ours.records.put_groups({"g": "ours"})
+    theirs.records.put_groups({"g": "theirs, and later"})
+    with pytest.raises(StoreError, match=r"group 'g': early_stop \(false against true\)"):
+        ours.merge(theirs)
+    with pytest.raises(StoreError, match="would leave 1 of our runs"):
+        ours.merge(theirs, keep="theirs")
+    assert ours.merge(theirs, keep="ours") == Merged(added=1, kept_ours=1)
+    assert ours.records.groups() == {"g": "ours"}
+
+
+def test_a_copy_that_went_two_ways_is_kept_as_two(make_store, make_run, make_trace):
+    short, long = make_run(), make_run(epochs=LONG, noise=1)
+    ours, theirs = make_store("ours", short), make_store("theirs", long)
+    ours.records.put_trace(make_trace(short))
+    theirs.records.put_trace(make_trace(long))
+    for _ in range(2):
+        ours.merge(theirs, keep="ours")
+        copies = ours.records.traces([short.trajectory_id])[short.trajectory_id]
+        assert [trace.epoch for trace in copies] == [400, 600]
+    assert ours.verify() == []

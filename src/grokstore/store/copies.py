@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from grokstore.records import METRICS, History
-from grokstore.store.documents import difference
+from grokstore.store.documents import protocol_difference
 from grokstore.store.table import Document
 from grokstore.study import Status
 
@@ -68,13 +68,7 @@ def _evaluations(history: History) -> int:
 
 def _trained_difference(ours: Copy, theirs: Copy) -> str:
     """The end of the shorter copy may be an evaluation, or hold a metric, that the longer passed by."""
-    end = min(ours.history.last_epoch, theirs.history.last_epoch)
-
-    def protocol(copy: Copy) -> Document:  # a longer horizon may come with later checkpoints
-        early = [epoch for epoch in copy.document["protocol"].get("checkpoints", ()) if epoch < end]
-        return {**copy.document["protocol"], "horizon": None, "checkpoints": early}
-
-    if differs := difference(protocol(ours), protocol(theirs)):
+    if differs := protocol_difference(ours.document["protocol"], theirs.document["protocol"]):
         return differs
     epoch = ours.history.first_difference(theirs.history)
     if epoch is None:

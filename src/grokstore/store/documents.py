@@ -136,6 +136,17 @@ def settings_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> s
     return difference({**DEFAULT_SETTINGS, **ours}, {**DEFAULT_SETTINGS, **theirs})
 
 
+def protocol_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
+    """Name what differs, or give "". A longer horizon may come with later checkpoints."""
+    end = min(ours["horizon"], theirs["horizon"])
+
+    def shared(protocol: Mapping[str, Any]) -> Document:
+        early = [epoch for epoch in protocol.get("checkpoints", ()) if epoch <= end]
+        return {**protocol, "horizon": end, "checkpoints": early}
+
+    return difference(shared(ours), shared(theirs))
+
+
 def difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
     return ", ".join(
         f"{key} ({json.dumps(ours.get(key))} against {json.dumps(theirs.get(key))})"

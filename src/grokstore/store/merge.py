@@ -1,20 +1,31 @@
 """Merging stores. Of two copies of a run one is kept whole; they are never spliced."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from grokstore.errors import StoreError
 from grokstore.store.copies import Copy, conflict
-from grokstore.store.copies import prefix_difference as prefix_difference
-from grokstore.store.documents import KEPT, labels_of, name_key, settings_difference, trace_key
+from grokstore.store.documents import (
+    KEPT,
+    labels_of,
+    name_key,
+    protocol_difference,
+    settings_difference,
+    trace_key,
+)
 from grokstore.store.session import Session, reading
 from grokstore.store.table import Document
-from grokstore.study import Status
+from grokstore.study import Group, Status
 
 Keep = Literal["ours", "theirs"]
+Copies = Mapping[str, Copy]  # by run_id
+Clashes = Mapping[
+    tuple[str, str], str
+]  # from ("config" or "group", its label) to how the stores differ on it
 SHOWN = 10  # the most conflicts that an error lists
 
 
@@ -36,12 +47,12 @@ def merge(ours: Session, others: Sequence[Path], keep: Keep | None) -> Merged:
     with ours.changing():
         for path in others:
             with reading(path) as theirs:
-                counts.update(_merge_runs(ours, theirs, keep))
+                here, there = _copies(ours), _copies(theirs)
+                clashes = _clashes(ours, theirs, here, there)
+                counts.update(_merge_runs(ours, theirs, here, there, clashes, keep))
                 _merge_traces(ours, theirs)
-                for group in theirs.groups.documents():
-                    stored = ours.groups.get(name_key(group["group"]))
-                    if stored is None or (stored["text"] != group["text"] and stored["time"] < group["time"]):
-                        ours.groups.put(name_key(group["group"]), group)
+                disputed = {copy.document["group"] for copy in there.values() if _under(copy, clashes)}
+                _merge_groups(ours, theirs, disputed, keep)
     return Merged(**counts)
 
 
@@ -53,22 +64,39 @@ def _copies(session: Session) -> dict[str, Copy]:
     }
 
 
-def _merge_runs(ours: Session, theirs: Session, keep: Keep | None) -> list[str]:
-    here, there = _copies(ours), _copies(theirs)
-    configs = {}  # the labels that mean other settings there, with the difference
+def _clashes(ours: Session, theirs: Session, here: Copies, there: Copies) -> Clashes:
+    found = {}
     for config in theirs.configs.documents():
-        known = ours.configs.get(name_key(config["config"]))
-        if known and (differs := settings_difference(known["settings"], config["settings"])):
-            configs[config["config"]] = (config, differs)
+        if known := ours.configs.get(name_key(config["config"])):
+            found["config", config["config"]] = settings_difference(known["settings"], config["settings"])
+    our_protocols = _protocols(here)
+    for group, protocol in _protocols(there).items():
+        found["group", group] = protocol_difference(our_protocols.get(group, protocol), protocol)
+    return {label: differs for label, differs in found.items() if differs}
+
+
+def _protocols(copies: Copies) -> dict[str, Document]:
+    """Each group's protocol, from the trained run with its longest horizon."""
+    runs = [copy.document for copy in copies.values() if copy.trained]
+    return {run["group"]: run["protocol"] for run in sorted(runs, key=lambda run: run["protocol"]["horizon"])}
+
+
+def _under(copy: Copy, labels: Collection[tuple[str, str]]) -> bool:
+    """Whether a run has one of these labels. A history from elsewhere follows no group's protocol."""
+    run = copy.document
+    return ("config", run["config"]) in labels or (copy.trained and ("group", run["group"]) in labels)
+
+
+def _merge_runs(
+    ours: Session, theirs: Session, here: Copies, there: Copies, clashes: Clashes, keep: Keep | None
+) -> list[str]:
     conflicts = {
         run_id: problem
         for run_id, copy in there.items()
-        if run_id in here
-        and copy.document["config"] not in configs
-        and (problem := conflict(here[run_id], copy))
+        if run_id in here and not _under(copy, clashes) and (problem := conflict(here[run_id], copy))
     }
-    if keep is None and (configs or conflicts):
-        lines = [f"config {label!r}: {differs}" for label, (_, differs) in configs.items()]
+    if keep is None and (clashes or conflicts):
+        lines = [f"{kind} {label!r}: {differs}" for (kind, label), differs in clashes.items()]
         lines += [f"{labels_of(there[i].document)} (run {i}): {problem}" for i, problem in conflicts.items()]
         if len(lines) > SHOWN:
             lines[SHOWN:] = [f"and {len(lines) - SHOWN:,} more"]
@@ -77,18 +105,20 @@ def _merge_runs(ours: Session, theirs: Session, keep: Keep | None) -> list[str]:
             + "\nValues are ours against theirs. Nothing was merged. Choose: --keep ours or --keep theirs."
         )
     if keep == "theirs":
-        for label, (config, differs) in configs.items():
-            if left := [i for i, copy in here.items() if copy.document["config"] == label and i not in there]:
+        for (kind, label), differs in clashes.items():
+            if left := sum(_under(copy, [(kind, label)]) and i not in there for i, copy in here.items()):
                 raise StoreError(
-                    f"Config {label!r} differs between {ours.path} and {theirs.path}: {differs}. "
-                    f"Taking theirs would leave {len(left):,} of our runs under the same label. "
-                    "Nothing was merged. Drop that config's runs first, or use --keep ours."
+                    f"The {kind} {label!r} differs between {ours.path} and {theirs.path}: {differs}. "
+                    f"Taking theirs would leave {left:,} of our runs under the same label. "
+                    f"Nothing was merged. Drop that {kind}'s runs first, or use --keep ours."
                 )
-            ours.configs.put(name_key(label), config)
+        for config in theirs.configs.documents():
+            if ("config", config["config"]) in clashes:
+                ours.configs.put(name_key(config["config"]), config)
 
     outcomes = []
     for run_id, copy in there.items():
-        if run_id in conflicts or copy.document["config"] in configs:
+        if run_id in conflicts or _under(copy, clashes):
             outcome = "kept_ours" if keep == "ours" else "took_theirs" if run_id in here else "added"
         elif run_id in here:
             copy = _better(here[run_id], copy)
@@ -106,11 +136,33 @@ def _merge_traces(ours: Session, theirs: Session) -> None:
         return trace["epoch"], trace["state_sha256"] is not None, len(trace["checkpoints"])
 
     for row, document in enumerate(theirs.traces.documents()):
-        key = trace_key(document)
-        stored = ours.traces.get(key)
-        if stored is None or progress(stored) < progress(document):
-            (history,) = theirs.traces.histories([row], [document])
-            ours.put(ours.traces, key, document, history, theirs.pool.read)
+        (history,) = theirs.traces.histories([row], [document])
+        while (at := ours.traces.find(trace_key(document))) is not None:
+            (stored,) = ours.traces.documents([at])
+            if ours.traces.histories([at], [stored])[0].first_difference(history) is None:
+                break
+            # One copy was continued in both stores, with other rounding, and so has become two.
+            document = {**document, "copy": document["copy"] + "+"}
+        if at is None or progress(stored) < progress(document):
+            ours.put(ours.traces, trace_key(document), document, history, theirs.pool.read)
+
+
+def _merge_groups(ours: Session, theirs: Session, disputed: Collection[str], keep: Keep | None) -> None:
+    """Remember the definition that fits the runs kept: the chosen side's, else the longest and latest."""
+
+    def rank(group: Document) -> tuple[int, float]:
+        with suppress(ValueError):
+            return Group.model_validate_json(group["text"]).protocol.horizon, group["time"]
+        return 0, group["time"]
+
+    for group in theirs.groups.documents():
+        stored = ours.groups.get(name_key(group["group"]))
+        if group["group"] in disputed:
+            take = keep == "theirs"
+        else:
+            take = stored is None or (stored["text"] != group["text"] and rank(stored) < rank(group))
+        if take:
+            ours.groups.put(name_key(group["group"]), group)
 
 
 def _better(ours: Copy, theirs: Copy) -> Copy:
