@@ -67,3 +67,10 @@ def test_drop_asks_first(command, make_store, make_run):
     assert len(store.runs()) == 3
     assert command(store.path, "drop", "--seed", 1, "--seed", 3, answer="y\n").exit_code == 0
     assert store.runs().seed.tolist() == [2]
+
+
+def test_merge_says_when_progress_waits_beside_the_other_store(command, make_store, make_run, tmp_path):
+    shard = make_store("shard", make_run())
+    (tmp_path / "shard.h5.work").mkdir()
+    (tmp_path / "shard.h5.work" / "0123.safetensors").touch()
+    assert "has progress on 1 run that" in command(tmp_path / "new.h5", "merge", shard.path).stderr

@@ -1,5 +1,6 @@
 """What `train` stores: reuse, continuing, refusing, and failing without loss."""
 
+import fcntl
 import os
 import signal
 from pathlib import Path
@@ -12,6 +13,7 @@ import grokstore
 from grokstore import stats
 from grokstore.errors import GrokstoreError, StoreError
 from grokstore.records import METRICS
+from grokstore.report.status import group_status
 from grokstore.store.records import Records
 from grokstore.study import Labels, StudyError, read_study
 from grokstore.train import load_model, provenance, scheduler, train
@@ -204,7 +206,8 @@ def test_an_imported_history_is_never_trained_over(lab):
     lab.groups(SLOW + "horizon = 10")
     labels = {"group": "g", "config": "slow", "seed": 1, "partition": 42, "depth": 1}
     lab.open(mode="a").add_history({"epoch": [1, 5], "test_acc": [0.25, 0.5]}, **labels)
-    assert lab.train().trained == 1
+    outcome = lab.train()
+    assert (outcome.trained, outcome.done) == (1, 2)
     assert lab.open().cube(seed=1).test_acc.values.ravel().tolist() == [0.25, 0.5]
 
 
@@ -228,6 +231,79 @@ def test_a_failed_commit_keeps_the_result_for_the_next_command(lab, pool, monkey
     assert lab.train(group="early", reuse_only=True).trained == 0
     assert lab.results() == lab.results("straight.h5")
     assert lab.snapshots() == []
+
+
+def test_a_third_signal_leaves_a_locked_store_and_loses_nothing(lab, pool, monkeypatch):
+    def locked(*_):
+        for _ in range(3):
+            signal.raise_signal(signal.SIGINT)
+        pytest.fail("it went on waiting")
+
+    lab.groups(SLOW + "horizon = 50")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(scheduler, "commit_trace", locked)
+        lab.train()
+    assert (len(lab.snapshots()), lab.results()) == (2, {})
+    pool.updates = 0
+    assert (lab.train().done, pool.updates) == (2, 50 - pool.epochs)  # one slice was under way
+
+
+def test_a_dropped_run_does_not_come_back_from_its_snapshot(lab, pool, monkeypatch):
+    lab.groups(SLOW + "horizon = 30")
+    lab.train(max_epochs=10, engine="plain")
+    with monkeypatch.context() as patch, pytest.raises(GrokstoreError, match="It is kept in"):
+        patch.setattr(Records, "put_trace", lambda *_: os.close(-1))
+        lab.train(engine="plain")
+    lab.open(mode="a").drop(seed=1)
+    lab.train()
+    assert [lab.open().manifest(run)["engine"] for run in lab.open().runs().run_id] == ["fused", "plain"]
+
+
+def test_a_store_that_cannot_be_written_is_refused_before_training(lab, pool, monkeypatch):
+    lab.groups(SLOW + "horizon = 10")
+    lab.train(seed=1)
+    (lab.folder / "runs.h5.work").touch()
+    with pytest.raises(GrokstoreError, match="cannot keep runs in flight"):
+        lab.train()
+    (lab.folder / "runs.h5.work").unlink()
+    monkeypatch.setenv("GROKSTORE_LOCK_TIMEOUT", "0")
+    with (lab.folder / "runs.h5").open() as viewer, pytest.raises(StoreError, match="still locked"):
+        fcntl.flock(viewer, fcntl.LOCK_SH)
+        lab.train()
+    assert pool.updates == 10
+
+
+def test_a_checkpoint_asked_for_later_at_the_epoch_of_a_pause_is_kept(lab):
+    later = '[groups.later]\nconfigs = ["slow"]\nhorizon = 60\ncheckpoints = [20]\n'
+    lab.groups(later + SLOW + "horizon = 60")
+    lab.train("straight.h5", seed=1)
+    lab.groups(SLOW + "horizon = 60")
+    lab.train(seed=1, max_epochs=20)
+    lab.groups(later + SLOW + "horizon = 60")
+    assert lab.train(seed=1).done == 2
+    assert lab.results() == lab.results("straight.h5")
+
+
+def test_an_edit_to_stored_runs_outside_the_selection_is_noticed(lab, capsys):
+    lab.groups('[groups.g]\nconfigs = ["slow", "quick"]\nhorizon = 10')
+    lab.train(seed=1)
+    lab.study.write_text(lab.study.read_text().replace("width = 16,", "width = 8,"))
+    with pytest.raises(GrokstoreError, match=r"config 'slow'.*width is 16 there and 8 here"):
+        lab.train(config="quick")
+    group_status(lab.open(), lab.study)
+    assert "width is 16 there and 8 here" in capsys.readouterr().err
+
+
+def test_merged_runs_continue_under_the_longest_horizon(lab, pool):
+    lab.groups(SLOW + "horizon = 40")
+    lab.train("straight.h5")
+    lab.train(seed=1, max_epochs=30)
+    lab.groups(SLOW + "horizon = 20")
+    lab.train("later.h5", seed=2)
+    lab.open(mode="a").merge(lab.folder / "later.h5")
+    pool.updates = 0
+    assert train(lab.folder / "runs.h5", group="g").done == 2
+    assert (lab.results(), pool.updates) == (lab.results("straight.h5"), 30)
 
 
 def test_a_damaged_snapshot_is_set_aside(lab, capsys):
@@ -315,6 +391,7 @@ def test_a_dry_run_counts_and_writes_nothing(lab):
         ({"jobs": 0}, "at least 1"),
         ({"engine": "fast"}, "auto, plain"),
         ({"device": "cuda:99"}, "not available"),
+        ({"seed": []}, "selects nothing"),
         ({"seed": 3}, "Choose from: 1, 2"),
     ],
 )

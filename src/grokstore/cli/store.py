@@ -88,6 +88,8 @@ def merge(
     store: StoreOption = None,
 ) -> None:
     """Add the runs of other stores, keeping the longer of two copies that agree. Safe to repeat."""
+    from grokstore.store.overview import unstored
+
     sources = [grokstore.open(other) for other in others]  # first, so that a wrong name creates nothing
     target = grokstore.open(store or DEFAULT_STORE, "a")
     merged = target.merge(*sources, keep=keep.value if keep else None)
@@ -97,6 +99,7 @@ def merge(
     )
     if conflicts := merged.kept_ours + merged.took_theirs:
         _say(f"Kept {keep} for {_count(conflicts, 'run')} in conflict.")
+    _say(*filter(None, (unstored(source.path) for source in sources)), notice=True)
 
 
 def drop(

@@ -10,7 +10,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from grokstore.store.file import work_folder
+from grokstore.errors import StoreError
+from grokstore.store.meanings import refuse_conflicts
+from grokstore.store.overview import printable, unstored
 from grokstore.store.store import Store
 from grokstore.study import Status, known_groups
 
@@ -25,7 +27,13 @@ def group_status(store: Store, study: Path | None = None) -> dict[str, dict[str,
     groups, index = known_groups(store.records.groups(), study), store.records.index()
     counts: dict[str, Counter[str]] = {name: Counter() for name in groups}
     for name, group in groups.items():
-        counts[name]["missing"] = sum(cell.labels.run_id not in index for cell in group.cells())
+        cells = group.cells()
+        stored = [cell for cell in cells if cell.labels.run_id in index]
+        counts[name]["missing"] = len(cells) - len(stored)
+        try:
+            refuse_conflicts(stored, index)
+        except StoreError as error:
+            print(printable(f"Group {name!r} is counted as it is stored, but {error}"), file=sys.stderr)
     for run in index.values():
         name = run.labels.group
         outgrown = (
@@ -56,10 +64,5 @@ def print_status(store: Store, study: Path | None, as_json: bool) -> None:
             label = Text(name if name.isprintable() else repr(name))
             table.add_row(label, *(f"{number:,}" for number in count.values()))
         Console().print(table)
-    folder = work_folder(store.path)
-    if waiting := len(list(folder.glob("*.safetensors"))):
-        print(
-            f"{folder} has progress on {waiting} more. If no training is running, "
-            "the next `grokstore train` stores it.",
-            file=sys.stderr,
-        )
+    if notice := unstored(store.path):
+        print(notice, file=sys.stderr)

@@ -17,6 +17,7 @@ from grokstore.store import journal, locks, superblock
 from grokstore.store.journal import Journal, Overlay
 from grokstore.store.signals import deferred_signals
 
+SNAPSHOT_SUFFIX = ".safetensors"
 _LIBVER = ("v108", "v108")
 StorePath = str | os.PathLike[str]
 
@@ -38,6 +39,11 @@ class _NamedFile(io.FileIO):
 def work_folder(path: StorePath) -> Path:
     """Where scratch files and claims live: the same folder by whichever link the store is reached."""
     return _beside(Path(path), ".work")
+
+
+def snapshots(path: StorePath) -> dict[str, Path]:
+    """By trajectory, the progress that the store lacks: in flight, or left by a command that was killed."""
+    return {file.stem: file for file in sorted(work_folder(path).glob(f"*{SNAPSHOT_SUFFIX}"))}
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from grokstore.store.file import snapshots, work_folder
 from grokstore.store.records import RunInfo
 from grokstore.study import Status
 
@@ -15,6 +16,16 @@ HINT = "Try .cube(group=...), .runs(), .manifest(run_id) or .checkpoint(run_id).
 def printable(text: str) -> str:
     """The text with its control characters spelled out, so that a label cannot steer a terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def unstored(path: Path) -> str:
+    """A notice of the progress that waits beside a store, or ""."""
+    if not (count := len(snapshots(path))):
+        return ""
+    return printable(
+        f"{work_folder(path)} has progress on {count:,} run{'s' * (count != 1)} that its store lacks. "
+        "If no training is running, the next `grokstore train` into that store adds it."
+    )
 
 
 def _describe(path: Path, runs: Iterable[RunInfo]) -> tuple[str, list[tuple[str, ...]]]:

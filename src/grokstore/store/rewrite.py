@@ -43,6 +43,7 @@ def drop(path: Path, selection: Mapping[str, Any], *, damaged: bool) -> list[str
         runs = sound(old.runs)
         rows = list(runs)
         groups = {run["group"] for run in runs.values()}
+        trajectories = {run["trajectory_id"] for run in runs.values()}
         if any(value is not None for value in selection.values()):
             named = [{**run, "run_id": old.runs.key(row)} for row, run in runs.items()]
             for position in select(named, selection):
@@ -56,7 +57,11 @@ def drop(path: Path, selection: Mapping[str, Any], *, damaged: bool) -> list[str
                 new.put(new.traces, trace_key(trace), trace, history, old.pool.read)
         emptied = groups - {run["group"] for run in runs.values()}
         _put_groups(new, (group for group in sound(old.groups).values() if group["group"] not in emptied))
-        return [old.runs.key(row) for row in range(len(old.runs.keys)) if row not in runs]
+        dropped = [old.runs.key(row) for row in range(len(old.runs.keys)) if row not in runs]
+    for trajectory_id, snapshot in files.snapshots(path).items():
+        if trajectory_id in trajectories - used:  # or the next `train` would bring the run back
+            snapshot.unlink(missing_ok=True)
+    return dropped
 
 
 def export_slim(path: Path, target: Path, tables: Collection[str], *, overwrite: bool) -> None:

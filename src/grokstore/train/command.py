@@ -11,12 +11,14 @@ from typing import Any
 
 import grokstore
 from grokstore.errors import GrokstoreError
+from grokstore.store.meanings import refuse_conflicts
+from grokstore.store.overview import unstored
 from grokstore.store.store import Store
 from grokstore.study import Cell, Group, Protocol, Status, known_groups, read_study, select
 from grokstore.train import cost, options
 from grokstore.train.commit import commit_untrained
 from grokstore.train.display import Display, counted, duration
-from grokstore.train.plan import Job, Plan, make_plan, refuse_conflicts
+from grokstore.train.plan import Job, Plan, make_plan
 from grokstore.train.recovery import recover_all
 from grokstore.train.stopping import Stop
 
@@ -68,21 +70,28 @@ def train(
         raise GrokstoreError(f"unknown engine {engine!r}. Choose from: {', '.join(ENGINES)}")
     if jobs is not None and jobs < 1:
         raise GrokstoreError(f"--jobs must be at least 1, not {jobs}")
-    path, study_file = Path(store).expanduser(), None if study is None else Path(study)
+    path = Path(os.path.expanduser(store))  # noqa: PTH111 (Path's raises on "~name")
     existing = grokstore.open(path) if path.exists() else None
-    groups = known_groups(existing.records.groups() if existing else {}, study_file)
-    studied = read_study(study_file).groups if study_file else groups
+    from_file = {} if study is None else read_study(study).groups
+    groups = {**known_groups(existing.records.groups() if existing else {}), **from_file}
+    studied = from_file or groups
     if all_groups == bool(names := _listed(group)):
         raise GrokstoreError(f"give either --group or --all. The groups are: {', '.join(studied)}")
     names = names or list(studied)
     labels = {"config": config, "seed": seed, "partition": partition, "depth": depth}
-    cells = select(groups, names, **{label: _listed(values) for label, values in labels.items()})
+    wanted = {label: _listed(values) for label, values in labels.items() if values is not None}
+    if empty := [label for label, values in wanted.items() if not values]:
+        raise GrokstoreError(f"{empty[0]} is empty, which selects nothing. Leave it out to train them all.")
+    cells = select(groups, names, **wanted)
     if shard is not None:
         cells = cost.shard(cells, *options.parse_shard(shard))
     if max_epochs is not None:
         options.check_max_epochs(max_epochs, cells)
     limit = math.inf if max_epochs is None or reuse_only else max_epochs
-    refuse_conflicts(cells, existing.records.index() if existing else {})
+    index = existing.records.index() if existing else {}
+    # The store is about to remember these groups whole, so its runs outside the selection must fit them too.
+    stored = [cell for name in names for cell in groups[name].cells() if cell.labels.run_id in index]
+    refuse_conflicts([*stored, *cells], index)
     plan = make_plan(existing, cells, limit)
     devices = _devices(device, scheduler)
     workers = jobs or (options.usable_cores() if devices == ["cpu"] else len(devices))
@@ -101,9 +110,12 @@ def train(
             pool = LocalPool(workers, devices) if scheduler is None else DaskPool(scheduler, jobs)
             stack.callback(pool.close)
         target = grokstore.open(path, "a")
+        if pool:
+            with target.transaction():  # a store that cannot be written is refused before any training
+                pass
         recover_all(target, display)
         plan = make_plan(target, cells, limit)
-        remembered = {*(studied if study_file else ()), *names}
+        remembered = {*from_file, *names}
         target.records.put_groups(_to_remember(target, {name: groups[name] for name in remembered}, names))
         commit_untrained(target, plan)
         display.say(_forecast(plan, plan.jobs if pool else [], limit, workers, engine, probe))
@@ -112,8 +124,12 @@ def train(
 
             runner = Scheduler(target, pool, _protocols(groups), limit, engine, devices[0], stop, display)
             display.expect(sum(len(job.cells) for job in plan.jobs))
-            with stop.listening(), display:
-                runner.run(sorted(plan.jobs, key=lambda job: _order(job, limit)))
+            try:
+                with stop.listening(), display:
+                    runner.run(sorted(plan.jobs, key=lambda job: _order(job, limit)))
+            except KeyboardInterrupt:
+                display.say(unstored(path))
+                raise
             trained = len(runner.trained)
 
     done = _count_done(target, cells)
@@ -164,7 +180,8 @@ def _to_remember(store: Store, groups: Mapping[str, Group], trained: list[str]) 
 def _count_done(store: Store | None, cells: list[Cell]) -> int:
     index = store.records.index() if store else {}
     return sum(
-        run.status != Status.UNFINISHED and run.protocol["horizon"] >= cell.protocol.horizon
+        run.status != Status.UNFINISHED
+        and (run.protocol["horizon"] >= cell.protocol.horizon or not run.settings)
         for cell in cells
         if (run := index.get(cell.labels.run_id))
     )

@@ -17,14 +17,14 @@ def parse_duration(value: str | float) -> float:
     elif re.fullmatch(f"(?:{_PART})+", text := value.strip().lower()):
         seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
     else:
-        raise GrokstoreError(f"the time limit {value!r} needs a unit (s, m, h or d), as in 90s, 2h or 1h30m")
+        raise GrokstoreError(f"the time limit {value!r} needs a unit letter (s, m, h or d), as in 2h or 1h30m")
     if not seconds > 0:
         raise GrokstoreError(f"the time limit must be above zero, not {value!r}")
     return seconds
 
 
 def parse_shard(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
+    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise GrokstoreError(f"the shard {text!r} must be I/N with I from 1 to N, as in 1/8")
     return int(match[1]), int(match[2])

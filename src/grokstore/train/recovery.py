@@ -1,12 +1,12 @@
 """Store what a killed command, or a failed commit, left in scratch files."""
 
 from grokstore.errors import GrokstoreError
-from grokstore.store.file import work_folder
+from grokstore.store.file import snapshots, work_folder
+from grokstore.store.meanings import refuse_conflicts
 from grokstore.store.store import Store
 from grokstore.train.commit import commit_trace
 from grokstore.train.display import Display
-from grokstore.train.plan import refuse_conflicts
-from grokstore.train.scratch import Claim, DamagedSnapshot, waiting
+from grokstore.train.scratch import Claim, DamagedSnapshot
 
 
 def recover(store: Store, claim: Claim, display: Display) -> None:
@@ -30,9 +30,8 @@ def recover(store: Store, claim: Claim, display: Display) -> None:
 
 
 def recover_all(store: Store, display: Display) -> None:
-    folder = work_folder(store.path)
-    for trajectory_id in waiting(folder):
-        if claim := Claim.take(folder, trajectory_id):
+    for trajectory_id in snapshots(store.path):
+        if claim := Claim.take(work_folder(store.path), trajectory_id):
             try:
                 recover(store, claim, display)
             finally:

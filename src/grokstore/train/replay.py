@@ -3,16 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
 from grokstore.errors import GrokstoreError
-from grokstore.records import Arrays, Run
+from grokstore.records import Arrays
+from grokstore.store.hashes import arrays_hash
 from grokstore.store.store import Store
 from grokstore.study import Config, Protocol, Trajectory
 from grokstore.train import devices
 from grokstore.train.display import Display
 from grokstore.train.loop import work_on
-from grokstore.train.pools import LocalPool
+from grokstore.train.pools import LocalPool, WorkerLost
 from grokstore.train.trace import extended, new_trace
 from grokstore.train.view import view
 
@@ -51,6 +50,8 @@ def replay(store: Store, run_id: str) -> Replay:
                 display.update(trace)
                 if (differs := run.history.first_difference(trace.history)) is not None:
                     break
+    except WorkerLost as error:
+        raise GrokstoreError(f"cannot retrain {run.labels}: {error}") from None
     finally:
         pool.close()
 
@@ -58,7 +59,7 @@ def replay(store: Store, run_id: str) -> Replay:
         finding = f"its history first differs at epoch {differs:,}"
     elif not seen or (seen.history.last_epoch, seen.status) != (last, run.status):
         finding = f"it ended differently, at epoch {trace.epoch:,}"
-    elif changed := _changed_checkpoints(run, trace.checkpoints):
+    elif changed := _changed_checkpoints(store.manifest(run_id)["checkpoint_sha256"], trace.checkpoints):
         finding = f"its weights differ at epoch {changed[0]:,}"
     else:
         return Replay(True, f"{run.labels} repeats bit for bit, to epoch {last:,}.")
@@ -73,12 +74,10 @@ def replay(store: Store, run_id: str) -> Replay:
     return Replay(False, f"{run.labels} does not repeat: {finding}. {cause}")
 
 
-def _changed_checkpoints(run: Run, retrained: Mapping[int, Arrays]) -> list[int]:
+def _changed_checkpoints(hashes: Mapping[str, str], retrained: Mapping[int, Arrays]) -> list[int]:
+    """By hash, which a slim store has too."""
     return [
         epoch
-        for epoch, weights in sorted(run.checkpoints.items())
-        if epoch in retrained
-        and not all(
-            np.array_equal(array, retrained[epoch][name], equal_nan=True) for name, array in weights.items()
-        )
+        for epoch, weights in sorted(retrained.items())
+        if str(epoch) in hashes and hashes[str(epoch)] != arrays_hash(weights)
     ]

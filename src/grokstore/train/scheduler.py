@@ -1,13 +1,15 @@
 """Keeps a pool busy with slices of work, and the store and scratch files up to date with the results."""
 
+import contextlib
 import itertools
 import time
 from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from grokstore.errors import GrokstoreError
+from grokstore.records import Trace
 from grokstore.store.file import work_folder
 from grokstore.store.store import Store
 from grokstore.study import Cell, Protocol
@@ -28,14 +30,22 @@ _ATTEMPTS = 3  # of one slice
 _POLL_SECONDS = 0.5
 
 
-@dataclass
+@dataclass(eq=False)
 class _Flight:
     claim: Claim
     slot: int
     snapshot: Snapshot  # its cells are those not yet stored as finished
     name: str
+    future: Future[Progress] = field(default_factory=Future)  # of the slice under way
     saved_at: float = field(default_factory=time.monotonic)
     failures: int = 0
+
+
+def _resumed(trace: Trace, protocols: tuple[Protocol, ...]) -> Trace:
+    """A stored trace, with the weights of its pause kept for good if a group has since asked for them."""
+    if any(trace.provenance["provisional"] in protocol.checkpoints for protocol in protocols):
+        trace = replace(trace, provenance={**trace.provenance, "provisional": None})
+    return in_memory(trace)
 
 
 @dataclass
@@ -50,7 +60,7 @@ class Scheduler:
     display: Display
     trained: set[str] = field(default_factory=set)
     _queue: deque[list[Cell]] = field(default_factory=deque)
-    _flights: dict[Future[Progress], _Flight] = field(default_factory=dict)
+    _flights: list[_Flight] = field(default_factory=list)
     _failed: list[str] = field(default_factory=list)
     _fatal: Exception | None = None
 
@@ -63,9 +73,10 @@ class Scheduler:
                 self._collect()
             self._drain()
         finally:
-            self.pool.close()
-            while self._flights:
-                self._land(self._flights.popitem()[1])
+            with contextlib.ExitStack() as each:  # one failure must not lose the other runs
+                for flight in self._flights:
+                    each.callback(self._land, flight)
+                self.pool.close()
         if self._fatal:
             raise self._fatal
         if self._failed:
@@ -77,7 +88,7 @@ class Scheduler:
 
     def _drain(self) -> None:
         if self._flights and self.stop.signals:
-            self.display.say("Stopping. The runs in flight are being stored; a second Ctrl-C hurries that.")
+            self.display.say("Stopping, and storing the runs in flight. A second Ctrl-C hurries that.")
         deadline = time.monotonic() + _GRACE_SECONDS
         while self._flights and len(self.stop.signals) < 2 and time.monotonic() < deadline:
             self._collect()
@@ -99,26 +110,26 @@ class Scheduler:
 
     def _start(self, claim: Claim, cells: list[Cell]) -> None:
         """Plan these cells afresh, since another command may have trained them meanwhile."""
-        flight = None
-        try:
+        with contextlib.ExitStack() as undo:
+            undo.callback(claim.release)
             recover(self.store, claim, self.display)
             plan = make_plan(self.store, cells, self.max_epochs)
             commit_untrained(self.store, plan)
             self.display.count(len(cells) - sum(len(job.cells) for job in plan.jobs))
-            if plan.jobs:
-                job, *later = plan.jobs
-                self._queue.extendleft(other.cells for other in later)
-                trace = in_memory(job.trace) if job.trace else new_trace(job.trajectory)
-                snapshot = Snapshot(job.trajectory, trace, job.cells, self.protocols[job.trajectory.id])
-                taken = {other.slot for other in self._flights.values()}
-                slot = next(slot for slot in itertools.count() if slot not in taken)
-                flight = _Flight(claim, slot, snapshot, str(job.cells[0].labels))
-                self.display.start(trace, flight.name, cost.last_epoch(job, self.max_epochs))
-        finally:
-            if flight is None:
-                claim.release()
-        if flight:
-            self._submit(flight)
+            if not plan.jobs:
+                return
+            job, *later = plan.jobs
+            self._queue.extendleft(other.cells for other in later)
+            protocols = self.protocols[job.trajectory.id]
+            trace = _resumed(job.trace, protocols) if job.trace else new_trace(job.trajectory)
+            taken = {other.slot for other in self._flights}
+            slot = next(slot for slot in itertools.count() if slot not in taken)
+            snapshot = Snapshot(job.trajectory, trace, job.cells, protocols)
+            flight = _Flight(claim, slot, snapshot, str(job.cells[0].labels))
+            self.display.start(trace, flight.name, cost.last_epoch(job, self.max_epochs))
+            self._flights.append(flight)
+            undo.pop_all()
+        self._submit(flight)
 
     def _submit(self, flight: _Flight) -> None:
         now = flight.snapshot
@@ -133,7 +144,7 @@ class Scheduler:
             device=self.device,
         )
         try:
-            self._flights[self.pool.submit(flight.slot, work)] = flight
+            flight.future = self.pool.submit(flight.slot, work)
         except Exception as error:
             self._fatal = self._fatal or GrokstoreError(f"cannot hand work to a worker: {error}")
             self._land(flight)
@@ -141,11 +152,10 @@ class Scheduler:
     def _collect(self) -> None:
         if not self._flights and self._queue:
             time.sleep(_POLL_SECONDS)
-        wait(self._flights, _POLL_SECONDS, FIRST_COMPLETED)
-        for future in [future for future in self._flights if future.done()]:
-            flight = self._flights.pop(future)
+        wait([flight.future for flight in self._flights], _POLL_SECONDS, FIRST_COMPLETED)
+        for flight in [flight for flight in self._flights if flight.future.done()]:
             try:
-                progress = future.result()
+                progress = flight.future.result()
             except GrokstoreError as error:  # a refusal, which every other run would meet too
                 self._fatal = self._fatal or error
                 self._land(flight)
@@ -167,10 +177,7 @@ class Scheduler:
     def _continue(self, flight: _Flight, progress: Progress) -> None:
         before = flight.snapshot
         trace = extended(before.trace, progress)
-        flight.snapshot, flight.failures = (
-            Snapshot(before.trajectory, trace, before.cells, before.protocols),
-            0,
-        )
+        flight.snapshot, flight.failures = replace(before, trace=trace), 0
         self.trained.add(trace.trajectory_id)
         self.display.update(trace)
         open_goals = watching(trace, {cell.protocol for cell in before.cells})
@@ -185,7 +192,8 @@ class Scheduler:
             if finished:
                 for run in commit_cells(self.store, [(cell, trace) for cell in finished]):
                     self.display.stored(run)
-                before.cells[:] = [cell for cell in before.cells if cell not in finished]
+                left = [cell for cell in before.cells if cell not in finished]
+                flight.snapshot = replace(flight.snapshot, cells=left)
         except (GrokstoreError, OSError) as error:
             self._fatal = self._fatal or GrokstoreError(f"cannot save {flight.name}: {error}")
             self._land(flight)
@@ -195,19 +203,26 @@ class Scheduler:
     def _land(self, flight: _Flight) -> None:
         """Store a run as far as it has got. If that fails, its snapshot stays for the next command."""
         now, kept = flight.snapshot, "It is kept in"
+        self._flights.remove(flight)
         try:
             if now.trace.epoch:
                 try:
                     flight.claim.save(now)
                 except OSError:  # the commit may still fit
-                    kept = "Its last snapshot, if it has one, is"
+                    kept = "An earlier snapshot is in"
+                if self.stop.at_once:
+                    return
                 for run in commit_trace(self.store, now.trajectory, now.trace, now.cells, now.protocols):
                     self.display.stored(run)
                 flight.claim.discard()
         except (GrokstoreError, OSError) as error:
-            self._fatal = self._fatal or GrokstoreError(
-                f"cannot store {flight.name}: {str(error).rstrip('.')}. "
+            rest = (
                 f"{kept} {flight.claim.path}, and the next `grokstore train` stores it."
+                if flight.claim.path.exists()
+                else "No snapshot could be written either, so it will go on from what the store has."
+            )
+            self._fatal = self._fatal or GrokstoreError(
+                f"cannot store {flight.name}: {str(error).rstrip('.')}. {rest}"
             )
         finally:
             flight.claim.release()

@@ -17,9 +17,8 @@ from pydantic import BaseModel, ValidationError
 
 from grokstore.errors import GrokstoreError
 from grokstore.records import Arrays, History, Trace
+from grokstore.store.file import SNAPSHOT_SUFFIX
 from grokstore.study import Cell, Protocol, Trajectory
-
-SUFFIX = ".safetensors"
 
 
 @dataclass(frozen=True)
@@ -46,27 +45,28 @@ class DamagedSnapshot(GrokstoreError):
     """A scratch file could not be read, and has been set aside."""
 
 
-def waiting(folder: Path) -> list[str]:
-    """The trajectories that have a snapshot: in flight, or left by a command that did not store them."""
-    return sorted(path.stem for path in folder.glob(f"*{SUFFIX}"))
-
-
 class Claim:
     """The sole right to train a trajectory into a store. It lapses when its process dies."""
 
     def __init__(self, lock: Path, descriptor: int) -> None:
         self._lock, self._descriptor = lock, descriptor
-        self.path = lock.with_suffix(SUFFIX)
+        self.path = lock.with_suffix(SNAPSHOT_SUFFIX)
 
     @classmethod
     def take(cls, folder: Path, trajectory_id: str) -> Self | None:
         """The claim, or None if another command has it."""
         lock = folder / f"{trajectory_id}.claim"
-        folder.mkdir(exist_ok=True)
         try:
+            with contextlib.suppress(FileExistsError):
+                folder.mkdir()
             descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
-        except FileNotFoundError:  # the last holder has just tidied the folder away
-            return None
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) and folder.parent.exists() and not folder.is_symlink():
+                return None  # the last holder has just tidied the folder away
+            raise GrokstoreError(
+                f"cannot keep runs in flight in {folder}: {error.strerror}. "
+                "Training needs to write there, beside the store."
+            ) from None
         with contextlib.ExitStack() as undo:
             undo.callback(os.close, descriptor)
             with contextlib.suppress(BlockingIOError, FileNotFoundError):

@@ -18,10 +18,20 @@ class Stop:
 
     @property
     def reason(self) -> str | None:
-        """ "SIGINT", "SIGTERM" or "time limit", once it is time to stop."""
+        """The signal's name or "time limit", once it is time to stop."""
         if self.signals:
             return self.signals[0].name
         return None if self.seconds_left else "time limit"
+
+    @property
+    def at_once(self) -> bool:
+        """Whether to leave without waiting for the store, which another program may have locked."""
+        return len(self.signals) > 2
+
+    def _note(self, number: int, frame: object) -> None:
+        self.signals.append(signal.Signals(number))
+        if self.at_once:
+            raise KeyboardInterrupt
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -29,6 +39,6 @@ class Stop:
         with contextlib.ExitStack() as restore:
             if threading.current_thread() is threading.main_thread():
                 for number in (signal.SIGINT, signal.SIGTERM):
-                    before = signal.signal(number, lambda got, _: self.signals.append(signal.Signals(got)))
+                    before = signal.signal(number, self._note)
                     restore.callback(signal.signal, number, before)
             yield

@@ -1,0 +1,48 @@
+"""A config label has one set of settings throughout a store, and a group's runs have one protocol."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from grokstore.errors import StoreError
+from grokstore.store.documents import DEFAULT_SETTINGS
+from grokstore.store.records import RunInfo
+from grokstore.study import Cell
+
+
+def refuse_conflicts(cells: Iterable[Cell], index: Mapping[str, RunInfo]) -> None:
+    """Raise if a cell's labels mean something else among the stored runs, or among the cells themselves."""
+    settings = {run.labels.config: run.settings for run in index.values() if run.settings}
+    protocols = {run.labels.group: run.protocol for run in index.values() if run.settings}
+    groups: dict[str, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        groups[cell.labels.group].append(cell)
+    for group, members in groups.items():
+        for label, config in {cell.labels.config: cell.config for cell in members}.items():
+            asked = config.model_dump(mode="json")
+            _refuse(f"config {label!r}", {**DEFAULT_SETTINGS, **settings.setdefault(label, asked)}, asked)
+        asked = asdict(members[0].protocol)
+        own = [run.protocol for cell in members if (run := index.get(cell.labels.run_id)) and run.settings]
+        for stored in [*own, protocols[group]] if group in protocols else []:
+            _refuse(f"group {group!r}", stored, _up_to(asked, stored["horizon"]))
+
+
+def _up_to(protocol: dict[str, Any], horizon: int) -> dict[str, Any]:
+    """The part of a protocol that a run with this horizon has already followed."""
+    checkpoints = [epoch for epoch in protocol["checkpoints"] if epoch <= horizon]
+    return protocol | {"horizon": min(protocol["horizon"], horizon), "checkpoints": checkpoints}
+
+
+def _refuse(subject: str, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
+    differences = [
+        f"{key} is {json.dumps(stored[key])} there and {json.dumps(value)} here"
+        for key, value in asked.items()
+        if stored.get(key, value) != value
+    ]
+    if differences:
+        raise StoreError(
+            f"the store has {subject} with other settings: {'; '.join(differences)}. "
+            "Use a new label or another store, or remove the old runs with `grokstore drop`."
+        )
