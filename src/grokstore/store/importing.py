@@ -11,10 +11,10 @@ import pandas as pd
 
 from grokstore.errors import StoreError
 from grokstore.records import METRICS, Run
+from grokstore.store.copies import prefix_difference
 from grokstore.store.documents import checked_labels
 from grokstore.store.frames import MAX_EPOCH, add_run, run_from_frame
 from grokstore.store.logs import Log, LogError, Scale, read_log
-from grokstore.store.merge import prefix_difference
 from grokstore.store.overview import printable
 from grokstore.store.records import RunInfo
 from grokstore.store.store import Store
