@@ -13,6 +13,7 @@ from typing import Literal
 from grokstore.report.table import Command, Table, column_spans, split_remark
 from grokstore.report.terminal import terminal
 from grokstore.store.overview import printable
+from grokstore.store.spreadsheet import text_cell
 
 Format = Literal["terminal", "markdown", "csv", "latex"]
 
@@ -103,8 +104,7 @@ def latex(table: Table) -> str:
 
 def _csv_value(value: str | float | None) -> str:
     if isinstance(value, str):
-        # A spreadsheet would run a label that starts like a formula.
-        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+        return text_cell(value)
     return "" if value is None or math.isnan(value) else f"{value + 0:.15g}"
 
 

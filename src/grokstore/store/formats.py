@@ -12,17 +12,15 @@ import xarray as xr
 from grokstore.errors import StoreError
 from grokstore.records import METRICS
 from grokstore.store.session import reading
+from grokstore.store.spreadsheet import text_cell
 from grokstore.store.store import Store
 from grokstore.study import Labels
 
-_FORMULA_STARTS = ("=", "+", "-", "@")
-
 
 def _as_text(cell: Any) -> Any:
-    """A spreadsheet shows a cell that starts with an apostrophe as text, and never runs it."""
     if isinstance(cell, tuple):
         return json.dumps(cell)
-    return "'" + cell if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) else cell
+    return text_cell(cell) if isinstance(cell, str) else cell
 
 
 def write_runs(runs: pd.DataFrame, out: BinaryIO) -> None:

@@ -11,6 +11,8 @@ import xarray as xr
 import grokstore
 from grokstore.errors import GrokstoreError
 from grokstore.records import METRICS
+from grokstore.report.formats import render
+from grokstore.report.tables import build_tables
 
 ODD = '=1+1 <i>x</i> [/b] 5%_$, "é"'
 
@@ -54,6 +56,16 @@ def test_csv_holds_exact_values_and_no_formula(cli, filled):
         rows, history = histories[histories.run_id == run_id], filled.records.get_run(run_id).history
         np.testing.assert_array_equal(rows.epoch, history.epochs)
         np.testing.assert_array_equal(rows[list(METRICS)], history.values)
+
+
+@pytest.mark.parametrize(
+    ("label", "cell"), [(ODD, f"'{ODD}"), ("a\r=1+1", r"a\r=1+1"), ("-\x1b[31m", r"'-\x1b[31m")]
+)
+def test_every_csv_spells_a_label_alike(cli, store, label, cell):
+    store.add_history({"epoch": [7], "test_acc": [1]}, group="g", config=label, seed=1, partition=0, depth=1)
+    report = render(build_tables(store, names=["g"]), "csv")
+    for text in (cli("export --runs -"), cli("export --histories -"), report):
+        assert pd.read_csv(io.StringIO(text)).config.tolist() == [cell]
 
 
 def test_a_selection_can_be_printed(cli, filled):
