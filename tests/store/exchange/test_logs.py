@@ -182,3 +182,15 @@ def test_a_mangled_log_is_read_or_refused_but_never_crashes(tmp_path_factory, na
         found = read_log(path).history
         assert (np.diff(found.epochs) > 0).all()
         assert 0 <= np.nanmin(found["test_acc"]) <= np.nanmax(found["test_acc"]) <= 1
+
+
+@pytest.mark.parametrize(("cell", "seed"), [("137", 137), ("137.0", 137), ("-3", -3), ("1.5", None)])
+def test_a_seed_column_is_read_however_it_writes_a_whole_number(save, cell, seed):
+    assert read_log(save("log.csv", f"step,seed,test_acc\n0,{cell},0.1\n1,{cell},0.3\n")).seed == seed
+
+
+def test_last_steps_without_values_are_not_dropped_in_silence(save):
+    log = read_log(save("log.csv", "step,test_acc,loss\n0,0.1,4\n100,0.97,0.1\n200,nan,nan\n"))
+    assert log.history.last_epoch == 100
+    assert "after 100" in log.notes[0] and "diverged" in log.notes[0]
+    assert not read_log(save("lr.csv", "step,test_acc,lr\n0,0.1,\n100,0.97,\n100,,0.1\n")).notes

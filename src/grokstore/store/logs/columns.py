@@ -1,5 +1,6 @@
 """Which columns of a log are the step and the metrics."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any, TypeAlias
@@ -14,6 +15,7 @@ Column: TypeAlias = "pd.Series[Any]"
 """The cells of a column that are not missing."""
 
 _FLAGS = {"step": "--step-column NAME", "test_acc": "--test-column NAME", "train_acc": "--train-column NAME"}
+_WHOLE = re.compile(r"(-?\d{1,20})([.,]0+)?")  # pandas writes 7.0 where a column has gaps
 _MAX_KINDS = 1_000  # of split or metric in a long table
 _SPLITS = frozenset(names.TRAIN).union(*names.HELD_OUT)
 
@@ -51,8 +53,8 @@ def require_one_run(table: Table, rows: "pd.Index[int]") -> int | None:
                 f"it holds several runs: column {shown(column.name)} changes from {shown(values.iloc[0])} to "
                 f"{shown(values.iloc[1])} on {table.unit} {values.index[1]}. Give each run a file"
             )
-        if len(values) and names.key(column.name) == "seed" and values.iloc[0].isdecimal():
-            seed = int(values.iloc[0][:20])
+        if len(values) and names.key(column.name) == "seed" and (whole := _WHOLE.fullmatch(values.iloc[0])):
+            seed = int(whole[1])
     return seed
 
 

@@ -77,6 +77,11 @@ def _log(path: Path, sha256: str, table: Table, named: Mapping[str, str], scale:
     if frame.index[-1] > last:
         notes.append(f"left out the steps after {last:,}, which have no test accuracy")
         frame = frame.loc[:last]
+    elif (chosen["step"].loc[rows[-1] :] != chosen["step"].loc[rows[-1]]).any():
+        notes.append(
+            f"left out the steps after {last:,}, which have no values; "
+            "if the run diverged there, store it with add_history(..., status='diverged')"
+        )
     history = History(frame.index.to_numpy(np.int64), frame.to_numpy(np.float64))
     return Log(path, sha256, history, {role: str(c.name) for role, c in chosen.items()}, scales, seed, notes)
 
