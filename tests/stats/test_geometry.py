@@ -94,3 +94,8 @@ def test_attention_entropy():
     assert stats.attention_entropy(weights, dim="head").values == approx([np.log(3), 0])
     with pytest.raises(ValueError, match="softmax"):
         stats.attention_entropy(weights * 2)
+
+
+def test_frequencies_may_be_a_set():
+    e = xr.DataArray(np.random.default_rng(0).normal(size=(11, 4)), dims=("token", "feature"))
+    assert stats.fourier_fve(e, {2, 5}) == stats.fourier_fve(e, [2, 5])

@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence, Set
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -15,50 +15,56 @@ from grokstore.stats._runs import Runs
 
 TABLE = ("token", "feature")
 TOP = 5
-Frequencies = Sequence[int] | None
-
-
-def _variance_shares(table: Floats) -> Floats:
-    power = np.linalg.svd(table - table.mean(axis=0), compute_uv=False) ** 2
-    return np.asarray(power / power.sum())
+Frequencies = Collection[int] | None
 
 
 def _entropy(shares: Floats) -> Floats:
     return np.asarray(-(shares * np.log(np.where(shares > 0, shares, 1))).sum(axis=-1))
 
 
-def _effective_dim(table: Floats) -> float:
-    return float(np.exp(_entropy(_variance_shares(table))))
+class _Table:
+    """The measures of one finite table, which share its decompositions. Equal rows have only a norm CV."""
 
+    def __init__(self, rows: Floats) -> None:
+        self.rows, self.varies = rows, bool((rows != rows[0]).any())
 
-def _variance_rank(table: Floats, fraction: float) -> float:
-    return float(np.searchsorted(np.cumsum(_variance_shares(table)), fraction - 1e-12) + 1)
+    @cached_property
+    def variance_shares(self) -> Floats:
+        power = np.linalg.svd(self.rows - self.rows.mean(axis=0), compute_uv=False) ** 2
+        return np.asarray(power / power.sum())
 
+    @cached_property
+    def spectrum(self) -> Floats:
+        """The share of the power at ±k, for k = 1 … p // 2."""
+        power = (np.abs(np.fft.rfft(self.rows - self.rows.mean(axis=0), axis=0)[1:]) ** 2).sum(axis=1)
+        power[: (len(self.rows) - 1) // 2] *= 2  # for even p, the last frequency is its own mirror image
+        return np.asarray(power / power.sum())
 
-def _spectrum(table: Floats) -> Floats:
-    """The share of the power at ±k, for k = 1 … p // 2."""
-    p = len(table)
-    power = (np.abs(np.fft.rfft(table - table.mean(axis=0), axis=0)[1:]) ** 2).sum(axis=1)
-    power[: (p - 1) // 2] *= 2  # for even p, the last frequency is its own mirror image
-    return np.asarray(power / power.sum())
+    def effective_dim(self) -> float:
+        return float(np.exp(_entropy(self.variance_shares))) if self.varies else math.nan
 
+    def variance_rank(self, fraction: float) -> float:
+        if not self.varies:
+            return math.nan
+        return float(np.searchsorted(np.cumsum(self.variance_shares), fraction - 1e-12) + 1)
 
-def _fve(table: Floats, frequencies: Frequencies) -> float:
-    shares, p = _spectrum(table), len(table)
-    if frequencies is None:
-        return float(np.sort(shares)[-TOP:].sum())
-    return float(sum(shares[k - 1] for k in sorted({min(k % p, -k % p) for k in frequencies} - {0})))
+    def fve(self, frequencies: Frequencies = None) -> float:
+        if not self.varies:
+            return math.nan
+        shares, p = self.spectrum, len(self.rows)
+        if frequencies is None:
+            return float(np.sort(shares)[-TOP:].sum())
+        return float(sum(shares[k - 1] for k in sorted({min(k % p, -k % p) for k in frequencies} - {0})))
 
-
-def _norm_cv(table: Floats) -> float:
-    norms = np.linalg.norm(table, axis=1)
-    return float(norms.std(ddof=1) / norms.mean()) if norms.any() else math.nan
+    def norm_cv(self) -> float:
+        norms = np.linalg.norm(self.rows, axis=1)
+        return float(norms.std(ddof=1) / norms.mean()) if norms.any() else math.nan
 
 
 def _whole_numbers(frequencies: Frequencies) -> Frequencies:
     if frequencies is None:
         return None
-    values = np.asarray(frequencies)
+    values = np.asarray(list(frequencies) if isinstance(frequencies, Set) else frequencies)
     if values.ndim != 1 or (values.size and values.dtype.kind not in "iu"):
         raise ValueError(
             f"frequencies must be a list of whole numbers, such as [14, 35], not {frequencies!r}"
@@ -81,7 +87,7 @@ def token_tables(cube: xr.Dataset) -> xr.DataArray:
     return _checked(cube["token_embedding"])
 
 
-def _tables(e: xr.DataArray, cells: Cells, cyclic: bool) -> Iterator[tuple[int, Floats]]:
+def _tables(e: xr.DataArray, cells: Cells, cyclic: bool) -> Iterator[tuple[int, _Table]]:
     """Each row's table without its padding, leaving out those that are not finite."""
     in_order = "token" not in e.coords or np.array_equal(e["token"], np.arange(e.sizes["token"]))
     moduli = cells.gather(e["modulus"]) if "modulus" in e.coords else np.zeros(len(cells))
@@ -98,7 +104,7 @@ def _tables(e: xr.DataArray, cells: Cells, cyclic: bool) -> Iterator[tuple[int, 
             continue
         if cyclic and (not in_order or (moduli[row] > 0 and moduli[row] != len(table))):
             raise ValueError("a Fourier measure needs the tokens 0 to p − 1 in order; do not select on token")
-        yield row, table
+        yield row, _Table(table)
 
 
 def _filled(e: xr.DataArray) -> Cells:
@@ -110,18 +116,13 @@ def _filled(e: xr.DataArray) -> Cells:
     return Cells.where(corner.notnull())
 
 
-def _varies(table: Floats) -> bool:
-    return bool((table != table[0]).any())
-
-
 def _lift(
-    e: xr.DataArray, name: str, measure: Callable[[Floats], float], cyclic: bool = False
+    e: xr.DataArray, name: str, measure: Callable[[_Table], float], cyclic: bool = False
 ) -> xr.DataArray:
     cells = _filled(_checked(e))
     values = np.full(len(cells), np.nan)
     for row, table in _tables(e, cells, cyclic):
-        if measure is _norm_cv or _varies(table):
-            values[row] = measure(table)
+        values[row] = measure(table)
     return cells.dataset({name: values})[name]
 
 
@@ -131,14 +132,14 @@ def effective_dim(e: xr.DataArray) -> xr.DataArray:
     Like every measure of a table, it reduces `token` and `feature`, ignores NaN padding after the last row
     and column, and is NaN for an absent table, one that is not finite and one whose rows are all equal.
     """
-    return _lift(e, "effective_dim", _effective_dim)
+    return _lift(e, "effective_dim", _Table.effective_dim)
 
 
 def variance_rank(e: xr.DataArray, fraction: float = 0.9) -> xr.DataArray:
     """The fewest principal components that explain at least this fraction of the table's variance."""
     if not 0 < fraction <= 1:
         raise ValueError(f"fraction must be above 0 and at most 1, such as 0.9, not {fraction!r}")
-    return _lift(e, "variance_rank", partial(_variance_rank, fraction=fraction)).assign_attrs(
+    return _lift(e, "variance_rank", partial(_Table.variance_rank, fraction=fraction)).assign_attrs(
         fraction=fraction
     )
 
@@ -149,12 +150,12 @@ def fourier_fve(e: xr.DataArray, frequencies: Frequencies = None) -> xr.DataArra
     The default is each table's five strongest. Frequencies fold modulo the table's own number of rows, and
     two that fold together count once.
     """
-    return _lift(e, "fourier_fve", partial(_fve, frequencies=_whole_numbers(frequencies)), cyclic=True)
+    return _lift(e, "fourier_fve", partial(_Table.fve, frequencies=_whole_numbers(frequencies)), cyclic=True)
 
 
 def norm_cv(e: xr.DataArray) -> xr.DataArray:
     """The sample SD of the row norms over their mean. The table is not centred."""
-    return _lift(e, "norm_cv", _norm_cv)
+    return _lift(e, "norm_cv", _Table.norm_cv)
 
 
 def fourier_spectrum(e: xr.DataArray) -> xr.DataArray:
@@ -166,8 +167,8 @@ def fourier_spectrum(e: xr.DataArray) -> xr.DataArray:
     frequencies = np.arange(1, e.sizes["token"] // 2 + 1)
     shares = np.full((len(cells), len(frequencies)), np.nan)
     for row, table in _tables(e, cells, cyclic=True):
-        if _varies(table):
-            shares[row, : len(table) // 2] = _spectrum(table)
+        if table.varies:
+            shares[row, : len(table.spectrum)] = table.spectrum
     return cells.dataset({"power": shares}, ["frequency"])["power"].assign_coords(frequency=frequencies)
 
 
@@ -224,20 +225,19 @@ def geometry(
     sizes = {**runs.cells.sizes, "checkpoint": len(epochs)}
     tables = Cells(sizes, runs.cells.labels, runs.cells.flat[run] * len(epochs) + column)
 
-    measures: dict[str, Callable[[Floats], float]] = {
-        "effective_dim": _effective_dim,
-        "rank_90": partial(_variance_rank, fraction=0.9),
-        "rank_99": partial(_variance_rank, fraction=0.99),
-        "fve_top5": partial(_fve, frequencies=None),
-        "norm_cv": _norm_cv,
+    measures: dict[str, Callable[[_Table], float]] = {
+        "effective_dim": _Table.effective_dim,
+        "rank_90": partial(_Table.variance_rank, fraction=0.9),
+        "rank_99": partial(_Table.variance_rank, fraction=0.99),
+        "fve_top5": _Table.fve,
+        "norm_cv": _Table.norm_cv,
     }
     if frequencies is not None:
-        measures["fve_given"] = partial(_fve, frequencies=_whole_numbers(frequencies))
+        measures["fve_given"] = partial(_Table.fve, frequencies=_whole_numbers(frequencies))
     columns = {name: np.full(len(tables), np.nan) for name in measures}
     for row, table in _tables(e, tables, cyclic=True):
         for name, measure in measures.items():
-            if measure is _norm_cv or _varies(table):
-                columns[name][row] = measure(table)
+            columns[name][row] = measure(table)
     for name in ("attention_entropy", "test_acc"):
         if name in cube:
             series = runs.series(name)
