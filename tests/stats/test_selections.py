@@ -178,3 +178,38 @@ def test_importing_loads_nothing_heavy_and_nothing_else_of_ours():
 def test_values_filled_in_after_a_run_ended_are_ignored(cube, run):
     c = cube([run({1: 0.0, 2: 1.0}, status="stopped", horizon=3), run({1: 0.0, 2: 0.0, 3: 0.0}, seed=1)])
     assert_equal(stats.persistence(c.assign(test_acc=c.test_acc.fillna(0))), stats.persistence(c))
+
+
+def test_bare_histories_serve_as_a_cube(values):
+    curves = [[0.1, 0.96, 0.9, 0.99], [0.1, 0.2, 0.95, 0.3], [0.1, 0.2, nan, nan], [nan] * 4]
+    bare = xr.Dataset({"test_acc": (("seed", "epoch"), curves)}, {"epoch": [0, 100, 200, 300]})
+    crossings = stats.first_crossing(bare)
+    np.testing.assert_equal(crossings.time.values, [100, 300, 100, nan])
+    np.testing.assert_equal(crossings.event.values, [1, 0, 0, nan])
+    np.testing.assert_equal(stats.persistence(bare).persistent.values, [1, 0, nan, nan])
+    wanted = {"runs": 3, "undecided": 1, "horizon": 300, "horizon_inferred": True}
+    assert wanted.items() <= values(stats.summary(bare)).items()
+    assert stats.summary(bare).rmst.item() == pytest.approx(100 + 200 * 2 / 3)
+    assert stats.first_crossing(bare.isel(seed=0)).time == 100
+    assert stats.summary(bare.isel(seed=[3])).runs == 0
+
+
+def test_complete_histories_give_the_same_without_their_cube(grid):
+    inferred = "horizon_inferred"
+    assert_equal(*(stats.summary(c).drop_vars(inferred) for c in (grid[["test_acc"]], grid)))
+
+
+def test_runs_along_a_dimension_of_another_name_are_not_left_unreduced(grid):
+    time = xr.DataArray([100, 300], dims="run")
+    for call in (stats.rmst, stats.kaplan_meier, lambda time, _: stats.crossed_bootstrap(time)):
+        with pytest.raises(ValueError, match="choose among the dimensions 'run'"):
+            call(time, time > 0)
+    assert stats.rmst(time, time > 0, dim="run").rmst == 200
+    assert stats.summary(grid.isel(seed=0, partition=0, drop=True)).runs.values.ravel().tolist() == [1, 1]
+
+
+def test_censored_runs_without_a_time_draw_a_warning():
+    time = xr.DataArray([39_800, 48_400, *[nan] * 8], dims="seed")
+    with pytest.warns(stats.StatsWarning, match="give it the epoch"):
+        stats.rmst(time, time.notnull())
+    assert stats.rmst(time.fillna(50_000), time.notnull(), horizon=50_000, dim="seed").rmst == 48_820

@@ -51,7 +51,7 @@ def welch_interval(table: Floats, level: float) -> tuple[float, float]:
 def crossed_mean(values: xr.DataArray, dims: Dims, level: float, replicates: int, seed: int) -> xr.Dataset:
     """`crossed_bootstrap` without its warnings, and with `ties`: the share of values at an extreme."""
     tail(level)
-    if not isinstance(replicates, int) or not 1 <= replicates <= MAX_REPLICATES:
+    if not isinstance(replicates, int | np.integer) or not 1 <= replicates <= MAX_REPLICATES:
         raise ValueError(
             f"replicates must be a whole number from 1 to {MAX_REPLICATES:,}, not {replicates!r}"
         )

@@ -19,6 +19,7 @@ Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
 
 LABELS = ("group", "config", "seed", "partition", "depth")
 REPEATS = ("seed", "partition")
+_AXES = ("epoch", "checkpoint", "threshold", "horizon")
 
 
 class StatsWarning(UserWarning):
@@ -99,9 +100,11 @@ def reduced(dim: Dims, available: Sequence[Hashable], source: xr.Dataset | xr.Da
     if dim is None:
         return list(available)
     names = [dim] if isinstance(dim, str) else list(dict.fromkeys(dim))
+    # Where nothing would be reduced, a dimension that no cube has is the runs under another name.
+    renamed = set(names).isdisjoint(available) and not set(available) <= {*LABELS, *_AXES}
     for name in names:
         # A label that varies along some other dimension, as after `stack`, was not removed.
-        removed = source[name].ndim == 0 if name in source.coords else name in LABELS
+        removed = source[name].ndim == 0 if name in source.coords else name in LABELS and not renamed
         if name not in available and not removed:
             raise ValueError(f"cannot reduce {name!r}: choose among the dimensions {listing(available)}")
     return [name for name in names if name in available]

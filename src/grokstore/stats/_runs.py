@@ -1,7 +1,8 @@
 """The runs that a cube holds, and what was seen of each. Every statistic on a cube starts here."""
 
+import operator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,34 @@ from grokstore.stats._options import Flags, Floats, Ints, listing, numbers, warn
 
 EARLY_STOP_ACCURACY = 0.99
 ACCURACIES = ("train_acc", "test_acc")
+PER_RUN = ("present", "status", "last_epoch", "horizon")
+
+
+def _as_cube(curves: xr.Dataset) -> xr.Dataset:
+    """Bare histories as a cube. A run ends at its last value, and was meant to reach the last epoch."""
+    histories = [array for array in curves.data_vars.values() if "epoch" in array.dims]
+    if not histories:
+        return curves
+    measured = reduce(operator.or_, (array.notnull() for array in histories))
+    last = curves["epoch"].where(measured).reduce(np.fmax.reduce, "epoch", initial=np.nan)
+    return curves.assign(
+        present=last.notnull(), status="", last_epoch=last, horizon=last.max(), horizon_inferred=True
+    )
 
 
 class Runs:
-    """The present cells of a cube or of any selection from it."""
+    """The present cells of a cube, of any selection from it, or of a Dataset of bare histories."""
 
     def __init__(self, cube: xr.Dataset) -> None:
-        needed = ("present", "status", "last_epoch", "horizon", "epoch")
+        needed = (*PER_RUN, "epoch")
+        if isinstance(cube, xr.Dataset) and cube.variables.keys() & needed == {"epoch"}:
+            cube = _as_cube(cube)
         absent = [name for name in needed if not isinstance(cube, xr.Dataset) or name not in cube.variables]
         if absent:
             raise ValueError(
                 f"expected a cube, but this has no {listing(absent)}; pass the Dataset from store.cube() or "
-                "a selection of it, not one variable or a reduction"
+                "a selection of it, not one variable or a reduction; or a Dataset that holds only metrics, "
+                "along a coordinate 'epoch'"
             )
         if "epoch" not in cube.dims:
             epoch = [cube["epoch"].item()]
@@ -76,7 +93,7 @@ class Runs:
             name
             for name, array in self.cube.data_vars.items()
             if array.dtype.kind == "f" and set(array.dims) - {"epoch"} == set(self.cells.sizes)
-            if name not in ("present", "last_epoch", "horizon", "horizon_inferred", "early_stop")
+            if name not in (*PER_RUN, "horizon_inferred", "early_stop")
         ]
         if variable not in metrics:
             raise ValueError(f"the cube has no metric {variable!r}; choose among {listing(metrics)}")

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from grokstore.stats._cells import Cells, check_size
 from grokstore.stats._curve import Curves, check_independence
-from grokstore.stats._options import REPEATS, Dims, each_horizon, normal_quantile, pair
+from grokstore.stats._options import REPEATS, Dims, each_horizon, normal_quantile, pair, warn
 
 PAPER_HORIZON = 50_000.0
 CARRIED = ["horizon", "horizon_inferred", "trajectory_id"]
@@ -42,6 +42,11 @@ class _Sample:
             )
         if ((times < 0) | np.isinf(times)).any():
             raise ValueError("time must be finite and not negative; give a censored run its last epoch")
+        if "trajectory_id" not in time.coords and events.all() and (time.isnull() & (event == 0)).any():
+            warn(
+                "every run that did not cross has a NaN time, so is left out as an empty cell; if it is "
+                "censored, give it the epoch to which it was watched"
+            )
 
         def carried(name: str, default: float | str) -> np.ndarray:
             return cells.gather(time[name]) if name in time.coords else np.full(len(cells), default)
