@@ -109,7 +109,7 @@ def test_a_study_file_adds_its_groups_to_the_commands(empty_store, tmp_path):
     ("arguments", "message"),
     [
         (["figures", "--group", "factorail"], "factorial"),
-        (["figures", "--out", "STORE"], "need a folder"),
+        (["figures", "--out", "STORE"], "needs a folder"),
         (["html", "--out", "STORE"], "end in .html"),
     ],
 )

@@ -138,6 +138,15 @@ def test_out_cannot_overwrite_a_store(empty_store, tmp_path):
     assert (tmp_path / "page.md").read_text("utf-8").startswith("### Comparison with the paper")
 
 
+@pytest.mark.parametrize("command", ["tables", "compare", "figures", "html"])
+@pytest.mark.parametrize("out", ["notes", "notes/new"])
+def test_a_file_where_out_needs_a_folder_is_named(empty_store, tmp_path, command, out):
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(GrokstoreError, match="notes is a file"):
+        invoke(command, "--out", tmp_path / out, "--store", empty_store.path)
+    assert (tmp_path / "notes").read_text() == "mine"
+
+
 def test_reporting_imports_nothing_heavy(partial_store):
     script = (
         "import sys\nfrom grokstore.cli.report import app\n"

@@ -9,12 +9,12 @@ from importlib.resources import files
 from pathlib import Path
 
 import grokstore
-from grokstore.errors import GrokstoreError
 from grokstore.report.compare import compare_tables
 from grokstore.report.figures._catalogue import Catalogue, Drawn, Skipped
 from grokstore.report.figures._files import render
 from grokstore.report.figures._panels import style
 from grokstore.report.figures._text import file_stem
+from grokstore.report.output import file_or_folder
 from grokstore.report.status import group_status
 from grokstore.report.table import Command, Table, column_spans, split_remark
 from grokstore.report.tables import build_tables
@@ -158,10 +158,7 @@ To the commands on this page, add the <code>--store</code> and <code>--study</co
 
 def write_html(store: Store, out: Path, study: Path | None = None) -> Path:
     """Write the page to a file, or as report.html in a folder, and give its path."""
-    if out.is_dir() or not (out.suffix or out.exists()):
-        out /= "report.html"
-    elif out.suffix.lower() not in (".html", ".htm"):  # so that a slip cannot overwrite a store
-        raise GrokstoreError(f"--out must be a folder or end in .html, not {out}.")
+    out = file_or_folder(out, "report.html", (".html", ".htm"))
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(page(store, study), encoding="utf-8")
     return out

@@ -1,9 +1,9 @@
-"""Tables to standard output or to files."""
+"""Tables to standard output or to files, and what every report's `--out` may name."""
 
 import hashlib
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from grokstore.errors import GrokstoreError
@@ -23,6 +23,23 @@ def _stem(name: str, taken: set[str]) -> str:
     return f"table-{safe}"
 
 
+def require_folder(out: Path) -> None:
+    """Refuse a folder that cannot be made because it, or one above it, is a file."""
+    for path in (out, *out.parents):
+        if path.exists() and not path.is_dir():
+            raise GrokstoreError(f"--out needs a folder, but {path} is a file. Name another.")
+
+
+def file_or_folder(out: Path, name: str, suffixes: Collection[str]) -> Path:
+    """The file that `out` names, or `name` in that folder. Another suffix may be a store's, so is refused."""
+    if out.is_dir() or not out.suffix:
+        out /= name
+    elif out.suffix.lower() not in suffixes:
+        raise GrokstoreError(f"--out must be a folder or end in {' or '.join(suffixes)}, not {out}.")
+    require_folder(out.parent)
+    return out
+
+
 def _write(tables: Sequence[Table], form: Format, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(render(tables, form, FILE_WIDTH), encoding="utf-8")
@@ -33,10 +50,7 @@ def write_tables(tables: Sequence[Table], form: Format, folder: Path | None) -> 
     if folder is None:
         sys.stdout.write(render(tables, form))
         return
-    if folder.is_file():
-        raise GrokstoreError(
-            f"--out names a folder, but {folder} is a file. Name another, or redirect the output."
-        )
+    require_folder(folder)
     taken: set[str] = set()
     for table in tables:
         _write([table], form, folder / (_stem(table.name, taken) + SUFFIXES[form]))
@@ -50,9 +64,6 @@ def write_comparison(tables: Sequence[Table], form: Format | None, out: Path | N
         return
     formats = {suffix: name for name, suffix in SUFFIXES.items()}
     form = form or formats.get(out.suffix.lower(), "terminal")
-    if out.is_dir() or not out.suffix:
-        out /= f"compare{SUFFIXES[form]}"
-    elif out.suffix.lower() not in formats:  # so that a slip cannot overwrite a store
-        raise GrokstoreError(f"--out must be a folder or end in one of {', '.join(formats)}, not {out}.")
+    out = file_or_folder(out, f"compare{SUFFIXES[form]}", formats)
     _write(tables, form, out)
     print(f"Wrote {out}.", file=sys.stderr)

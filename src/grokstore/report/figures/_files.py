@@ -9,9 +9,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from grokstore.errors import GrokstoreError
 from grokstore.report.figures._catalogue import Catalogue, Skipped
 from grokstore.report.figures._panels import style
+from grokstore.report.output import require_folder
 from grokstore.store.overview import printable
 from grokstore.store.store import Store
 
@@ -24,7 +24,8 @@ def render(figure: Figure, suffix: str, dpi: int = DPI) -> bytes:
     figure.savefig(
         buffer, format=suffix, dpi=dpi, metadata={"CreationDate": None} if suffix == "pdf" else None
     )
-    figure.set_layout_engine("none")  # the layout is the slow part, and holds for the next format
+    # The layout holds for the next format. With any engine, even "none", a save draws the figure twice.
+    figure.set_layout_engine(None)
     return buffer.getvalue()
 
 
@@ -44,8 +45,7 @@ def write_figures(
     """
     catalogue = Catalogue(store, study)
     groups = catalogue.choose(groups)
-    if out.exists() and not out.is_dir():
-        raise GrokstoreError(f"--out {out} is a file, and the figures need a folder. Name a folder.")
+    require_folder(out)
     with style():
         for item in chain(catalogue.paper_figures(groups), *map(catalogue.group_figures, groups)):
             if isinstance(item, Skipped):

@@ -28,6 +28,9 @@ def style() -> AbstractContextManager[None]:
         {
             "font.size": 8.5,
             "axes.linewidth": 0.7,
+            "figure.autolayout": False,
+            "figure.constrained_layout.use": False,
+            "savefig.bbox": "standard",
             "text.usetex": False,
             "text.parse_math": True,
             "pdf.fonttype": 42,  # journals refuse the default, Type 3
