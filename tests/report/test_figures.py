@@ -144,9 +144,19 @@ def test_partitions_join_matched_seeds_and_give_the_paired_advantage(empty_store
     ax = draw(figures.partitions, empty_store.cube())
     pairs = [line[:, 0].tolist() for line in segments(ax, "pair")]
     assert pairs == [[100, 800], [100, 900], [200, 800], [200, 900]]
-    assert "1 layer: paired advantage 700 epochs, 95% bootstrap interval [600, 800]" in texts(ax)
+    assert "1 layer: paired advantage 700 epochs to epoch 1,000, 95% bootstrap interval [600, 800]" in texts(
+        ax
+    )
     partial = draw(figures.partitions, empty_store.cube(), planned=25)
-    assert "1 layer: paired advantage 700 epochs in 4 of 25 pairs" in texts(partial)
+    assert "1 layer: paired advantage 700 epochs to epoch 1,000 in 4 of 25 pairs" in texts(partial)
+
+
+def test_an_interval_from_few_crossings_is_shown_as_unreliable(full_store):
+    cube = full_store.cube(group="partitions")  # 8 of 25 one-layer baselines cross
+    result = stats.paired_advantage(cube.sel(depth=2), "baseline", "sphere-fourier").squeeze()
+    one, two = (text for text in texts(draw(figures.partitions, cube)) if "advantage" in text)
+    assert "95% bootstrap interval [" in one and one.endswith("] (unreliable: few runs crossed)")
+    assert two.endswith(f"interval [{result.lo:,.0f}, {result.hi:,.0f}]")
 
 
 def test_depth_joins_the_rmst_and_breaks_the_line_where_it_is_unknown(empty_store):

@@ -14,6 +14,7 @@ from grokstore.report.figures import _axes
 from grokstore.report.figures._axes import entry, epoch_axis, finish, mark_crossings, note, spread
 from grokstore.report.figures._series import Options, Series, crossed, layers, one_group, shortfall, split
 from grokstore.report.figures._text import plain
+from grokstore.study import Protocol
 
 HEADING = 0.9  # the height of a depth's heading, in rows
 COLUMN = 26  # the width of a column of counts, in points
@@ -26,21 +27,22 @@ def _heading(cube: xr.Dataset, series: Sequence[Series]) -> str:
         return layers(first.depth)
     both = cube.sel({dim: getattr(first, dim) for dim in ("group", "depth") if dim in cube.dims})
     with warnings.catch_warnings():  # the heading says as much
-        warnings.filterwarnings(
-            "ignore", "some pairs lack|too few runs cross|most values are tied", stats.StatsWarning
-        )
+        warnings.filterwarnings("ignore", "some pairs lack|too few runs cross", stats.StatsWarning)
         result = stats.paired_advantage(both, first.config, series[1].config, threshold=first.threshold)
     pairs, estimate, lo, hi = (result[name].item() for name in ("pairs", "estimate", "lo", "hi"))
     if not pairs:
         return f"{layers(first.depth)}: no pair is decided yet"
     text = f"{layers(first.depth)}: paired advantage {estimate:,.0f} epochs"
+    if result["horizon_inferred"].item() or result["horizon"].item() != Protocol.horizon:
+        text += (
+            f" to epoch {result['horizon'].item():,.0f}" + " (inferred)" * result["horizon_inferred"].item()
+        )
     if pairs < first.planned:
         return f"{text} in {pairs} of {first.planned} pairs"
-    if result["few_crossings"].item():
-        return f"{text}; too few runs crossed for an interval"
     if math.isnan(lo):
         return text
-    return f"{text}, 95% bootstrap interval [{lo:,.0f}, {hi:,.0f}]"
+    text += f", 95% bootstrap interval [{lo:,.0f}, {hi:,.0f}]"
+    return text + " (unreliable: few runs crossed)" * bool(result["few_crossings"])
 
 
 def partitions(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
