@@ -128,6 +128,12 @@ def test_slower_runs_differ(train):
     assert found == {"crossings": "agrees", "conditional_epoch": "differs", "rmst": "differs"}
 
 
+def test_a_narrow_agreement_shows_its_p(train, empty_store):
+    train("depth", "sphere-fourier", PUBLISHED_LIKE)
+    train("depth", "baseline", [44_000] * 8 + [None] * 2)  # against 2 of 10
+    assert compare_tables(empty_store)[1].rows[0][2:] == ["8/10", "2/10", "agrees (p = 0.0230)"]
+
+
 def test_a_doubtful_difference_is_no_agreement(train):
     for i in range(5):
         train("frequencies", f"random-{i}", PUBLISHED_LIKE)

@@ -58,7 +58,7 @@ def _shown(each: Judged) -> bool:
 
 def _verdict(each: Judged) -> str:
     p = each.finding.p
-    evidence = "p < 0.0001" if p < 0.0001 else f"p = {p:.4f}" if p < DOUBT or each.adjusted_p < LEVEL else ""
+    evidence = "p < 0.0001" if p < 0.0001 else f"p = {p:.4f}" if p < LEVEL else ""
     return notation.remarked(each.verdict.value, evidence)
 
 
@@ -131,7 +131,8 @@ def _overview(results: Measures, sections: dict[str, list[Judged]], tests: int) 
         "Counts take Fisher's exact test. Means take Student's t test, beyond the printed rounding and half "
         "the 200-epoch grid. Runs that share seeds and partitions count half.",
         f"Differs: significant at {LEVEL:.0%} after Holm's correction for {notation.counted(tests, 'test')}. "
-        f"Agrees: all the row's runs are in and p is at least {DOUBT}. That does not show equality.",
+        f"Agrees: all the row's runs are in and p is at least {DOUBT}. That does not show equality. "
+        f"A p below {LEVEL} is shown, before the correction.",
         *provenance_notes(results, [*outcomes.values()]),
     ]
     header = ["Published in", "Numbers", *(each.value.capitalize() for each in Verdict)]

@@ -39,7 +39,10 @@ def _notes(name: str, group: Group | None, outcomes: Named) -> Iterator[str]:
     if len(partitions := sorted({run.labels.partition for run in runs})) > 1:
         yield f"Rows pool the seeds of partitions {notation.listing(map(str, partitions), ', ')}."
     if any(outcome.summary.get("horizon_inferred") for outcome in outcomes.values()):
-        yield "An inferred horizon is only a log's last step."
+        yield (
+            "An inferred horizon is only the last step of the row's shortest log. "
+            "To set one, import the logs again with --horizon."
+        )
     uneven = [
         label
         for label, outcome in outcomes.items()
