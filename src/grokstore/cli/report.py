@@ -1,6 +1,5 @@
 """`grokstore report`."""
 
-import gc
 import shlex
 import sys
 from enum import StrEnum
@@ -26,12 +25,13 @@ class Form(StrEnum):
     LATEX = "latex"
 
 
-def _start_quickly() -> None:
-    """Imports are most of a report's time. This is only for a process that has yet to make them."""
+def _skip_dask() -> None:
+    """Save the half second in which xarray would import Dask, if installed, only to check arrays' types.
+
+    A process that already has xarray is someone else's program, and is left alone.
+    """
     if "xarray" not in sys.modules:
-        # xarray imports Dask, if it is installed, only to check the types of arrays.
         sys.modules.setdefault("dask", None)  # type: ignore[arg-type]
-        gc.set_threshold(200_000)  # modules are not garbage, so scanning them is wasted
 
 
 def _remind(built: "list[Table]", store: Path | None, study: Path | None) -> None:
@@ -62,7 +62,7 @@ def tables(
     study: StudyOption = None,
 ) -> None:
     """Print the paper's tables from your runs, and a summary of each group of your own."""
-    _start_quickly()
+    _skip_dask()
     from grokstore.report.output import write_tables
     from grokstore.report.tables import build_tables
 
@@ -84,7 +84,6 @@ def compare(
     study: Annotated[Path | None, typer.Option("--study", hidden=True)] = None,
 ) -> None:
     """Set your numbers beside the published ones, with a verdict on each."""
-    _start_quickly()
     from grokstore.report.compare import compare_tables
     from grokstore.report.output import write_comparison
 
