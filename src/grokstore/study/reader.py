@@ -83,7 +83,7 @@ def paper() -> Study:
     return _read(Path(__file__).with_name("paper.toml"), {})
 
 
-def read_study(path: Path | str) -> Study:
+def read_study(path: str | os.PathLike[str]) -> Study:
     """Read a study file. Its configs may build on the paper's."""
     return _read(Path(os.path.expanduser(path)), paper().configs)  # noqa: PTH111 (Path's raises on "~name")
 

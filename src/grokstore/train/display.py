@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Column
 
 from grokstore.records import Run, Trace
+from grokstore.study import Labels
 
 _LINE_SECONDS = 60
 
@@ -33,8 +34,9 @@ class Display:
         self._live = self._console.is_terminal or self._console.is_jupyter
         self._bars = progress.Progress(
             progress.TextColumn(
-                "{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=4)
+                "{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=3)
             ),
+            progress.TextColumn("{task.fields[numbers]}"),
             progress.BarColumn(bar_width=None, table_column=Column(ratio=1)),
             progress.TextColumn("{task.completed:,.0f}/{task.total:,.0f}", justify="right"),
             progress.TextColumn("{task.fields[note]}"),
@@ -44,7 +46,7 @@ class Display:
             expand=True,
             refresh_per_second=2,
         )
-        self._overall = self._bars.add_task("All runs", total=0, visible=overall, note="")
+        self._overall = self._bars.add_task("All runs", total=0, visible=overall, numbers="", note="")
         self._runs: dict[str, tuple[progress.TaskID, str, float]] = {}
         self._finished = self._total = 0
         self._said: set[str] = set()
@@ -74,8 +76,15 @@ class Display:
         self._finished += cells
         self._bars.update(self._overall, completed=self._finished)
 
-    def start(self, trace: Trace, name: str, last_epoch: int) -> None:
-        bar = self._bars.add_task(name, total=last_epoch, completed=trace.epoch, note="")
+    def start(self, trace: Trace, labels: Labels, last_epoch: int) -> None:
+        bar = self._bars.add_task(
+            f"{labels.group}/{labels.config}",
+            total=last_epoch,
+            completed=trace.epoch,
+            numbers=f"seed {labels.seed} p{labels.partition} d{labels.depth}",  # never cut, unlike the names
+            note="",
+        )
+        name = str(labels)
         self._runs[trace.copy] = bar, name, time.monotonic()
         if not self._live:
             self.say(f"{name}: {f'resumed at epoch {trace.epoch:,}' if trace.epoch else 'started'}")

@@ -17,7 +17,7 @@ def parse_duration(value: str | float) -> float:
     elif re.fullmatch(f"(?:{_PART})+", text := value.strip().lower()):
         seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
     else:
-        raise GrokstoreError(f"the time limit {value!r} needs a unit letter (s, m, h or d), as in 2h or 1h30m")
+        raise GrokstoreError(f"the time limit {value!r} needs a unit of s, m, h or d, as in 90s, 2h or 1h30m")
     if not seconds > 0:
         raise GrokstoreError(f"the time limit must be above zero, not {value!r}")
     return seconds

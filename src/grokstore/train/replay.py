@@ -35,7 +35,7 @@ def replay(store: Store, run_id: str) -> Replay:
     trace, differs = new_trace(trajectory), None
     try:
         with Display(quiet=False, overall=False) as display:
-            display.start(trace, str(run.labels), last)
+            display.start(trace, run.labels, last)
             while (seen := view(trace, protocol)) and not seen.finished and trace.epoch < last:
                 work = work_on(
                     trace,

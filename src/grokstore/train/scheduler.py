@@ -126,7 +126,7 @@ class Scheduler:
             slot = next(slot for slot in itertools.count() if slot not in taken)
             snapshot = Snapshot(job.trajectory, trace, job.cells, protocols)
             flight = _Flight(claim, slot, snapshot, str(job.cells[0].labels))
-            self.display.start(trace, flight.name, cost.last_epoch(job, self.max_epochs))
+            self.display.start(trace, job.cells[0].labels, cost.last_epoch(job, self.max_epochs))
             self._flights.append(flight)
             undo.pop_all()
         self._submit(flight)
@@ -160,7 +160,7 @@ class Scheduler:
                 self._fatal = self._fatal or error
                 self._land(flight)
             except Exception as error:
-                self._retry(flight, str(error) or type(error).__name__)
+                self._retry(flight, str(error) or f"its work was lost ({type(error).__name__})")
             else:
                 self._continue(flight, progress)
 
