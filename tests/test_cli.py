@@ -1,5 +1,6 @@
 """The command as a whole: its errors, which store it reads, `status` and `demo`."""
 
+import io
 import json
 import sys
 
@@ -77,3 +78,11 @@ def test_demo_writes_its_own_store_a_table_and_a_figure(run, tmp_path, monkeypat
     assert "sphere-fourier" in out and "Try next" in out
     assert sorted(path.name for path in tmp_path.iterdir()) == ["demo-curves.png", "demo.h5"]
     assert grokstore.open("demo.h5").runs().horizon.tolist() == [1200] * 4
+
+
+def test_a_label_that_the_locale_cannot_spell_is_escaped(run, monkeypatch):
+    labels = {"group": "é", "config": "c", "seed": 1, "partition": 0, "depth": 1}
+    grokstore.open("runs.h5", "a").add_history({"epoch": [1], "test_acc": [0.5]}, **labels)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(raw := io.BytesIO(), "ascii", write_through=True))
+    assert run("status")[0] == 0
+    assert rb"\xe9" in raw.getvalue()

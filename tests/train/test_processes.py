@@ -67,10 +67,10 @@ def test_two_commands_share_a_store_without_training_a_run_twice(lab, straight):
     assert lab.results() == straight
 
 
-def test_a_dask_cluster_that_loses_a_worker(lab, straight):
+def test_a_dask_cluster_that_loses_a_worker_and_then_its_scheduler(lab, straight):
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    lab.spawn("-m", "dask", "scheduler", *local, "--port", "0", "--scheduler-file", "scheduler.json")
     file = lab.folder / "scheduler.json"
+    head = lab.spawn("-m", "dask", "scheduler", *local, "--port", "0", "--scheduler-file", file)
     lab.wait_for(lambda: file.exists() and file.read_text().endswith("}"))
     address = json.loads(file.read_text())["address"]
     workers = [
@@ -82,6 +82,14 @@ def test_a_dask_cluster_that_loses_a_worker(lab, straight):
     out, err = command.communicate()
     assert (command.returncode, out) == (0, "2 of 2 runs finished in runs.h5.\n"), err
     assert lab.results() == straight
+
+    lab.groups(STUDY.replace("1200", "1_000_000"))
+    command = lab.command("--scheduler", address, "--seed", "1")
+    lab.wait_for(lab.snapshots)
+    head.kill()
+    _, err = command.communicate()
+    assert (command.returncode, "lost the Dask scheduler" in err, "Traceback" in err) == (1, True, False), err
+    assert lab.snapshots() == []
 
 
 def test_the_papers_model_groks(tmp_path):

@@ -1,5 +1,6 @@
 """The `grokstore` command. Each subcommand parses its arguments and calls one function."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -40,8 +41,12 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a label that the locale cannot spell
     try:
         app(prog_name="grokstore")
+    except KeyboardInterrupt:  # while typer is still setting up
+        sys.exit(130)
     except Exception as error:
         from grokstore.study import StudyError
 

@@ -1,6 +1,8 @@
 """Where slices of work run: local processes, or the workers of a Dask scheduler."""
 
+import asyncio
 import contextlib
+import logging
 import os
 import pickle
 import subprocess
@@ -94,6 +96,11 @@ def _end(process: subprocess.Popen[bytes]) -> None:
         process.kill()
 
 
+def _worth_showing(record: logging.LogRecord) -> bool:
+    """A Dask client that gives up on its scheduler logs its own cancellation, with tracebacks."""
+    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
+
+
 class DaskPool:
     """The workers of a Dask scheduler, which itself moves a lost worker's slice to another."""
 
@@ -112,6 +119,7 @@ class DaskPool:
             )
         except (OSError, ValueError) as error:
             raise GrokstoreError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+        logging.getLogger("distributed.client").addFilter(_worth_showing)
         self._executor = self._client.get_executor(pure=False)
         self._address, self._most = address, most
 
@@ -121,7 +129,9 @@ class DaskPool:
                 raise ConnectionError("the connection is closed")
             threads: int = sum(self._client.nthreads().values())
         except (OSError, AttributeError) as error:  # a client that is reconnecting has no scheduler
-            raise GrokstoreError(f"lost the Dask scheduler at {self._address}: {error}") from None
+            raise GrokstoreError(
+                f"lost the Dask scheduler at {self._address}: {error}. The same command continues."
+            ) from None
         return min(threads, self._most or threads)
 
     def submit(self, slot: int, work: Work) -> Future[Progress]:
@@ -132,3 +142,4 @@ class DaskPool:
 
     def close(self) -> None:
         self._client.close()
+        logging.getLogger("distributed.client").removeFilter(_worth_showing)
