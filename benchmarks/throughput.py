@@ -1,58 +1,78 @@
-"""What evaluation and storing add to the bare epoch, and what a second job gives.
+"""What evaluation and storing add to the updates of `train`, and what a second job gives.
 
-python benchmarks/throughput.py
+    python benchmarks/throughput.py
+
+The workers time their own updates, so the share that is not updates comes from one and the same run, and
+a change in the machine's speed does not enter it. The clock starts after a run's first slice, which loads
+the worker, and stops when `train` returns.
 """
 
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
-from grokstore.study import Trajectory, paper
 from grokstore.train import devices, pools, train
-from grokstore.train.learner import Learner
 
-EPOCHS = 1_000
+EPOCHS = 1_200
+TIMED_WORKER = """
+import dataclasses, time
+from grokstore.train import learner, loop, worker
 
+step, advance, times = learner.Learner.step, loop.advance, []
 
-def bare_epoch() -> float:
-    learner = Learner(Trajectory(paper().configs["sphere-fourier"], 42, 42, 1))
-    learner.step()
+def timed_step(self):
     start = time.perf_counter()
-    for _ in range(EPOCHS // 4):
-        learner.step()
-    return (time.perf_counter() - start) / (EPOCHS // 4)
+    step(self)
+    times.append(time.perf_counter() - start)
+
+def timed_advance(work):
+    times.clear()
+    return dataclasses.replace(advance(work), seconds=sum(times))
+
+learner.Learner.step, loop.advance = timed_step, timed_advance
+worker.main()
+"""
 
 
-def whole_epoch(jobs: int) -> float:
-    """Seconds for each epoch of `train`, from the end of the first slice, when the workers have loaded."""
-    first: list[tuple[float, int]] = []
-    exchange = pools._exchange
+def measure(jobs):
+    """Epochs a second over all jobs, and the time spent on anything but updates, relative to them."""
+    exchange, popen = pools._exchange, subprocess.Popen
+    starts, updating = [], []
 
-    def timed(process, work):
+    def timed_exchange(process, work):
         progress = exchange(process, work)
-        if work.epoch == 0:
-            first.append((time.perf_counter(), progress.epoch))
+        if work.epoch:
+            updating.append(progress.seconds)
+        else:
+            starts.append((time.perf_counter(), progress.epoch))
         return progress
 
-    pools._exchange = timed
-    with tempfile.TemporaryDirectory() as folder:
+    def timed_worker(_, **options):
+        return popen([sys.executable, "-c", TIMED_WORKER], **options)
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(pools, "_exchange", timed_exchange),
+        mock.patch.object(pools, "subprocess", mock.Mock(Popen=timed_worker, PIPE=subprocess.PIPE)),
+    ):
         selection = {"group": "partitions", "config": "sphere-fourier", "partition": 42, "depth": 1}
         seeds = [42, 137][:jobs]
         train(Path(folder) / "runs.h5", **selection, seed=seeds, max_epochs=EPOCHS, jobs=jobs, quiet=True)
         end = time.perf_counter()
-    pools._exchange = exchange
-    return 1 / sum((EPOCHS - epoch) / (end - start) for start, epoch in first)
+    rate = sum((EPOCHS - epoch) / (end - start) for start, epoch in starts)
+    return rate, sum(end - start for start, _ in starts) / sum(updating) - 1
 
 
-def main() -> None:
-    devices.configure("cpu")
-    rounds = [(bare_epoch(), whole_epoch(1), whole_epoch(2)) for _ in range(2)]
-    bare, one, two = map(min, zip(*rounds, strict=True))
+def main():
     print(f"{devices.describe('cpu')}; Sphere+Fourier, one layer, {EPOCHS:,} epochs a run\n")
-    print("| Work | ms an epoch | Ratio |\n|---|---|---|")
-    print(f"| Updates alone | {bare * 1e3:.1f} | |")
-    print(f"| `train --jobs 1`, with evaluation and storing | {one * 1e3:.1f} | {one / bare - 1:+.1%} time |")
-    print(f"| `train --jobs 2` | {two * 1e3:.1f} | {one / two:.2f}× the throughput |")
+    (one, added), (two, _) = measure(1), measure(2)
+    print("| Measure | Value |\n|---|---|")
+    print(f"| Time that evaluation, snapshots and storing add to the updates | {added:.1%} |")
+    print(f"| Epochs a second, `--jobs 1` | {one:.1f} |")
+    print(f"| Epochs a second, `--jobs 2` | {two:.1f} ({two / one:.2f} times) |")
 
 
 if __name__ == "__main__":

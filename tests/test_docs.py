@@ -1,12 +1,14 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import matplotlib
 import matplotlib.pyplot as plt
 import pytest
 
+import grokstore
 from grokstore.study import read_study
 
 ROOT = Path(__file__).parents[1]
@@ -42,3 +44,20 @@ def test_the_example_study_file_reads(tmp_path):
     (block,) = blocks(ROOT / "docs" / "study-files.md", "toml")
     (tmp_path / "rates.toml").write_text(block)
     assert "gentle,weight_decay=1.0" in read_study(tmp_path / "rates.toml").groups["rates"].configs
+
+
+def test_the_replication_page_shows_the_shipped_results():
+    refresh = runpy.run_path(str(ROOT / "docs" / "refresh.py"))
+    page = (ROOT / "docs" / "replication.md").read_text(encoding="utf-8")
+    assert page.partition(refresh["MARK"])[2] == refresh["generated"](), "run python docs/refresh.py"
+
+
+def test_the_readme_has_the_shipped_headline_row():
+    row = grokstore.example().cube(group="depth", config="sphere-fourier", depth=1).grok.summary().squeeze()
+    cells = f"{row.crossings:d}/{row.runs:d} | {row.conditional_mean:,.0f} ± {row.conditional_sd:,.0f}"
+    assert f"| Ours | {cells} | {row.rmst:,.0f} |" in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def test_the_shipped_results_verify_and_are_small():
+    assert grokstore.example().verify() == []
+    assert grokstore.example().path.stat().st_size < 20e6

@@ -66,6 +66,11 @@ def test_a_trained_run_is_not_continued_from_elsewhere(make_store, make_run):
         store.add_history({"epoch": [1, 200, 400, 600], "test_acc": 0.5}, **CELL)
 
 
+def test_a_diverged_run_needs_a_horizon(store):
+    with pytest.raises(StoreError, match="needs a horizon"):
+        store.add_history(frame(), **CELL, status="diverged")
+
+
 def test_a_run_may_be_marked_as_stopped_or_diverged(store):
     store.add_history(frame(), **CELL, horizon=100, status="stopped")
     store.add_history(frame(), **CELL)

@@ -45,6 +45,8 @@ def run_from_frame(
     if status not in (None, Status.STOPPED, Status.DIVERGED):
         raise StoreError(f'status may be "stopped" or "diverged", not {status!r}. Leave it out otherwise.')
     if status == Status.DIVERGED:
+        if horizon is None:  # its last epoch would become the horizon of every run summarised with it
+            raise StoreError("A diverged run needs a horizon: the epoch that it was meant to reach.")
         history.values[-1] = np.nan
     reached = Status.COMPLETE if horizon in (None, last) else Status.UNFINISHED
     return Run(
