@@ -7,7 +7,7 @@ demo: setup
 	$(BIN)/grokstore demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

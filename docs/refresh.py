@@ -26,7 +26,7 @@ def main():
     page.write_text(page.read_text("utf-8").partition(MARK)[0] + MARK + generated(), "utf-8")
     figure = Figure(figsize=(7.5, 3.6), layout="constrained")
     cube = grokstore.example().cube(group="frequencies", config=["sphere", "sphere-fourier"])
-    learning_curves(cube, figure.subplots())
+    learning_curves(cube, figure.subplots(), colours={"sphere": "#E69F00"})
     figure.savefig(DOCS / "learning-curves.png", dpi=130)
 
 

@@ -32,6 +32,23 @@ slow = { modulus = 11, width = 16, heads = 2, mlp_width = 16 }
 wild = { base = "slow", learning_rate = 1e3 }
 """
 
+# `grokstore train` with a snapshot after every slice. While the file `crawl` exists, a slice is one epoch
+# and a pause, so that a test can catch runs in flight however busy the machine is.
+COMMAND = """
+import os, time
+from grokstore.cli import main
+from grokstore.train import scheduler
+
+def submit(self, flight, submit=scheduler.Scheduler._submit):
+    crawl = os.path.exists("crawl")
+    self.pool.slice_seconds = 0 if crawl else 0.1
+    time.sleep(0.3 * crawl)
+    submit(self, flight)
+
+scheduler.Scheduler._submit, scheduler.SNAPSHOT_SECONDS = submit, 0
+main()
+"""
+
 
 class InlinePool:
     """Runs slices of at most `epochs` updates in this process, which saves loading torch in a worker."""
@@ -106,13 +123,7 @@ class Lab:
         return process
 
     def command(self, *arguments):
-        """`grokstore train` in a process of its own, with slices and snapshots that come quickly."""
-        program = (
-            "from grokstore.train import pools, scheduler; from grokstore.cli import main;"
-            "pools.LocalPool.slice_seconds = pools.DaskPool.slice_seconds = 0.1;"
-            "scheduler.SNAPSHOT_SECONDS = 0; main()"
-        )
-        return self.spawn("-c", program, "train", "--study", "study.toml", "--all", *arguments)
+        return self.spawn("-c", COMMAND, "train", "--study", "study.toml", "--all", *arguments)
 
     def snapshots(self):
         return list(self.folder.glob("runs.h5.work/*.safetensors"))

@@ -13,15 +13,15 @@ import grokstore
 from grokstore import stats
 from grokstore.train import train
 
-STUDY = '[groups.g]\nconfigs = ["slow"]\nhorizon = 1200\neval_every = 100\n'
+STUDY = '[groups.g]\nconfigs = ["slow"]\nhorizon = 400\neval_every = 100\n'
 
 
 @pytest.fixture
 def straight(lab, pool):
     """The results of one job that is never stopped."""
     lab.groups(STUDY)
-    pool.epochs = 1200
     lab.train("straight.h5")
+    (lab.folder / "crawl").touch()
     return lab.results("straight.h5")
 
 
@@ -53,6 +53,7 @@ def test_killed_workers_and_commands_change_no_bit(lab, straight):
     lab.wait_for(lambda: len(lab.snapshots()) == 2)
     for worker in psutil.Process(command.pid).children():
         worker.kill()
+    (lab.folder / "crawl").unlink()
     out, err = command.communicate()
     assert (command.returncode, out) == (0, "2 of 2 runs finished in runs.h5.\n"), err
     assert lab.results() == straight
@@ -61,6 +62,8 @@ def test_killed_workers_and_commands_change_no_bit(lab, straight):
 
 def test_two_commands_share_a_store_without_training_a_run_twice(lab, straight):
     commands = [lab.command("--jobs", "1") for _ in range(2)]
+    lab.wait_for(lambda: len(lab.snapshots()) == 2)
+    (lab.folder / "crawl").unlink()
     outputs = [command.communicate() for command in commands]
     assert [out for out, _ in outputs] == ["2 of 2 runs finished in runs.h5.\n"] * 2, outputs
     assert sorted(re.findall(r"seed (\d).*: started", "".join(err for _, err in outputs))) == ["1", "2"]
@@ -77,13 +80,14 @@ def test_a_dask_cluster_that_loses_a_worker_and_then_its_scheduler(lab, straight
         lab.spawn("-m", "dask", "worker", address, *local, "--no-nanny", "--nthreads", "1") for _ in "ab"
     ]
     command = lab.command("--scheduler", address)
-    lab.wait_for(lambda: len(lab.snapshots()) == 2 or (lab.snapshots() and len(lab.results()) == 1))
+    lab.wait_for(lambda: len(lab.snapshots()) == 2)
     os.kill(workers[0].pid, signal.SIGKILL)
+    (lab.folder / "crawl").unlink()
     out, err = command.communicate()
     assert (command.returncode, out) == (0, "2 of 2 runs finished in runs.h5.\n"), err
     assert lab.results() == straight
 
-    lab.groups(STUDY.replace("1200", "1_000_000"))
+    lab.groups(STUDY.replace("400", "1_000_000"))
     command = lab.command("--scheduler", address, "--seed", "1")
     lab.wait_for(lab.snapshots)
     head.kill()
