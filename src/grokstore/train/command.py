@@ -138,7 +138,9 @@ def train(
     if stopped_by:
         message += f" Stopped by {'the ' * (not stop.signals)}{stopped_by}; the same command continues."
     elif done < len(cells) and limit < math.inf:
-        message += f" The others wait at epoch {max_epochs:,} or later; without --max-epochs they continue."
+        message += (
+            f" Unfinished runs wait at epoch {max_epochs:,} or later; without --max-epochs they continue."
+        )
     return Outcome(len(cells), done, trained, stopped_by, message)
 
 
