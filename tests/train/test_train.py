@@ -14,6 +14,7 @@ from grokstore import stats
 from grokstore.errors import GrokstoreError, StoreError
 from grokstore.records import METRICS
 from grokstore.report.status import group_status
+from grokstore.store.file import SNAPSHOT_SUFFIX, work_folder
 from grokstore.store.records import Records
 from grokstore.study import Labels, StudyError, read_study
 from grokstore.train import load_model, provenance, scheduler, train
@@ -376,6 +377,17 @@ def test_a_dry_run_counts_and_writes_nothing(lab):
         "4 runs selected: 4 to train.\nThat is 2 trajectories and at most 400 epochs.\nEstimated" in message
     )
     assert list(lab.folder.iterdir()) == [lab.study]
+    assert "leave it out" not in message
+
+
+def test_a_dry_run_says_that_it_does_not_count_snapshots(lab):
+    lab.groups(EARLY)
+    folder = work_folder(lab.folder / "runs.h5")
+    folder.mkdir()
+    (folder / f"left{SNAPSHOT_SUFFIX}").touch()
+    last = lab.train(dry_run=True).message.splitlines()[-1]
+    assert "has progress on 1 run" in last
+    assert last.endswith("The figures above leave it out.")
 
 
 @pytest.mark.parametrize(

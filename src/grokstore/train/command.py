@@ -99,6 +99,8 @@ def train(
 
     if dry_run:
         text = _forecast(plan, [] if reuse_only else plan.jobs, limit, workers, engine, probe)
+        if notice := unstored(path):
+            text += f"\n{notice} The figures above leave it out."
         return Outcome(len(cells), _count_done(existing, cells), 0, None, text)
 
     display, trained = Display(quiet), 0
