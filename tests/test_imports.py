@@ -12,8 +12,8 @@ import grokstore
 ALLOWED = {
     "study": set(),
     "stats": set(),
-    "store": {"errors", "records", "study", "stats"},
-    "report": {"errors", "records", "study", "stats", "store"},
+    "store": {"errors", "records", "text", "study", "stats"},
+    "report": {"errors", "records", "text", "study", "stats", "store"},
 }
 
 

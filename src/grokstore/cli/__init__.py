@@ -9,6 +9,7 @@ import typer
 import grokstore
 from grokstore.cli import exchange, report, status, store, train
 from grokstore.errors import GrokstoreError
+from grokstore.text import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(train.demo)
@@ -52,7 +53,5 @@ def main() -> None:
 
         if not isinstance(error, GrokstoreError | StudyError | OSError):
             raise
-        text = "".join(
-            char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in str(error)
-        )
+        text = "\n".join(map(printable, str(error).split("\n")))
         sys.exit(f"Error: {text}")

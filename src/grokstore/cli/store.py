@@ -11,6 +11,7 @@ import typer
 import grokstore
 from grokstore.cli.options import DEFAULT_STORE, Configs, Depths, Groups, Partitions, Seeds, StoreOption
 from grokstore.errors import GrokstoreError
+from grokstore.text import printable
 
 if TYPE_CHECKING:
     from grokstore.store.store import Store
@@ -23,8 +24,6 @@ class Side(StrEnum):
 
 
 def _say(*lines: object, notice: bool = False) -> None:
-    from grokstore.store.overview import printable
-
     for line in lines:
         print(printable(str(line)), file=sys.stderr if notice else sys.stdout)
 

@@ -12,8 +12,8 @@ from typing import Literal
 
 from grokstore.report.table import Command, Table, column_spans, split_remark
 from grokstore.report.terminal import terminal
-from grokstore.store.overview import printable
 from grokstore.store.spreadsheet import text_cell
+from grokstore.text import printable
 
 Format = Literal["terminal", "markdown", "csv", "latex"]
 

@@ -18,8 +18,8 @@ from grokstore.report.output import file_or_folder
 from grokstore.report.status import group_status
 from grokstore.report.table import Command, Table, column_spans, split_remark
 from grokstore.report.tables import build_tables
-from grokstore.store.overview import printable
 from grokstore.store.store import Store
+from grokstore.text import printable
 
 DPI = 160
 PAPER = (

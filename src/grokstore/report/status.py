@@ -12,9 +12,10 @@ from rich.text import Text
 
 from grokstore.errors import StoreError
 from grokstore.store.meanings import refuse_conflicts
-from grokstore.store.overview import printable, unstored
+from grokstore.store.overview import unstored
 from grokstore.store.store import Store
 from grokstore.study import Status, known_groups
+from grokstore.text import printable
 
 _COLUMNS = ("runs", "done", "unfinished", "missing", "diverged")
 
@@ -61,8 +62,7 @@ def print_status(store: Store, study: Path | None, as_json: bool) -> None:
         for column in _COLUMNS:
             table.add_column(column.capitalize(), f"{total[column]:,}", justify="right")
         for name, count in groups.items():
-            label = Text(name if name.isprintable() else repr(name))
-            table.add_row(label, *(f"{number:,}" for number in count.values()))
+            table.add_row(Text(printable(name)), *(f"{number:,}" for number in count.values()))
         Console().print(table)
     if notice := unstored(store.path):
         print(notice, file=sys.stderr)

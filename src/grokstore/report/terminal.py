@@ -9,7 +9,7 @@ from itertools import pairwise, zip_longest
 from rich.cells import cell_len, chop_cells
 
 from grokstore.report.table import Command, Table, column_spans, split_remark
-from grokstore.store.overview import printable
+from grokstore.text import printable
 
 GAP = 2
 LONGEST_OPTION = 34

@@ -15,12 +15,12 @@ from grokstore.store.copies import prefix_difference
 from grokstore.store.documents import checked_labels
 from grokstore.store.frames import MAX_EPOCH, add_run, run_from_frame
 from grokstore.store.logs import Log, LogError, Scale, read_log
-from grokstore.store.overview import printable
 from grokstore.store.records import RunInfo
 from grokstore.store.store import Store
 from grokstore.study import Group, Labels, Status, known_groups, paper
 from grokstore.study.cell import EARLY_STOP_ACCURACY
 from grokstore.study.errors import unknown
+from grokstore.text import printable
 
 _PARTITION, _DEPTH = 42, 1  # a study file's defaults
 _SEED_IN_NAME = re.compile(r"(?<![a-z])seed[-_= ]?(\d{1,10})(?!\d)", re.IGNORECASE)

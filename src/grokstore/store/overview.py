@@ -8,14 +8,10 @@ from pathlib import Path
 from grokstore.store.file import snapshots, work_folder
 from grokstore.store.records import RunInfo
 from grokstore.study import Status
+from grokstore.text import printable
 
 HEADER = ("group", "runs", "unfinished", "configs", "seeds", "partitions", "depths")
 HINT = "Try .cube(group=...), .runs(), .manifest(run_id) or .checkpoint(run_id)."
-
-
-def printable(text: str) -> str:
-    """The text with its control characters spelled out, so that a label cannot steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def unstored(path: Path) -> str:

@@ -1,6 +1,6 @@
 """Users' text as a cell of any CSV file that grokstore writes."""
 
-from grokstore.store.overview import printable
+from grokstore.text import printable
 
 
 def text_cell(text: str) -> str:

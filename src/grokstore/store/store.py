@@ -17,6 +17,7 @@ from grokstore.store.selection import Names, Numbers, select
 from grokstore.store.session import reading, writing
 from grokstore.store.verify import Damage, Progress, verify
 from grokstore.study import Labels
+from grokstore.text import printable
 
 if TYPE_CHECKING:  # imported on use, since most commands need neither
     import pandas as pd
@@ -221,7 +222,7 @@ class Store:
         try:
             return overview.as_text(self.path, self.records.index().values())
         except StoreError as error:
-            return f"<grokstore.Store: {overview.printable(str(error))}>"
+            return f"<grokstore.Store: {printable(str(error))}>"
 
     def _repr_html_(self) -> str | None:
         try:

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from grokstore.report.figures._catalogue import Catalogue, Skipped
 from grokstore.report.figures._panels import style
 from grokstore.report.output import require_folder
-from grokstore.store.overview import printable
 from grokstore.store.store import Store
+from grokstore.text import printable
 
 DPI = 200
 
