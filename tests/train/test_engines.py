@@ -139,11 +139,19 @@ def test_float64_gradients_match_on_odd_sizes(keys, head_width, depth, tile):
         ({"penalty": 1.0}, 1, "cpu", "hybrid"),
         ({"penalty": 1.0, "norm": "sphere"}, 1, "cpu", "tiled"),
         ({"modulus": 1000, "heads": 128}, 1, "cpu", "tiled"),
-        ({}, 1, "cuda:0", "tiled"),
+        ({}, 1, "cuda:0", "triton"),
+        ({"norm": "sphere"}, 16, "cuda:0", "triton"),
+        ({}, 1, "cuda:1", "tiled"),
+        ({"norm": "layernorm"}, 1, "cuda:0", "tiled"),
+        ({"attention": "uniform"}, 1, "cuda:0", "tiled"),
+        ({"penalty": 1.0}, 1, "cuda:0", "tiled"),
+        ({"heads": 16}, 1, "cuda:0", "tiled"),
+        ({"modulus": 1000}, 1, "cuda:0", "tiled"),
         ({}, 2, "mps", "tiled"),
     ],
 )
-def test_auto_takes_the_fastest_engine_that_applies(keys, depth, device, engine):
+def test_auto_takes_the_fastest_engine_that_applies(keys, depth, device, engine, monkeypatch):
+    monkeypatch.setattr("grokstore.train.devices.has_triton", lambda device: device == "cuda:0")
     assert choose("auto", Config(**keys), depth, device) == engine
 
 
