@@ -1,4 +1,4 @@
-"""What only a CUDA card can show. Run these in one process: `pytest tests/train/test_cuda.py`."""
+"""What only a CUDA card can show. test_engines.py checks its reference losses too."""
 
 import numpy as np
 import pytest

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from grokstore.errors import GrokstoreError
 from grokstore.study import Config, Trajectory
+from grokstore.train import devices
 from grokstore.train.engines import ENGINES, choose, fused, hybrid, kernels, plain, tiled, usable
 from grokstore.train.learner import Learner
 from grokstore.train.model import Transformer
@@ -49,13 +50,20 @@ def _one_thread():
     torch.set_num_threads(threads)
 
 
+@pytest.mark.parametrize("device", devices.available())
 @pytest.mark.parametrize("engine", ["auto", "plain"])
 @pytest.mark.parametrize(("name", "depth"), RUNS)
-def test_reference_losses(name, depth, engine):
-    learner = Learner(Trajectory(Config(**PAPER[name]), 42, 42, depth), engine)
+def test_reference_losses(name, depth, engine, device):
+    learner = Learner(Trajectory(Config(**PAPER[name]), 42, 42, depth), engine, device)
     for row in (row for row in LOSSES if (row["config"], int(row["depth"])) == (name, depth)):
         assert (row["seed"], row["partition"]) == ("42", "42")
-        if engine == "plain" and row["epoch"] != "1" and name not in QUICK and not THOROUGH:
+        if (
+            engine == "plain"
+            and row["epoch"] != "1"
+            and name not in QUICK
+            and not THOROUGH
+            and device == "cpu"
+        ):
             continue
         while learner.epoch < int(row["epoch"]):
             learner.step()
