@@ -11,6 +11,7 @@ import argparse
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import safetensors.numpy
 import torch
 import xarray as xr
@@ -27,14 +28,15 @@ TORCH_LOSS = F.cross_entropy
 def state_at(trajectory, epoch, cache):
     if cache and cache.exists():
         state = safetensors.numpy.load_file(cache)
-        if state["adam.step"].item() != epoch:
-            raise SystemExit(f"{cache} holds epoch {state['adam.step'].item()}, not {epoch}.")
+        held, wanted = (state["seed"].item(), state["adam.step"].item()), (trajectory.seed, epoch)
+        if held != wanted:
+            raise SystemExit(f"{cache} holds the seed and epoch {held}, not {wanted}.")
         return state
     learner = Learner(trajectory)
     while learner.epoch < epoch:
         learner.step()
     if cache:
-        safetensors.numpy.save_file(learner.state(), cache)
+        safetensors.numpy.save_file(learner.state() | {"seed": np.array([trajectory.seed])}, cache)
     return learner.state()
 
 
