@@ -39,24 +39,24 @@ worker.main()
 
 def measure(jobs):
     """Epochs a second over all jobs, and the time spent on anything but updates, relative to them."""
-    exchange, popen = pools._Worker.exchange, subprocess.Popen
+    exchange, popen = pools._exchange, subprocess.Popen
     starts, updating = [], []
 
-    def timed_exchange(worker, slot, work):
-        progress = exchange(worker, slot, work)
+    def timed_exchange(process, work):
+        progress = exchange(process, work)
         if work.epoch:
             updating.append(progress.seconds)
         else:
             starts.append((time.perf_counter(), progress.epoch))
         return progress
 
-    def timed_worker(command, **options):
-        return popen([sys.executable, "-c", TIMED_WORKER, command[-1]], **options)
+    def timed_worker(_, **options):
+        return popen([sys.executable, "-c", TIMED_WORKER], **options)
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(pools._Worker, "exchange", timed_exchange),
-        mock.patch.object(pools, "subprocess", mock.Mock(Popen=timed_worker, DEVNULL=subprocess.DEVNULL)),
+        mock.patch.object(pools, "_exchange", timed_exchange),
+        mock.patch.object(pools, "subprocess", mock.Mock(Popen=timed_worker, PIPE=subprocess.PIPE)),
     ):
         selection = {"group": "partitions", "config": "sphere-fourier", "partition": 42, "depth": 1}
         seeds = [42, 137][:jobs]

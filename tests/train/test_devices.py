@@ -2,13 +2,12 @@ import json
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 import torch
 
 from grokstore.errors import GrokstoreError
-from grokstore.train.devices import describe, has_triton, parse_devices, runs_at_once
+from grokstore.train.devices import describe, parse_devices
 
 
 @pytest.fixture
@@ -71,25 +70,6 @@ print(json.dumps({
         "workspace": ":4096:8",
     }
     assert json.loads(out) == expected
-
-
-@pytest.mark.parametrize(("gigabytes", "runs"), [(4, 1), (24, 4), (80, 12)])
-def test_as_many_runs_share_a_card_as_its_memory_allows(gigabytes, runs, monkeypatch):
-    card = SimpleNamespace(total_memory=gigabytes << 30)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
-    assert (runs_at_once("cuda:0"), runs_at_once("mps")) == (runs, 1)
-
-
-@pytest.mark.parametrize("lacking", [None, "triton", "compiler", "headers", "card"])
-def test_triton_is_used_only_with_all_that_it_needs(lacking, monkeypatch, tmp_path):
-    monkeypatch.delenv("CC", raising=False)
-    monkeypatch.setattr("grokstore.train.devices.find_spec", lambda name: None if name == lacking else name)
-    monkeypatch.setattr("shutil.which", lambda name: None if lacking == "compiler" else name)
-    monkeypatch.setattr("sysconfig.get_path", lambda *_: tmp_path)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7 if lacking == "card" else 8, 5))
-    if lacking != "headers":
-        (tmp_path / "Python.h").touch()
-    assert (has_triton("cuda:0"), has_triton("cpu")) == (lacking is None, False)
 
 
 def test_the_hardware_has_a_name(monkeypatch):

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from grokstore.errors import GrokstoreError
 from grokstore.study import Config, Trajectory
-from grokstore.train import devices
 from grokstore.train.engines import ENGINES, choose, fused, hybrid, kernels, plain, tiled, usable
 from grokstore.train.learner import Learner
 from grokstore.train.model import Transformer
@@ -50,20 +49,13 @@ def _one_thread():
     torch.set_num_threads(threads)
 
 
-@pytest.mark.parametrize("device", devices.available())
 @pytest.mark.parametrize("engine", ["auto", "plain"])
 @pytest.mark.parametrize(("name", "depth"), RUNS)
-def test_reference_losses(name, depth, engine, device):
-    learner = Learner(Trajectory(Config(**PAPER[name]), 42, 42, depth), engine, device)
+def test_reference_losses(name, depth, engine):
+    learner = Learner(Trajectory(Config(**PAPER[name]), 42, 42, depth), engine)
     for row in (row for row in LOSSES if (row["config"], int(row["depth"])) == (name, depth)):
         assert (row["seed"], row["partition"]) == ("42", "42")
-        if (
-            engine == "plain"
-            and row["epoch"] != "1"
-            and name not in QUICK
-            and not THOROUGH
-            and device == "cpu"
-        ):
+        if engine == "plain" and row["epoch"] != "1" and name not in QUICK and not THOROUGH:
             continue
         while learner.epoch < int(row["epoch"]):
             learner.step()
@@ -147,19 +139,11 @@ def test_float64_gradients_match_on_odd_sizes(keys, head_width, depth, tile):
         ({"penalty": 1.0}, 1, "cpu", "hybrid"),
         ({"penalty": 1.0, "norm": "sphere"}, 1, "cpu", "tiled"),
         ({"modulus": 1000, "heads": 128}, 1, "cpu", "tiled"),
-        ({}, 1, "cuda:0", "triton"),
-        ({"norm": "sphere"}, 16, "cuda:0", "triton"),
-        ({}, 1, "cuda:1", "tiled"),
-        ({"norm": "layernorm"}, 1, "cuda:0", "tiled"),
-        ({"attention": "uniform"}, 1, "cuda:0", "tiled"),
-        ({"penalty": 1.0}, 1, "cuda:0", "tiled"),
-        ({"heads": 16}, 1, "cuda:0", "tiled"),
-        ({"modulus": 1000}, 1, "cuda:0", "tiled"),
+        ({}, 1, "cuda:0", "tiled"),
         ({}, 2, "mps", "tiled"),
     ],
 )
-def test_auto_takes_the_fastest_engine_that_applies(keys, depth, device, engine, monkeypatch):
-    monkeypatch.setattr("grokstore.train.devices.has_triton", lambda device: device == "cuda:0")
+def test_auto_takes_the_fastest_engine_that_applies(keys, depth, device, engine):
     assert choose("auto", Config(**keys), depth, device) == engine
 
 

@@ -112,31 +112,6 @@ def test_a_weight_that_is_not_finite_shows_as_divergence(engine, depth, norm):
     assert learner.evaluate()["train_acc"] == 0
 
 
-class Replayed:
-    """Stands in for a CUDA graph by calling what that would have recorded."""
-
-    def __init__(self, work, device):
-        self.work = work
-        work()
-
-    def replay(self, times):
-        for _ in range(times):
-            self.work()
-
-
-@pytest.mark.parametrize(("rate", "diverges"), [(1e-3, False), (1e3, True)])
-def test_strides_end_where_single_steps_do(rate, diverges, monkeypatch):
-    monkeypatch.setattr("grokstore.train.learner.Graph", Replayed)
-    stepped, striding = (Learner(small(learning_rate=rate), "tiled") for _ in range(2))
-    striding._graph = striding._record()
-    for learner in stepped, striding:
-        while learner.epoch < 70 and not learner.diverged():
-            learner.stride(70 - learner.epoch)
-    assert stepped.diverged() == striding.diverged() == diverges
-    assert stepped.epoch in (range(2, 50) if diverges else [70])
-    assert as_bytes(striding.state()) == as_bytes(stepped.state())
-
-
 class Devices(TorchDispatchMode):
     """Notes where the tensors of every operation live."""
 

@@ -11,7 +11,7 @@ import pytest
 
 import grokstore
 from grokstore import stats
-from grokstore.train import pools, train
+from grokstore.train import train
 
 STUDY = '[groups.g]\nconfigs = ["slow"]\nhorizon = 400\neval_every = 100\n'
 
@@ -58,24 +58,6 @@ def test_killed_workers_and_commands_change_no_bit(lab, straight):
     assert (command.returncode, out) == (0, "2 of 2 runs finished in runs.h5.\n"), err
     assert lab.results() == straight
     assert not (lab.folder / "runs.h5.work").exists()
-
-
-def test_the_threads_of_one_worker_change_no_bit(lab, monkeypatch):
-    class AsOnACard(pools.LocalPool):
-        def submit(self, slot, work):
-            self._processes = 1
-            future = super().submit(slot, work)
-            used.add((slot, self._workers[0].process.pid))
-            return future
-
-    used = set()
-    lab.groups(STUDY)
-    lab.train("apart.h5", jobs=1)
-    monkeypatch.setattr(pools, "LocalPool", AsOnACard)
-    lab.train(jobs=2)
-    assert lab.results() == lab.results("apart.h5")
-    slots, processes = map(set, zip(*used, strict=True))
-    assert (slots, len(processes)) == ({0, 1}, 1)
 
 
 def test_two_commands_share_a_store_without_training_a_run_twice(lab, straight):

@@ -94,8 +94,8 @@ def train(
     refuse_conflicts([*stored, *cells], index)
     plan = make_plan(existing, cells, limit)
     devices = _devices(device, scheduler)
-    probe = devices if scheduler is None else []  # a cluster cannot be measured from here
-    workers = jobs or _default_jobs(probe)
+    workers = jobs or (options.usable_cores() if devices == ["cpu"] else len(devices))
+    probe = devices[0] if scheduler is None else None  # a cluster's speed cannot be measured from here
 
     if dry_run:
         text = _forecast(plan, [] if reuse_only else plan.jobs, limit, workers, engine, probe)
@@ -162,14 +162,6 @@ def _devices(device: str, scheduler: str | None) -> list[str]:
     return parse_devices(device)
 
 
-def _default_jobs(devices: list[str]) -> int:
-    if devices in ([], ["cpu"]):
-        return options.usable_cores()
-    from grokstore.train.devices import runs_at_once  # loads torch
-
-    return len(devices) * min(map(runs_at_once, devices))
-
-
 def _order(job: Job, limit: float) -> tuple[int, float]:
     """Cheap depths first, and within a depth the short runs."""
     return job.trajectory.depth, cost.likely_flops(job, limit)
@@ -200,7 +192,7 @@ def _count_done(store: Store | None, cells: list[Cell]) -> int:
 
 
 def _forecast(
-    plan: Plan, jobs: list[Job], limit: float, workers: int, engine: str, devices: list[str]
+    plan: Plan, jobs: list[Job], limit: float, workers: int, engine: str, device: str | None
 ) -> str:
     to_train = sum(len(job.cells) for job in jobs)
     counts = {
@@ -215,8 +207,8 @@ def _forecast(
     if jobs:
         epochs = sum(cost.last_epoch(job, limit) - job.epoch for job in jobs)
         lines.append(f"That is {counted(len(jobs), 'trajectory')} and at most {counted(epochs, 'epoch')}.")
-    if jobs and devices:
-        likely, longest = map(duration, cost.estimate_seconds(jobs, limit, workers, engine, devices))
+    if jobs and device:
+        likely, longest = map(duration, cost.estimate_seconds(jobs, limit, workers, engine, device))
         time = f"Estimated time here with {counted(min(workers, len(jobs)), 'job')}: about {likely}"
         rest = f" if runs cross when the paper's did, and {longest} if none stops early"
         lines.append(f"{time}{rest * (likely != longest)}.")

@@ -72,17 +72,15 @@ def shard(cells: list[Cell], index: int, count: int) -> list[Cell]:
 
 
 def estimate_seconds(
-    jobs: list[Job], max_epochs: float, workers: int, engine: str, devices: list[str]
+    jobs: list[Job], max_epochs: float, workers: int, engine: str, device: str
 ) -> tuple[float, float]:
     """The likely and the longest time for these jobs, from a few epochs timed here and scaled by flops."""
     kinds: dict[bool, list[Job]] = defaultdict(list)
     for job in jobs:
         kinds[job.trajectory.depth == 1 and not job.trajectory.config.penalty].append(job)
     likely, longest = [], []
-    together = math.ceil(min(workers, len(jobs)) / len(devices))
     for members in kinds.values():
-        largest = max((job.trajectory for job in members), key=epoch_flops)
-        rate = _seconds_per_flop(largest, engine, devices[0], together)
+        rate = _seconds_per_flop(max((job.trajectory for job in members), key=epoch_flops), engine, device)
         for job in members:
             epoch = rate * epoch_flops(job.trajectory)
             likely.append(epoch * likely_epochs(job, max_epochs))
@@ -90,12 +88,10 @@ def estimate_seconds(
     return max(*likely, sum(likely) / workers), max(*longest, sum(longest) / workers)
 
 
-def _seconds_per_flop(trajectory: Trajectory, engine: str, device: str, together: int) -> float:
-    from grokstore.train.probe import epoch_seconds, shared_epoch_seconds  # loads torch
+def _seconds_per_flop(trajectory: Trajectory, engine: str, device: str) -> float:
+    from grokstore.train.probe import epoch_seconds  # loads torch
 
     probe = replace(trajectory, depth=min(trajectory.depth, 3))
     if epoch_flops(probe) > _LARGEST_PROBE:
         probe = replace(probe, config=Config())
-    if device.startswith("cuda"):
-        return shared_epoch_seconds(probe, engine, device, together) / epoch_flops(probe)
     return epoch_seconds(probe, engine, device) / epoch_flops(probe)

@@ -4,21 +4,15 @@ import ctypes
 import os
 import platform
 import re
-import shutil
-import sysconfig
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.utils.deterministic
 from threadpoolctl import threadpool_limits
 
 from grokstore.errors import GrokstoreError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from <malloc.h>
-RUNS_PER_CARD = 12
-BYTES_PER_RUN = 5 << 30  # the engines bound activations at 2 GB, for training and again for evaluation
 
 
 def available() -> list[str]:
@@ -52,23 +46,6 @@ def parse_devices(text: str) -> list[str]:
     return list(dict.fromkeys(devices))
 
 
-def runs_at_once(device: str) -> int:
-    """How many runs share a GPU by default. One alone leaves most of a CUDA card idle."""
-    if not device.startswith("cuda"):
-        return 1
-    memory: int = torch.cuda.get_device_properties(device).total_memory
-    return max(1, min(RUNS_PER_CARD, memory // BYTES_PER_RUN))
-
-
-def has_triton(device: str) -> bool:
-    """Whether Triton can run here. It builds its launchers with a C compiler, and needs Ampere or later."""
-    if not device.startswith("cuda") or find_spec("triton") is None:
-        return False
-    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-    headers = Path(sysconfig.get_path("include", "posix_prefix"), "Python.h")
-    return bool(compiler) and headers.exists() and torch.cuda.get_device_capability(device) >= (8, 0)
-
-
 def keep_freed_memory() -> None:
     """Have glibc reuse freed tensors. By default it returns them, and each epoch faults the pages in anew."""
     if platform.libc_ver()[0] == "glibc":
@@ -90,8 +67,6 @@ def configure(device: str) -> dict[str, Any]:
     torch.use_deterministic_algorithms(True)
     settings["deterministic_algorithms"] = True
     if device.startswith("cuda"):
-        # No engine reads memory before writing it, and filling it would double the kernels of an epoch.
-        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.benchmark = False
         settings |= {

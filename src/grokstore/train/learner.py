@@ -12,11 +12,8 @@ from grokstore.records import Arrays
 from grokstore.study import Trajectory
 from grokstore.train.engines import ENGINES, Engine, choose
 from grokstore.train.engines.base import tile_size
-from grokstore.train.graphs import Graph
 from grokstore.train.model import Transformer
 from grokstore.train.task import split
-
-STRIDE = 50  # epochs that a GPU makes before anything waits for it
 
 
 class Learner:
@@ -46,59 +43,13 @@ class Learner:
             # Copied into PyTorch's own memory: BLAS may round differently at another alignment.
             for name, tensor in (self.model.state_dict() | self._moments()).items():
                 tensor.copy_(torch.tensor(state[name]))
-        self._graph = self._record() if device.startswith("cuda") and self.engine != "plain" else None
 
     def step(self) -> None:
         """Make one full-batch AdamW update. Nothing here waits for a GPU."""
-        if self._graph is None:
-            self._loss = self._update()
-        else:
-            self._graph.replay(1)
-        self.epoch += 1
-
-    def stride(self, most: int) -> None:
-        """Make at least one update and at most `most`, and none after one that diverged."""
-        count = max(1, min(most, STRIDE))
-        if self._graph is None:
-            self.step()
-            return
-        before = self._mark()
-        self._graph.replay(count)
-        if not self.diverged():
-            self.epoch += count
-            return
-        self._rewind(before)  # and find the epoch
-        for _ in range(count):
-            self.step()
-            if self.diverged():
-                break
-
-    def _record(self) -> Graph:
-        def update() -> None:
-            self._loss.mul_(0).add_(self._update())  # a loss that is not finite stays so
-
-        before = self._mark()
-        graph = Graph(update, self._loss.device)
-        self._rewind(before)
-        return graph
-
-    def _changing(self) -> list[Tensor]:
-        tensors = [*self._trained.values(), *self._means, *self._squares, *self._steps, self._loss]
-        return [tensor.detach().view(-1) for tensor in tensors]
-
-    def _mark(self) -> Tensor:
-        return torch.cat(self._changing())
-
-    def _rewind(self, mark: Tensor) -> None:
-        tensors = self._changing()
-        for tensor, earlier in zip(tensors, torch.split(mark, [len(t) for t in tensors]), strict=True):
-            tensor.copy_(earlier)
-
-    def _update(self) -> Tensor:
         parameters: list[Tensor] = list(self._trained.values())
         for parameter in parameters:
             parameter.grad = None
-        loss = self._train.backward()
+        self._loss = self._train.backward()
         with torch.no_grad():
             adamw(
                 parameters,
@@ -116,7 +67,7 @@ class Learner:
                 eps=1e-8,
                 maximize=False,
             )
-        return loss
+        self.epoch += 1
 
     def diverged(self) -> bool:
         """Whether the loss that the last step differentiated was not finite."""

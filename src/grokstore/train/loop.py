@@ -1,6 +1,5 @@
 """One run's loop, as a pure function that advances it by a slice of time. Workers run nothing else."""
 
-import bisect
 import math
 import socket
 import threading
@@ -14,11 +13,12 @@ from grokstore import stats
 from grokstore.errors import GrokstoreError
 from grokstore.records import METRICS, Arrays, History, Trace
 from grokstore.study import Protocol, Trajectory
-from grokstore.train import devices, graphs, provenance
+from grokstore.train import devices, provenance
 from grokstore.train.learner import Learner
 from grokstore.train.trace import Progress, watching
 from grokstore.train.view import ends
 
+_building = threading.Lock()  # initial weights come from torch's one global generator
 _last = threading.local()  # the learner of this thread's previous slice, to save rebuilding it
 
 
@@ -76,12 +76,11 @@ def advance(work: Work) -> Progress:
     deadline, started = time.monotonic() + work.seconds, time.thread_time()
     learner = _learner(work)
     grids = {protocol: set(protocol.evaluations()) for protocol in work.protocols}
-    stops = sorted(set[int]().union(*grids.values()))
     rows: dict[int, list[float]] = {}
     checkpoints: dict[int, Arrays] = {}
     provisional: int | None = None
     while True:
-        learner.stride(int(min(stops[bisect.bisect(stops, learner.epoch)], work.max_epochs)) - learner.epoch)
+        learner.step()
         epoch = learner.epoch
         due = [protocol for protocol, grid in grids.items() if epoch in grid]
         if (diverged := learner.diverged()) or due:
@@ -118,12 +117,10 @@ def _learner(work: Work) -> Learner:
     key, learner = vars(_last).pop("learner", (None, None))
     if isinstance(learner, Learner) and key == (work.copy, work.epoch, work.engine, work.device):
         return learner
+    del learner  # free it before building the next
     (device,) = devices.parse_devices(work.device)
-    with graphs.exclusive:  # on any device, since initial weights come from torch's one global generator
-        del learner  # free it before building the next
+    with _building:
         devices.configure(device)
-        if device.startswith("cuda"):
-            graphs.take_stream(device)
         return Learner(work.trajectory, work.engine, device, work.state)
 
 

@@ -1,15 +1,16 @@
 """Where slices of work run: local processes, or the workers of a Dask scheduler."""
 
 import asyncio
+import contextlib
 import logging
 import os
+import pickle
 import subprocess
 import sys
 import typing
 import warnings
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from multiprocessing import Pipe
 
 from grokstore.errors import GrokstoreError
 from grokstore.train.loop import Work, advance
@@ -18,9 +19,6 @@ from grokstore.train.trace import Progress
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
-_QUEUES = {
-    "CUDA_DEVICE_MAX_CONNECTIONS": "32"
-}  # streams beyond this many wait for each other; the default is 8
 
 
 class WorkerLost(Exception):
@@ -40,41 +38,8 @@ class Pool(typing.Protocol):
         """Give up whatever is still running."""
 
 
-class _Worker:
-    """A process, and a connection to each of its threads."""
-
-    def __init__(self, slots: range) -> None:
-        pipes = {slot: Pipe() for slot in slots}
-        self.connections = {slot: ours for slot, (ours, _) in pipes.items()}
-        theirs = [end.fileno() for _, end in pipes.values()]
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "grokstore.train.worker", *map(str, theirs)],
-            stdin=subprocess.DEVNULL,
-            stdout=2,  # whatever a library prints is no result
-            pass_fds=theirs,
-            env=_QUEUES | os.environ | _ONE_THREAD,
-            process_group=0,  # Ctrl-C is for the command, which then stops its workers in order
-        )
-        for _, end in pipes.values():
-            end.close()
-
-    def exchange(self, slot: int, work: Work) -> Progress:
-        try:
-            self.connections[slot].send(work)
-            reply: Progress | Exception = self.connections[slot].recv()
-        except (EOFError, OSError):
-            raise WorkerLost(f"its worker ended with status {self.end()}") from None
-        if isinstance(reply, Exception):
-            raise reply
-        return reply
-
-    def end(self) -> int:
-        self.process.kill()
-        return self.process.wait()
-
-
 class LocalPool:
-    """One process for each slot, or for all the slots of a CUDA card: processes would take turns on it.
+    """One process for each slot.
 
     ProcessPoolExecutor does not fit: one killed worker breaks all of its others, and it reruns the calling
     script in each worker.
@@ -84,25 +49,51 @@ class LocalPool:
 
     def __init__(self, jobs: int, devices: list[str]) -> None:
         self._jobs, self._devices = jobs, devices
-        self._processes = len(devices) if devices[0].startswith("cuda") else jobs
         self._threads = ThreadPoolExecutor(jobs)
-        self._workers: dict[int, _Worker] = {}
+        self._processes: dict[int, subprocess.Popen[bytes]] = {}
 
     def capacity(self) -> int:
         return self._jobs
 
     def submit(self, slot: int, work: Work) -> Future[Progress]:
-        number = slot % self._processes
-        if number not in self._workers or self._workers[number].process.poll() is not None:
-            self._workers[number] = _Worker(range(number, self._jobs, self._processes))
+        if slot in self._processes and self._processes[slot].poll() is not None:
+            _end(self._processes.pop(slot))
+        if slot not in self._processes:
+            self._processes[slot] = subprocess.Popen(
+                [sys.executable, "-P", "-m", "grokstore.train.worker"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=os.environ | _ONE_THREAD,
+                process_group=0,  # Ctrl-C is for the command, which then stops its workers in order
+            )
         work = replace(work, device=self._devices[slot % len(self._devices)])
-        return self._threads.submit(self._workers[number].exchange, slot, work)
+        return self._threads.submit(_exchange, self._processes[slot], work)
 
     def close(self) -> None:
-        for worker in self._workers.values():
-            worker.end()
+        for process in self._processes.values():
+            process.kill()
         self._threads.shutdown()
-        self._workers.clear()
+        for process in self._processes.values():
+            _end(process)
+
+
+def _exchange(process: subprocess.Popen[bytes], work: Work) -> Progress:
+    assert process.stdin and process.stdout
+    try:
+        pickle.dump(work, process.stdin, pickle.HIGHEST_PROTOCOL)
+        process.stdin.flush()
+        reply: Progress | Exception = pickle.load(process.stdout)
+    except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        process.kill()
+        raise WorkerLost(f"its worker ended with status {process.wait()}") from None
+    if isinstance(reply, Exception):
+        raise reply
+    return reply
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(BrokenPipeError), process:  # closes the pipes and waits
+        process.kill()
 
 
 def _worth_showing(record: logging.LogRecord) -> bool:

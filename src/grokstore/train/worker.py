@@ -1,33 +1,29 @@
-"""A local worker process. Its arguments are connections, and a thread answers the work that comes in on each.
+"""A local worker process: work comes in on standard input and progress goes out on standard output.
 
-It ends when they close, so it never outlives the command by more than one slice.
+It ends when its input closes, so it never outlives the command by more than one slice.
 """
 
 import contextlib
+import os
+import pickle
 import sys
-import threading
-from multiprocessing.connection import Connection
-
-from grokstore.train.loop import advance
 
 
-def serve(descriptor: int) -> None:
-    with contextlib.suppress(EOFError, OSError), Connection(descriptor) as connection:
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a library prints must not land among the replies
+    from grokstore.train.loop import advance
+
+    with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), replies:
         while True:
-            work = connection.recv()
+            work = pickle.load(sys.stdin.buffer)
             reply: object
             try:
                 reply = advance(work)
             except Exception as error:
                 reply = error
-            connection.send(reply)
-
-
-def main() -> None:
-    first, *others = map(int, sys.argv[1:])
-    for descriptor in others:
-        threading.Thread(target=serve, args=[descriptor]).start()
-    serve(first)
+            pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+            replies.flush()
 
 
 if __name__ == "__main__":
