@@ -52,10 +52,12 @@ def test_the_replication_page_shows_the_shipped_results():
     assert page.partition(refresh["MARK"])[2] == refresh["generated"](), "run python docs/refresh.py"
 
 
-def test_the_readme_has_the_shipped_headline_row():
-    row = grokstore.example().cube(group="depth", config="sphere-fourier", depth=1).grok.summary().squeeze()
+@pytest.mark.parametrize("name", ["Sphere+Fourier", "Baseline"])
+def test_the_readme_has_the_shipped_headline_rows(name):
+    config = name.lower().replace("+", "-")
+    row = grokstore.example().cube(group="depth", config=config, depth=1).grok.summary().squeeze()
     cells = f"{row.crossings:d}/{row.runs:d} | {row.conditional_mean:,.0f} ± {row.conditional_sd:,.0f}"
-    assert f"| Ours | {cells} | {row.rmst:,.0f} |" in (ROOT / "README.md").read_text(encoding="utf-8")
+    assert f"| {name}, ours | {cells} | {row.rmst:,.0f} |" in (ROOT / "README.md").read_text("utf-8")
 
 
 def test_the_shipped_results_verify_and_are_small():
