@@ -19,3 +19,8 @@ def checks():
 @pytest.fixture(autouse=True)
 def _no_store_from_the_environment(monkeypatch):
     monkeypatch.delenv("GROKSTORE_STORE", raising=False)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a CUDA card")

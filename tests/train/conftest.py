@@ -60,8 +60,13 @@ class InlinePool:
         self.updates = 0
         self.before_slice = lambda work: None
 
+    def fit(self, trajectories):
+        pass
+
     def capacity(self):
         return 2
+
+    processors = capacity
 
     def submit(self, slot, work):
         future = Future()
@@ -83,7 +88,7 @@ def pool(monkeypatch):
     pool = InlinePool()
     monkeypatch.setattr(pools, "LocalPool", lambda jobs, devices: pool)
     monkeypatch.setattr("grokstore.train.replay.LocalPool", lambda jobs, devices: pool)
-    monkeypatch.setattr("grokstore.train.cost._seconds_per_flop", lambda *_: 1e-9)
+    monkeypatch.setattr("grokstore.train.speed.estimate_seconds", lambda *_: (60.0, 60.0))
     return pool
 
 

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from grokstore.train.devices import describe, parse_devices
 @pytest.fixture
 def two_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda card: "H100")
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
 
 
@@ -20,7 +22,7 @@ def two_gpus(monkeypatch):
     ("text", "devices"),
     [
         ("cpu", ["cpu"]),
-        ("cuda", ["cuda:0"]),
+        ("cuda", ["cuda:0", "cuda:1"]),
         ("cuda:0,cuda:1", ["cuda:0", "cuda:1"]),
         (" CUDA:1, cuda, cuda:0", ["cuda:1", "cuda:0"]),
     ],
@@ -72,7 +74,13 @@ print(json.dumps({
     assert json.loads(out) == expected
 
 
-def test_the_hardware_has_a_name(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_name", {"cuda:1": "RTX 4090"}.get)
-    assert describe("cuda:1") == "RTX 4090"
-    assert describe("cpu").strip()
+def test_a_bare_cuda_leaves_out_cards_unlike_the_first(two_gpus, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_name", {"cuda:0": "H100", "cuda:1": "T4"}.get)
+    assert parse_devices("cuda") == ["cuda:0"]
+
+
+def test_the_processor_is_named_as_the_system_names_it(monkeypatch):
+    listing = "processor\t: 0\nmodel\t\t: 1\nmodel name\t: AMD EPYC 7B13\nstepping\t: 1\n"
+    monkeypatch.setattr(Path, "exists", lambda path: True)
+    monkeypatch.setattr(Path, "read_text", lambda path: listing)
+    assert (describe("cpu"), describe("mps")) == ("AMD EPYC 7B13", "AMD EPYC 7B13 (mps)")

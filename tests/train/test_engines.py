@@ -49,10 +49,18 @@ def _one_thread():
     torch.set_num_threads(threads)
 
 
-@pytest.mark.parametrize("engine", ["auto", "plain"])
+@pytest.mark.parametrize(
+    ("device", "engine"),
+    [
+        *(("cpu", engine) for engine in ("auto", "plain")),
+        *(pytest.param("cuda:0", engine, marks=pytest.mark.cuda) for engine in ("triton", "tiled", "plain")),
+    ],
+)
 @pytest.mark.parametrize(("name", "depth"), RUNS)
-def test_reference_losses(name, depth, engine):
-    learner = Learner(Trajectory(Config(**PAPER[name]), 42, 42, depth), engine)
+def test_reference_losses(name, depth, device, engine, request):
+    learner = Learner(Trajectory(Config(**PAPER[name]), 42, 42, depth), engine, device)
+    request.addfinalizer(learner.close)
+    assert learner.notices == []
     for row in (row for row in LOSSES if (row["config"], int(row["depth"])) == (name, depth)):
         assert (row["seed"], row["partition"]) == ("42", "42")
         if engine == "plain" and row["epoch"] != "1" and name not in QUICK and not THOROUGH:
@@ -139,7 +147,8 @@ def test_float64_gradients_match_on_odd_sizes(keys, head_width, depth, tile):
         ({"penalty": 1.0}, 1, "cpu", "hybrid"),
         ({"penalty": 1.0, "norm": "sphere"}, 1, "cpu", "tiled"),
         ({"modulus": 1000, "heads": 128}, 1, "cpu", "tiled"),
-        ({}, 1, "cuda:0", "tiled"),
+        ({}, 1, "cuda:0", "triton"),
+        ({"modulus": 1000}, 2, "cuda:0", "tiled"),
         ({}, 2, "mps", "tiled"),
     ],
 )

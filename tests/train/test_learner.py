@@ -134,5 +134,5 @@ def test_every_tensor_of_a_step_follows_the_device(engine, settings):
     # Meta tensors hold no values, so a step that read one back to the host would raise.
     learner = Learner(small(2, **settings), engine, "meta")
     with Devices() as devices:
-        learner.step()
+        learner.update()
     assert devices.seen == {"meta"}

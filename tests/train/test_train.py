@@ -2,8 +2,11 @@
 
 import fcntl
 import os
+import re
 import signal
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +21,12 @@ from grokstore.store.file import SNAPSHOT_SUFFIX, work_folder
 from grokstore.store.records import Records
 from grokstore.study import Labels, StudyError, read_study
 from grokstore.train import load_model, provenance, scheduler, train
+from grokstore.train.learner import Learner
+from grokstore.train.loop import OutOfMemory
+from grokstore.train.pools import DaskPool
+from grokstore.train.probe import attention_entropy
 from grokstore.train.replay import replay
+from grokstore.train.scratch import Claim
 from grokstore.train.task import split
 
 pytestmark = pytest.mark.usefixtures("pool")
@@ -364,10 +372,69 @@ def test_cheap_depths_come_first(lab, pool):
     assert depths == [1, 1, 2, 2, 3, 3]
 
 
-def test_snapshots_come_often_enough_to_lose_under_a_minute():
-    from grokstore.train.pools import DaskPool
+def test_a_killed_command_loses_under_a_minute_of_any_run(lab, pool, monkeypatch):
+    clock, saved, save = [time.monotonic()], [time.monotonic()], Claim.save
 
-    assert scheduler.SNAPSHOT_SECONDS + DaskPool.slice_seconds <= 60
+    def take_a_clusters_slice(work):
+        clock[0] += DaskPool.slice_seconds
+
+    monkeypatch.setattr(scheduler, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(Claim, "save", lambda *arguments: (saved.append(clock[0]), save(*arguments)))
+    pool.before_slice = take_a_clusters_slice
+    lab.groups(SLOW)
+    lab.train(seed=1)
+    assert len(saved) > 3
+    assert np.diff(saved).max() <= 60
+
+
+def test_a_full_card_means_fewer_runs_at_once_and_no_other_result(lab, pool, capsys):
+    def overflow(work):
+        if work.trajectory.seed == 2 and work.epoch == 37 and not full:
+            full.append(len(starts))
+            raise OutOfMemory("cuda:0 is out of memory")
+        starts.append(work.trajectory.seed)
+
+    lab.groups(SLOW + "seeds = [1, 2, 3]")
+    lab.train("roomy.h5")
+    full, starts, pool.before_slice = [], [], overflow
+    assert lab.train().done == 3
+    assert lab.results() == lab.results("roomy.h5")
+    assert starts[full[0] :] == sorted(starts[full[0] :])  # one after the other
+    assert starts.count(2) == starts.count(1)  # no slice was made twice
+    assert "cuda:0 is out of memory. Going on with fewer runs at once" in capsys.readouterr().err
+
+
+def test_a_run_that_does_not_fit_alone_is_named_and_the_others_finish(lab, pool):
+    def overflow(work):
+        if work.trajectory.seed == 1:
+            raise OutOfMemory("cuda:0 is out of memory")
+
+    lab.groups(SLOW + "seeds = [1, 2, 3]\nhorizon = 50")
+    pool.before_slice = overflow
+    with pytest.raises(GrokstoreError, match=r"seed 1 .*: cuda:0 is out of memory, even for this run alone"):
+        lab.train()
+    assert lab.open().runs().seed.tolist() == [2, 3]
+
+
+def test_the_engine_and_the_time_left_are_said(lab, capsys):
+    lab.groups(SLOW)
+    lab.train(engine="tiled")
+    said = capsys.readouterr().err
+    assert said.count("Training with the tiled engine on ") == said.count("left, at the speed so far") == 1
+    manifest = lab.open().manifest(lab.open().runs().run_id[0])
+    assert (manifest["engine"], manifest["route"]) == ("tiled", "eager")
+    assert replay(lab.open(), lab.open().runs().run_id[0]).repeats
+
+
+def test_the_entropy_at_a_pause_ignores_the_callers_default_dtype(lab, request):
+    lab.groups(SLOW)
+    lab.train("usual.h5", seed=1, max_epochs=20)
+    weights = lab.open("usual.h5").checkpoint(lab.open("usual.h5").runs().run_id[0])
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(torch.float64)
+    trajectory = read_study(lab.study).groups["g"].cells()[0].trajectory
+    assert attention_entropy(trajectory, weights) == lab.open("usual.h5").cube().attention_entropy.max()
+    assert torch.get_default_dtype() == torch.float64
 
 
 def test_a_dry_run_counts_and_writes_nothing(lab):
@@ -401,7 +468,8 @@ def test_a_dry_run_says_that_it_does_not_count_snapshots(lab):
         ({"time_limit": "0s"}, "above zero"),
         ({"shard": "0/4"}, "from 1 to N"),
         ({"jobs": 0}, "at least 1"),
-        ({"engine": "fast"}, "auto, plain"),
+        ({"engine": "fast"}, "auto, triton, fused, hybrid, tiled, plain"),
+        ({"engine": "triton"}, "cannot train this model on cpu"),
         ({"device": "cuda:99"}, "not available"),
         ({"seed": []}, "selects nothing"),
         ({"seed": 3}, "Choose from: 1, 2"),
@@ -424,6 +492,30 @@ def test_replay_tells_a_run_that_repeats_from_one_that_does_not(lab):
     assert same.repeats
     assert not mixed.repeats
     assert "resumed on other code or hardware" in mixed.message
+
+
+@pytest.mark.parametrize(
+    ("engine", "earlier", "cause"),
+    [
+        ("fused", {"hardware": "Z80"}, "What changed: hardware was Z80 and is [^;]*$"),
+        ("fused", {"versions": {"torch": "1.0", "grokstore": "0"}}, "changed: torch was 1.0 and is [^;]*$"),
+        (
+            "fused",
+            {"code_sha256": "0"},
+            "changed: grokstore's code has changed, .* the fused engine's rounding",
+        ),
+        ("plain", {"code_sha256": "0", "hardware": "Z80"}, "What changed: hardware was Z80 and is [^;]*$"),
+        ("plain", {"code_sha256": "0"}, "names nothing that would round differently"),
+    ],
+)
+def test_a_replay_that_differs_says_what_changed(lab, monkeypatch, engine, earlier, cause):
+    environment, evaluate = provenance.environment, Learner.evaluate
+    lab.groups(SLOW + "horizon = 10")
+    with monkeypatch.context() as then:
+        then.setattr(provenance, "environment", lambda *arguments: environment(*arguments) | earlier)
+        then.setattr(Learner, "evaluate", lambda learner: evaluate(learner) | {"weight_norm": 1.0})
+        lab.train(seed=1, engine=engine)
+    assert re.search(cause, replay(lab.open(), lab.open().runs().run_id[0]).message)
 
 
 def test_a_checkpoint_loads_back_into_the_plain_model(lab):

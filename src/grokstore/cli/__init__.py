@@ -14,6 +14,7 @@ from grokstore.text import printable
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(train.demo)
 app.command()(train.train)
+app.command()(train.benchmark)
 app.command()(status.status)
 app.add_typer(report.app, name="report")
 app.command()(store.verify)

@@ -1,4 +1,4 @@
-"""`grokstore train` and `grokstore demo`."""
+"""`grokstore train`, `grokstore demo` and `grokstore benchmark`."""
 
 import signal
 from pathlib import Path
@@ -21,8 +21,10 @@ if TYPE_CHECKING:
     from grokstore.train import Outcome
 
 Jobs = Annotated[
-    int | None, typer.Option(metavar="N", help="Runs at once (default: one for each usable core, or GPU).")
+    int | None,
+    typer.Option(metavar="N", help="Runs at once (default: one for each core, or up to 12 for each card)."),
 ]
+Device = Annotated[str, typer.Option(metavar="D", help="cpu, mps, cuda (every card), or cuda:0,cuda:1.")]
 
 
 def train(
@@ -39,9 +41,9 @@ def train(
         str | None, typer.Option(metavar="TIME", help="Stop cleanly after 90s, 45m, 2h, 1h30m, ...")
     ] = None,
     jobs: Jobs = None,
-    device: Annotated[str, typer.Option(metavar="D", help="cpu, mps, cuda, or cuda:0,cuda:1.")] = "cpu",
+    device: Device = "cpu",
     engine: Annotated[
-        str, typer.Option(metavar="auto|plain", help="The fastest engine, or the plain module.")
+        str, typer.Option(metavar="NAME", help="auto (the fastest), triton, fused, hybrid, tiled or plain.")
     ] = "auto",
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Train on the workers of this Dask scheduler.")
@@ -92,6 +94,27 @@ def demo(
     from grokstore.demo import run_demo
 
     _finish(run_demo(store, jobs))
+
+
+def benchmark(
+    device: Device = "cpu",
+    depth: Annotated[
+        list[int] | None,
+        typer.Option(metavar="N", min=1, max=16, help="Time this depth (default: 1, 2, 8, 16)."),
+    ] = None,
+    jobs: Jobs = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
+) -> None:
+    """Check that training is right and repeatable on this machine, and time it beside plain PyTorch."""
+    from grokstore.train.benchmark import run_benchmark
+
+    results = run_benchmark(device, depth, jobs)
+    if as_json:
+        print(results.model_dump_json(indent=2))
+    else:
+        results.show()
+    if not all(check.passed for check in results.checks):
+        raise typer.Exit(1)
 
 
 def _finish(outcome: "Outcome") -> None:

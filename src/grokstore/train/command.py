@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grokstore
 from grokstore.errors import GrokstoreError
@@ -22,7 +22,8 @@ from grokstore.train.plan import Job, Plan, make_plan
 from grokstore.train.recovery import recover_all
 from grokstore.train.stopping import Stop
 
-ENGINES = ("auto", "plain")
+if TYPE_CHECKING:
+    from grokstore.train.pools import Pool
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,8 @@ def train(
     call again continues them. Progress goes to standard error unless `quiet`.
     """
     stop = Stop(math.inf if time_limit is None else options.parse_duration(time_limit))
-    if engine not in ENGINES:
-        raise GrokstoreError(f"unknown engine {engine!r}. Choose from: {', '.join(ENGINES)}")
+    if engine not in options.ENGINE_NAMES:
+        raise GrokstoreError(f"unknown engine {engine!r}. Choose from: {', '.join(options.ENGINE_NAMES)}")
     if jobs is not None and jobs < 1:
         raise GrokstoreError(f"--jobs must be at least 1, not {jobs}")
     path = Path(os.path.expanduser(store))  # noqa: PTH111 (Path's raises on "~name")
@@ -94,23 +95,26 @@ def train(
     refuse_conflicts([*stored, *cells], index)
     plan = make_plan(existing, cells, limit)
     devices = _devices(device, scheduler)
-    workers = jobs or (options.usable_cores() if devices == ["cpu"] else len(devices))
-    probe = devices[0] if scheduler is None else None  # a cluster's speed cannot be measured from here
+    if plan.jobs and not reuse_only:
+        _check_engine(engine, plan.jobs, devices[0])
 
     if dry_run:
-        text = _forecast(plan, [] if reuse_only else plan.jobs, limit, workers, engine, probe)
+        text = _summary(plan, [] if reuse_only else plan.jobs, limit)
+        if plan.jobs and not reuse_only and scheduler is None:  # a cluster cannot be timed from here
+            text += f"\n{_forecast(plan.jobs, limit, jobs, devices, engine)}"
         if notice := unstored(path):
             text += f"\n{notice} The figures above leave it out."
         return Outcome(len(cells), _count_done(existing, cells), 0, None, text)
 
     display, trained = Display(quiet), 0
     with contextlib.ExitStack() as stack:
-        pool = None
+        pool: Pool | None = None
         if plan.jobs and not reuse_only:
             from grokstore.train.pools import DaskPool, LocalPool  # loads torch
 
-            pool = LocalPool(workers, devices) if scheduler is None else DaskPool(scheduler, jobs)
+            pool = LocalPool(jobs, devices) if scheduler is None else DaskPool(scheduler, jobs)
             stack.callback(pool.close)
+            pool.fit(job.trajectory for job in plan.jobs)
         target = grokstore.open(path, "a")
         if pool:
             with target.transaction():  # a store that cannot be written is refused before any training
@@ -120,7 +124,7 @@ def train(
         remembered = {*from_file, *names}
         target.records.put_groups(_to_remember(target, {name: groups[name] for name in remembered}, names))
         commit_untrained(target, plan)
-        display.say(_forecast(plan, plan.jobs if pool else [], limit, workers, engine, probe))
+        display.say(_summary(plan, plan.jobs if pool else [], limit))
         if pool:
             from grokstore.train.scheduler import Scheduler
 
@@ -128,7 +132,7 @@ def train(
             display.expect(sum(len(job.cells) for job in plan.jobs))
             try:
                 with stop.listening(), display:
-                    runner.run(sorted(plan.jobs, key=lambda job: _order(job, limit)))
+                    runner.run(sorted(plan.jobs, key=lambda job: cost.order(job, limit)))
             except KeyboardInterrupt:
                 display.say(unstored(path))
                 raise
@@ -162,9 +166,13 @@ def _devices(device: str, scheduler: str | None) -> list[str]:
     return parse_devices(device)
 
 
-def _order(job: Job, limit: float) -> tuple[int, float]:
-    """Cheap depths first, and within a depth the short runs."""
-    return job.trajectory.depth, cost.likely_flops(job, limit)
+def _check_engine(engine: str, jobs: list[Job], device: str) -> None:
+    """Refuse, before any run starts, an engine that cannot train them all."""
+    if engine != "auto":
+        from grokstore.train.engines import choose  # loads torch
+
+        for config, depth in dict.fromkeys((job.trajectory.config, job.trajectory.depth) for job in jobs):
+            choose(engine, config, depth, device)
 
 
 def _protocols(groups: Mapping[str, Group]) -> dict[str, tuple[Protocol, ...]]:
@@ -191,9 +199,7 @@ def _count_done(store: Store | None, cells: list[Cell]) -> int:
     )
 
 
-def _forecast(
-    plan: Plan, jobs: list[Job], limit: float, workers: int, engine: str, device: str | None
-) -> str:
+def _summary(plan: Plan, jobs: list[Job], limit: float) -> str:
     to_train = sum(len(job.cells) for job in jobs)
     counts = {
         "already stored": len(plan.done),
@@ -205,11 +211,20 @@ def _forecast(
     parts = [f"{number:,} {what}" for what, number in counts.items() if number] + [f"{to_train:,} to train"]
     lines = [f"{counted(total, 'run')} selected: {', '.join(parts)}."]
     if jobs:
-        epochs = sum(cost.last_epoch(job, limit) - job.epoch for job in jobs)
+        epochs = sum(int(cost.most_epochs(job, limit)) for job in jobs)
         lines.append(f"That is {counted(len(jobs), 'trajectory')} and at most {counted(epochs, 'epoch')}.")
-    if jobs and device:
-        likely, longest = map(duration, cost.estimate_seconds(jobs, limit, workers, engine, device))
-        time = f"Estimated time here with {counted(min(workers, len(jobs)), 'job')}: about {likely}"
-        rest = f" if runs cross when the paper's did, and {longest} if none stops early"
-        lines.append(f"{time}{rest * (likely != longest)}.")
     return "\n".join(lines)
+
+
+def _forecast(jobs: list[Job], limit: float, at_once: int | None, devices: list[str], engine: str) -> str:
+    from grokstore.train.pools import LocalPool  # loads torch
+    from grokstore.train.speed import estimate_seconds
+
+    with contextlib.closing(LocalPool(at_once, devices)) as pool:
+        pool.fit(job.trajectory for job in jobs)
+        ordered = sorted(jobs, key=lambda job: cost.order(job, limit))
+        likely, longest = map(duration, estimate_seconds(pool, ordered, limit, engine))
+    text = f"Estimated time here with {counted(min(pool.capacity(), len(jobs)), 'job')}: about {likely}"
+    if likely != longest:
+        text += f" if runs cross when the paper's did, and {longest} if none stops early"
+    return f"{text}."

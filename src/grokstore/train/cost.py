@@ -3,15 +3,14 @@
 import csv
 import heapq
 import math
-from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 
 from grokstore.study import Cell, Config, Trajectory, paper
 from grokstore.train.plan import Job
 
-_LARGEST_PROBE = 1e11  # flops an epoch
+Kind = tuple[int, int, int]
 
 
 def epoch_flops(trajectory: Trajectory) -> float:
@@ -27,6 +26,12 @@ def epoch_flops(trajectory: Trajectory) -> float:
     return 6.0 * config.train_size * (weights + config.width * config.modulus)
 
 
+def kind(trajectory: Trajectory) -> Kind:
+    """Runs of one kind take about the same time for each flop."""
+    size = round(math.log2(epoch_flops(trajectory)))
+    return min(trajectory.depth, 2), bool(trajectory.config.penalty), size
+
+
 @cache
 def _published_epochs() -> dict[tuple[Config, int], float]:
     configs = paper().configs
@@ -40,6 +45,11 @@ def last_epoch(job: Job, max_epochs: float) -> int:
     return int(min(max_epochs, max(cell.protocol.horizon for cell in job.cells)))
 
 
+def most_epochs(job: Job, max_epochs: float) -> float:
+    """The epochs left if nothing stops the job early."""
+    return last_epoch(job, max_epochs) - job.epoch
+
+
 def likely_epochs(job: Job, max_epochs: float = math.inf) -> float:
     """The epochs left, if a run of the paper stops early a little after the paper's crossed."""
     end = float(last_epoch(job, max_epochs))
@@ -51,6 +61,11 @@ def likely_epochs(job: Job, max_epochs: float = math.inf) -> float:
 
 def likely_flops(job: Job, max_epochs: float = math.inf) -> float:
     return likely_epochs(job, max_epochs) * epoch_flops(job.trajectory)
+
+
+def order(job: Job, max_epochs: float) -> tuple[int, float]:
+    """The key by which jobs are started: cheap depths first, and within a depth the short runs."""
+    return job.trajectory.depth, likely_flops(job, max_epochs)
 
 
 def shard(cells: list[Cell], index: int, count: int) -> list[Cell]:
@@ -71,27 +86,9 @@ def shard(cells: list[Cell], index: int, count: int) -> list[Cell]:
     return [cell for cell in cells if cell.trajectory.id in mine]
 
 
-def estimate_seconds(
-    jobs: list[Job], max_epochs: float, workers: int, engine: str, device: str
-) -> tuple[float, float]:
-    """The likely and the longest time for these jobs, from a few epochs timed here and scaled by flops."""
-    kinds: dict[bool, list[Job]] = defaultdict(list)
-    for job in jobs:
-        kinds[job.trajectory.depth == 1 and not job.trajectory.config.penalty].append(job)
-    likely, longest = [], []
-    for members in kinds.values():
-        rate = _seconds_per_flop(max((job.trajectory for job in members), key=epoch_flops), engine, device)
-        for job in members:
-            epoch = rate * epoch_flops(job.trajectory)
-            likely.append(epoch * likely_epochs(job, max_epochs))
-            longest.append(epoch * (last_epoch(job, max_epochs) - job.epoch))
-    return max(*likely, sum(likely) / workers), max(*longest, sum(longest) / workers)
-
-
-def _seconds_per_flop(trajectory: Trajectory, engine: str, device: str) -> float:
-    from grokstore.train.probe import epoch_seconds  # loads torch
-
-    probe = replace(trajectory, depth=min(trajectory.depth, 3))
-    if epoch_flops(probe) > _LARGEST_PROBE:
-        probe = replace(probe, config=Config())
-    return epoch_seconds(probe, engine, device) / epoch_flops(probe)
+def makespan(times: Iterable[float], processors: int) -> float:
+    """When the last job ends, if each in turn goes to the first processor that is free."""
+    ends = [0.0] * processors
+    for seconds in times:
+        heapq.heapreplace(ends, ends[0] + seconds)
+    return max(ends)

@@ -4,15 +4,22 @@ import ctypes
 import os
 import platform
 import re
+import threading
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from threadpoolctl import threadpool_limits
+import torch.utils.deterministic
+from threadpoolctl import ThreadpoolController
 
 from grokstore.errors import GrokstoreError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from <malloc.h>
+
+_configuring = threading.Lock()
+# Searched for once: the search can deadlock with another thread that loads a library.
+_thread_pools = cache(ThreadpoolController)
 
 
 def available() -> list[str]:
@@ -22,7 +29,7 @@ def available() -> list[str]:
 
 
 def parse_devices(text: str) -> list[str]:
-    """The distinct devices of a list such as "cuda:0,cuda:1". A bare "cuda" is the first GPU."""
+    """The distinct devices of a list such as "cuda:0,cuda:1". A bare "cuda" is every card like the first."""
     present = available()
     choices = f"This machine has: {', '.join(present)}."
     devices = []
@@ -37,13 +44,23 @@ def parse_devices(text: str) -> list[str]:
                 f"Device {name!r} is not available to PyTorch {torch.__version__}. {choices} "
                 "Choose one of those, or check the driver and that PyTorch was built for the device."
             )
-        devices.append(device)
+        devices += _like_cards(present) if name == "cuda" else [device]
     if len({device.partition(":")[0] for device in devices}) > 1:
         raise GrokstoreError(
             f"The devices {text!r} are of different kinds, so a run's result would depend on where it "
             "happened to land. Name devices of one kind, such as cuda:0,cuda:1."
         )
     return list(dict.fromkeys(devices))
+
+
+def _like_cards(present: list[str]) -> list[str]:
+    cards = [device for device in present if device.startswith("cuda")]
+    return [card for card in cards if card == cards[0] or describe(card) == describe(cards[0])]
+
+
+def free_memory(card: str) -> int:
+    """The bytes that this process can still use. Asking opens a CUDA context, so only workers do."""
+    return torch.cuda.mem_get_info(card)[0] + torch.cuda.memory_reserved(card)
 
 
 def keep_freed_memory() -> None:
@@ -57,7 +74,8 @@ def keep_freed_memory() -> None:
 def configure(device: str) -> dict[str, Any]:
     """Set this process up to train on `device`, and return the settings for the manifest."""
     torch.set_num_threads(1)
-    threadpool_limits(1)
+    with _configuring:
+        _thread_pools().limit(limits=1)
     keep_freed_memory()
     torch.set_float32_matmul_precision("highest")  # no TF32 or bfloat16 inside a product
     settings: dict[str, Any] = {"threads": 1, "dtype": "float32", "tf32": False}
@@ -67,6 +85,8 @@ def configure(device: str) -> dict[str, Any]:
     torch.use_deterministic_algorithms(True)
     settings["deterministic_algorithms"] = True
     if device.startswith("cuda"):
+        # Filling each new tensor with NaN would double the launches.
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.benchmark = False
         settings |= {

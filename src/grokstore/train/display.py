@@ -1,5 +1,6 @@
 """Progress on standard error: bars on a terminal, plain lines anywhere else."""
 
+import math
 import time
 from types import TracebackType
 from typing import Self
@@ -50,6 +51,7 @@ class Display:
         self._runs: dict[str, tuple[progress.TaskID, str, float]] = {}
         self._finished = self._total = 0
         self._said: set[str] = set()
+        self._forecast_at = -math.inf
 
     def __enter__(self) -> Self:
         if self._live:
@@ -75,6 +77,12 @@ class Display:
     def count(self, cells: int) -> None:
         self._finished += cells
         self._bars.update(self._overall, completed=self._finished)
+
+    def time_left(self, seconds: float) -> None:
+        self._bars.update(self._overall, note=f"{duration(seconds)} left")
+        if not self._live and time.monotonic() - self._forecast_at >= _LINE_SECONDS:
+            self._forecast_at = time.monotonic()
+            self.say(f"About {duration(seconds)} left, at the speed so far.")
 
     def start(self, trace: Trace, labels: Labels, last_epoch: int) -> None:
         bar = self._bars.add_task(

@@ -6,6 +6,9 @@ import re
 from grokstore.errors import GrokstoreError
 from grokstore.study import Cell
 
+ENGINE_NAMES = ("auto", "triton", "fused", "hybrid", "tiled", "plain")
+MAX_RUNS_PER_CARD = 32  # PyTorch has this many distinct streams for a card
+
 _UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _PART = r"(\d+(?:\.\d+)?)\s*([dhms])\s*"
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from grokstore.errors import GrokstoreError
 from grokstore.records import Arrays
 from grokstore.store.hashes import arrays_hash
 from grokstore.store.store import Store
 from grokstore.study import Config, Protocol, Trajectory
-from grokstore.train import devices
+from grokstore.train import devices, provenance
 from grokstore.train.display import Display
 from grokstore.train.loop import work_on
 from grokstore.train.pools import LocalPool, WorkerLost
@@ -30,7 +31,6 @@ def replay(store: Store, run_id: str) -> Replay:
     trajectory = Trajectory(Config(**run.settings), *run.labels[2:])
     protocol = Protocol(**{**run.protocol, "checkpoints": tuple(run.protocol["checkpoints"])})
     last = run.history.last_epoch
-    engine = "plain" if run.provenance["engine"] == "plain" else "auto"
     pool = LocalPool(1, devices.parse_devices(run.provenance["device"]))
     trace, differs = new_trace(trajectory), None
     try:
@@ -44,7 +44,7 @@ def replay(store: Store, run_id: str) -> Replay:
                     (protocol,),
                     max_epochs=last,
                     seconds=pool.slice_seconds,
-                    engine=engine,
+                    engine=run.provenance["engine"],
                 )
                 trace = extended(trace, pool.submit(0, work).result())
                 display.update(trace)
@@ -63,15 +63,24 @@ def replay(store: Store, run_id: str) -> Replay:
         finding = f"its weights differ at epoch {changed[0]:,}"
     else:
         return Replay(True, f"{run.labels} repeats bit for bit, to epoch {last:,}.")
-    here = trace.provenance["segments"][0]
-    others = [key for key, value in here.items() if run.provenance.get(key, value) != value]
-    if others:
-        cause = f"It was trained with other {', '.join(others)}, and across those only distributions repeat."
-    elif run.provenance.get("resumed_with"):
-        cause = "It was resumed on other code or hardware, and across those only distributions repeat."
-    else:
-        cause = "Its manifest names this same code and hardware."
+    cause = _cause(run.provenance, trace.provenance["segments"][0])
     return Replay(False, f"{run.labels} does not repeat: {finding}. {cause}")
+
+
+def _cause(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    """What has changed since the run was trained, the likeliest cause first."""
+    causes = provenance.differences(then, now)
+    causes += [
+        f"it was resumed at epoch {part['from_epoch']:,} on other code or hardware"
+        for part in then.get("resumed_with", [])[:1]
+    ]
+    if then["code_sha256"] != now["code_sha256"] and now["engine"] != "plain":  # whose bits never change
+        causes.append(
+            f"grokstore's code has changed, and with it perhaps the {now['engine']} engine's rounding"
+        )
+    if not causes:
+        return "Its manifest names nothing that would round differently here."
+    return f"What changed: {'; '.join(causes)}. Across such changes only distributions repeat."
 
 
 def _changed_checkpoints(hashes: Mapping[str, str], retrained: Mapping[int, Arrays]) -> list[int]:

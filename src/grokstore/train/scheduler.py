@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -16,9 +17,11 @@ from grokstore.study import Cell, Protocol
 from grokstore.train import cost
 from grokstore.train.commit import commit_cells, commit_trace, commit_untrained
 from grokstore.train.display import Display
-from grokstore.train.loop import work_on
+from grokstore.train.loop import OutOfMemory, work_on
+from grokstore.train.pace import Pace
 from grokstore.train.plan import Job, make_plan
 from grokstore.train.pools import Pool
+from grokstore.train.provenance import describe
 from grokstore.train.recovery import recover
 from grokstore.train.scratch import Claim, Snapshot
 from grokstore.train.stopping import Stop
@@ -28,6 +31,7 @@ SNAPSHOT_SECONDS = 25.0
 _GRACE_SECONDS = 60.0  # how long a stop waits for slices under way
 _ATTEMPTS = 3  # of one slice
 _POLL_SECONDS = 0.5
+_FORECAST_SECONDS = 5.0
 
 
 @dataclass(eq=False)
@@ -36,8 +40,10 @@ class _Flight:
     slot: int
     snapshot: Snapshot  # its cells are those not yet stored as finished
     name: str
+    job: Job
     future: Future[Progress] = field(default_factory=Future)  # of the slice under way
     saved_at: float = field(default_factory=time.monotonic)
+    answered_at: float = field(default_factory=time.monotonic)  # or started
     failures: int = 0
 
 
@@ -59,18 +65,23 @@ class Scheduler:
     stop: Stop
     display: Display
     trained: set[str] = field(default_factory=set)
-    _queue: deque[list[Cell]] = field(default_factory=deque)
+    _queue: deque[Job] = field(default_factory=deque)
     _flights: list[_Flight] = field(default_factory=list)
     _failed: list[str] = field(default_factory=list)
     _fatal: Exception | None = None
+    _full: set[int] = field(default_factory=set)  # slots that are left empty, for lack of memory
+    _warm: set[int] = field(default_factory=set)  # slots whose worker has loaded, so that slices can be timed
+    _pace: Pace = field(default_factory=Pace)
+    _forecast_at: float = -math.inf
 
     def run(self, jobs: list[Job]) -> None:
         """Train until the jobs are done or it is time to stop. What was trained is kept, whatever happens."""
-        self._queue.extend(job.cells for job in jobs)
+        self._queue.extend(jobs)
         try:
             while (self._queue or self._flights) and not self._stopping:
                 self._fill()
                 self._collect()
+                self._forecast()
             self._drain()
         finally:
             with contextlib.ExitStack() as each:  # one failure must not lose the other runs
@@ -94,16 +105,17 @@ class Scheduler:
             self._collect()
 
     def _fill(self) -> None:
-        capacity = self.pool.capacity()
+        slots = self.pool.capacity()
+        capacity = max(slots - len(self._full), min(slots, 1))
         if not capacity:
             self.display.say_once("Waiting for a worker to join the scheduler.")
-        busy: list[list[Cell]] = []
+        busy: list[Job] = []
         while self._queue and len(self._flights) < capacity and not self._stopping:
-            cells = self._queue.popleft()
-            if claim := Claim.take(work_folder(self.store.path), cells[0].trajectory.id):
-                self._start(claim, cells)
+            job = self._queue.popleft()
+            if claim := Claim.take(work_folder(self.store.path), job.trajectory.id):
+                self._start(claim, job.cells)
             else:
-                busy.append(cells)
+                busy.append(job)
         self._queue.extendleft(reversed(busy))
         if busy and not self._flights:
             self.display.say_once("Waiting for runs that another command is training into this store.")
@@ -119,13 +131,13 @@ class Scheduler:
             if not plan.jobs:
                 return
             job, *later = plan.jobs
-            self._queue.extendleft(other.cells for other in later)
+            self._queue.extendleft(later)
             protocols = self.protocols[job.trajectory.id]
             trace = _resumed(job.trace, protocols) if job.trace else new_trace(job.trajectory)
-            taken = {other.slot for other in self._flights}
+            taken = {other.slot for other in self._flights} | self._full
             slot = next(slot for slot in itertools.count() if slot not in taken)
             snapshot = Snapshot(job.trajectory, trace, job.cells, protocols)
-            flight = _Flight(claim, slot, snapshot, str(job.cells[0].labels))
+            flight = _Flight(claim, slot, snapshot, str(job.cells[0].labels), job)
             self.display.start(trace, job.cells[0].labels, cost.last_epoch(job, self.max_epochs))
             self._flights.append(flight)
             undo.pop_all()
@@ -156,6 +168,8 @@ class Scheduler:
         for flight in [flight for flight in self._flights if flight.future.done()]:
             try:
                 progress = flight.future.result()
+            except OutOfMemory as error:
+                self._make_room(flight, str(error))
             except GrokstoreError as error:  # a refusal, which every other run would meet too
                 self._fatal = self._fatal or error
                 self._land(flight)
@@ -163,6 +177,24 @@ class Scheduler:
                 self._retry(flight, str(error) or f"its work was lost ({type(error).__name__})")
             else:
                 self._continue(flight, progress)
+
+    def _forecast(self) -> None:
+        jobs = [*(replace(flight.job, trace=flight.snapshot.trace) for flight in self._flights), *self._queue]
+        if jobs and self._pace and time.monotonic() - self._forecast_at >= _FORECAST_SECONDS:
+            runs = ((job.trajectory, cost.likely_epochs(job, self.max_epochs)) for job in jobs)
+            self.display.time_left(self._pace.seconds_left(runs, self.pool.processors()))
+            self._forecast_at = time.monotonic()
+
+    def _make_room(self, flight: _Flight, cause: str) -> None:
+        """Store the run and put it back in the queue, and go on with one fewer at once."""
+        if len(self._flights) == 1:
+            self._full.clear()  # it does not fit alone, which says nothing about the other runs
+            self._retry(flight, f"{cause}, even for this run alone")
+            return
+        self._full.add(flight.slot)
+        self._land(flight)
+        self._queue.appendleft(replace(flight.job, cells=flight.snapshot.cells))
+        self.display.say_once(f"{cause}. Going on with fewer runs at once; nothing is lost.")
 
     def _retry(self, flight: _Flight, cause: str) -> None:
         flight.failures += 1
@@ -179,7 +211,7 @@ class Scheduler:
         trace = extended(before.trace, progress)
         flight.snapshot, flight.failures = replace(before, trace=trace), 0
         self.trained.add(trace.trajectory_id)
-        self.display.update(trace)
+        self._report(flight, progress, progress.epoch - before.trace.epoch)
         open_goals = watching(trace, {cell.protocol for cell in before.cells})
         if not open_goals or trace.epoch >= self.max_epochs or self._stopping:
             self._land(flight)
@@ -199,6 +231,17 @@ class Scheduler:
             self._land(flight)
         else:
             self._submit(flight)
+
+    def _report(self, flight: _Flight, progress: Progress, epochs: int) -> None:
+        took, flight.answered_at = time.monotonic() - flight.answered_at, time.monotonic()
+        if flight.slot in self._warm:
+            sharing = max(1.0, len(self._flights) / self.pool.processors())
+            self._pace.record(flight.job.trajectory, epochs, took / sharing)
+        self._warm.add(flight.slot)
+        for notice in progress.notices:
+            self.display.say_once(notice)
+        self.display.say_once(describe(progress.environment))
+        self.display.update(flight.snapshot.trace)
 
     def _land(self, flight: _Flight) -> None:
         """Store a run as far as it has got. If that fails, its snapshot stays for the next command."""

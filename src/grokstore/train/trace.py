@@ -24,6 +24,7 @@ class Progress:
     state: Arrays
     environment: Mapping[str, Any]
     seconds: float  # of processor time
+    notices: tuple[str, ...]  # for the user: each fast path that failed its check
 
 
 def new_trace(trajectory: Trajectory) -> Trace:

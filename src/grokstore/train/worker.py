@@ -1,29 +1,33 @@
-"""A local worker process: work comes in on standard input and progress goes out on standard output.
+"""A local worker process. Its arguments are connections, and a thread calls the functions sent on each.
 
-It ends when its input closes, so it never outlives the command by more than one slice.
+It ends when they close, so it never outlives the command by more than one slice.
 """
 
 import contextlib
-import os
-import pickle
 import sys
+import threading
+from multiprocessing.connection import Connection
+
+
+def serve(descriptor: int) -> None:
+    with contextlib.suppress(EOFError, OSError), Connection(descriptor) as connection:
+        while True:
+            task = connection.recv()
+            try:
+                reply = task()
+            except Exception as error:
+                reply = error.with_traceback(None)  # whose frames would keep a run's memory
+            connection.send(reply)
 
 
 def main() -> None:
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever a library prints must not land among the replies
-    from grokstore.train.loop import advance
+    import grokstore.train.loop  # noqa: F401 (before the threads, which would all import it at once)
 
-    with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), replies:
-        while True:
-            work = pickle.load(sys.stdin.buffer)
-            reply: object
-            try:
-                reply = advance(work)
-            except Exception as error:
-                reply = error
-            pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
-            replies.flush()
+    sys.setswitchinterval(0.0005)  # a run that has kernels to launch must not wait 5 ms for the GIL
+    first, *others = map(int, sys.argv[1:])
+    for descriptor in others:
+        threading.Thread(target=serve, args=[descriptor]).start()
+    serve(first)
 
 
 if __name__ == "__main__":

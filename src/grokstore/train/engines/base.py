@@ -6,8 +6,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from grokstore.study import Config
 from grokstore.train.model import Transformer
 from grokstore.train.task import Examples
+
+GPU_FLOATS = 2**29  # 2 GB: the most activations that an engine holds on a GPU
 
 
 class Engine(ABC):
@@ -32,7 +35,20 @@ def tile_size(model: Transformer, cpu_limit: int) -> int:
     floats = len(model.blocks) * 3 * (12 * config.width + 2 * config.mlp_width) + 3 * config.modulus
     if model.readout.weight.device.type == "cpu":
         return max(1, min(cpu_limit, 2**26 // floats))  # 256 MB
-    return max(1, 2**29 // floats)  # 2 GB
+    return max(1, GPU_FLOATS // floats)
+
+
+def batch_floats(config: Config, depth: int) -> int:
+    """The activations held by an engine that takes all examples at once, in training or in evaluation."""
+    block = 3 * (8 * config.width + config.mlp_width)
+    training = config.train_size * ((depth + 1) * block + 4 * config.modulus)
+    return max(training, config.modulus**2 * (block + 3 * config.modulus))
+
+
+def bytes_on_card(config: Config, depth: int) -> int:
+    """About the memory of a run on a GPU. Its graph and its evaluations each keep their activations."""
+    weights = depth * config.width * (4 * config.width + 2 * config.mlp_width)
+    return 4 * (3 * min(batch_floats(config, depth), GPU_FLOATS) + 16 * weights) + 2**27
 
 
 def distinct_inputs(model: Transformer) -> Tensor:

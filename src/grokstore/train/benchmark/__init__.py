@@ -1,0 +1,113 @@
+"""`grokstore benchmark`: whether training is right on this machine, and how fast it is."""
+
+import contextlib
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import torch
+
+from grokstore.errors import GrokstoreError
+from grokstore.study import Protocol, Trajectory, paper
+from grokstore.train import cost, devices
+from grokstore.train.benchmark import tasks
+from grokstore.train.benchmark.results import Check, GroupTime, Results, Speed
+from grokstore.train.display import Display
+from grokstore.train.pace import Pace
+from grokstore.train.plan import make_plan
+from grokstore.train.pools import LocalPool
+from grokstore.train.speed import Probe
+
+DEPTHS = (1, 2, 8, 16)
+ROUNDS, SECONDS = 3, 0.5  # the routes take turns, so that a change in the machine's speed reaches them all
+LOSS_TOLERANCE = 1e-4
+
+
+def run_benchmark(
+    device: str = "cpu", depths: Sequence[int] | None = None, jobs: int | None = None
+) -> Results:
+    if jobs is not None and jobs < 1:
+        raise GrokstoreError(f"--jobs must be at least 1, not {jobs}")
+    names, depths, display = (
+        devices.parse_devices(device),
+        sorted(set(depths or DEPTHS)),
+        Display(quiet=False),
+    )
+    one_layer = [("sphere-fourier", 1), ("soft-1", 1)] if 1 in depths else []
+    cases = sorted([*(("baseline", depth) for depth in depths), *one_layer], key=lambda case: case[1])
+    with contextlib.closing(LocalPool(jobs, names)) as pool, contextlib.closing(LocalPool(1, names)) as stock:
+        stock.call(0, torch.get_num_threads)  # starts the process that runs PyTorch as it comes
+        pool.fit(_run(*case) for case in cases)
+        (hardware,) = pool.each(devices.describe, 1)
+        display.say(f"Checking {hardware}.")
+        checked = [("baseline", 1), ("sphere-fourier", min(depths[-1], 2))]
+        checks = [check for case in checked for check in _checks(pool, *case)]
+        speeds, pace = [], Pace()
+        for name, depth in cases:
+            display.say(f"Timing {name} at depth {depth}.")
+            speeds.append(_speed(pool, stock, name, depth))
+            pace.record(_run(name, depth), 1, speeds[-1].together_ms / 1e3)
+    return Results(
+        hardware=hardware,
+        torch=torch.__version__,
+        processors=pool.processors(),
+        jobs=pool.capacity(),
+        checks=checks,
+        speeds=speeds,
+        groups=list(_group_times(pace, pool.processors())),
+    )
+
+
+def _run(config: str, depth: int) -> Trajectory:
+    return Trajectory(paper().configs[config], 42, 42, depth)
+
+
+def _checks(pool: LocalPool, config: str, depth: int) -> Iterator[Check]:
+    def after(engine: str, stretches: tuple[int, ...], slots: int = 1) -> list[tasks.Trained]:
+        return pool.each(partial(tasks.train_briefly, _run(config, depth), engine, stretches), slots)
+
+    (ours,), (plain,), (resumed,) = after("auto", (5,)), after("plain", (5,)), after("auto", (2, 3))
+    error = max(abs(a - b) for a, b in zip(ours.losses, plain.losses, strict=True))
+    repeats = all(again == ours for again in after("auto", (5,), pool.capacity()))
+    findings = {
+        f"losses after 5 updates are {error:.0e} from the plain module's": error <= LOSS_TOLERANCE,
+        f"repeats bit for bit, {pool.capacity()} at once": repeats,
+        "resumes bit for bit": resumed == ours,
+    } | dict.fromkeys(ours.notices, False)
+    for claim, passed in findings.items():
+        yield Check(config=config, depth=depth, claim=claim, passed=passed)
+
+
+def _speed(pool: LocalPool, stock: LocalPool, config: str, depth: int) -> Speed:
+    probe, spacing = Probe(pool, _run(config, depth), "auto", pool.capacity()), Protocol().eval_every
+    rounds = [
+        (
+            stock.each(partial(tasks.plain_epoch_seconds, _run(config, depth), SECONDS), 1)[0],
+            probe.timing(spacing, SECONDS, runs=1).epoch,
+            probe.timing(spacing).epoch,
+        )
+        for _ in range(ROUNDS)
+    ]
+    plain, alone, together = (1e3 * statistics.median(times) for times in zip(*rounds, strict=True))
+    return Speed(
+        config=config,
+        depth=depth,
+        engine=probe.engine,
+        route=probe.route,
+        plain_ms=plain,
+        alone_ms=alone,
+        together_ms=together,
+    )
+
+
+def _group_times(pace: Pace, processors: int) -> Iterator[GroupTime]:
+    groups = {name: group.cells() for name, group in paper().groups.items()}
+    groups["all"] = [cell for cells in groups.values() for cell in cells]
+    for name, cells in groups.items():
+        jobs = sorted(make_plan(None, cells, math.inf).jobs, key=lambda job: cost.order(job, math.inf))
+        likely, most = (
+            pace.seconds_left([(job.trajectory, epochs(job, math.inf)) for job in jobs], processors)
+            for epochs in (cost.likely_epochs, cost.most_epochs)
+        )
+        yield GroupTime(group=name, runs=len(cells), likely_seconds=likely, most_seconds=most)

@@ -1,0 +1,69 @@
+"""What the benchmark has workers do."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+
+from grokstore.store.hashes import arrays_hash
+from grokstore.study import Trajectory
+from grokstore.train.loop import STRIDE_SECONDS, new_learner
+from grokstore.train.model import Transformer
+from grokstore.train.task import split
+
+
+class Trained(NamedTuple):
+    losses: tuple[float, float]  # on the training and the held-out examples
+    state_sha256: str
+    notices: list[str]
+
+
+def train_briefly(trajectory: Trajectory, engine: str, stretches: tuple[int, ...], device: str) -> Trained:
+    """Make so many updates in turn, each time with a new learner that resumes from the last one's state."""
+    state = None
+    for updates in stretches:
+        with contextlib.closing(new_learner(trajectory, engine, device, state)) as learner:
+            end = learner.epoch + updates
+            while learner.epoch < end:
+                learner.step(end - learner.epoch, STRIDE_SECONDS)
+            state, metrics = learner.state(), learner.evaluate()
+            trained = Trained(
+                (metrics["train_loss"], metrics["test_loss"]), arrays_hash(state), learner.notices
+            )
+    return trained
+
+
+def plain_epoch_seconds(trajectory: Trajectory, seconds: float, device: str) -> float:
+    """The mean time of an epoch of plain PyTorch, over about `seconds`."""
+    epoch, wait = _plain_epoch(trajectory, device), torch.get_device_module(device).synchronize
+    wait()
+    started, epochs = time.perf_counter(), 0
+    while not epochs or time.perf_counter() - started < seconds:
+        epoch()
+        epochs += 1
+    wait()
+    return (time.perf_counter() - started) / epochs
+
+
+@lru_cache(maxsize=1)
+def _plain_epoch(trajectory: Trajectory, device: str) -> Callable[[], None]:
+    """An epoch as one would write it without this package: the whole batch, and nothing read back."""
+    if device.startswith("cuda"):
+        torch.cuda.set_device(device)
+    config = trajectory.config
+    model = Transformer.seeded(config, trajectory.depth, trajectory.seed).to(device)
+    train = split(config, trajectory.partition)[0].to(device)
+    optimiser = torch.optim.AdamW(
+        model.parameters(), config.learning_rate, config.betas, weight_decay=config.weight_decay
+    )
+
+    def epoch() -> None:
+        optimiser.zero_grad()
+        torch.autograd.backward(model.loss(train.tokens, train.targets))
+        optimiser.step()
+
+    epoch()  # allocates
+    return epoch

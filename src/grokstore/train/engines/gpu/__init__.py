@@ -1,0 +1,1 @@
+"""The `triton` engine. Importing its modules needs Triton, which comes with PyTorch's CUDA builds."""

@@ -1,0 +1,69 @@
+"""Real worker processes. Slots on a "card" are threads of one process, which needs no card to test."""
+
+import contextlib
+import operator
+import os
+import threading
+from dataclasses import replace
+from functools import partial
+
+import psutil
+import pytest
+
+from grokstore.errors import GrokstoreError
+from grokstore.study import Config, Trajectory
+from grokstore.train import pools
+from grokstore.train.engines.base import bytes_on_card
+from grokstore.train.pools import LocalPool
+
+
+def test_runs_that_share_a_process_get_the_bits_that_they_get_alone(lab, pool, monkeypatch):
+    class SharingPool(LocalPool):
+        slice_seconds = 0.02
+
+        def __init__(self, jobs, devices):
+            super().__init__(4, ["cuda:0"])
+
+        def device(self, slot):
+            return "cpu"
+
+    lab.groups('[groups.g]\nconfigs = ["slow", "quick", "wild"]\ndepths = [1, 2]\nhorizon = 60')
+    lab.train("alone.h5")
+    monkeypatch.setattr(pools, "LocalPool", SharingPool)
+    lab.train()
+    assert lab.results() == lab.results("alone.h5")
+
+
+def test_a_worker_that_raised_is_replaced_once_its_other_slots_have_answered(lab):
+    pipe = lab.folder / "pipe"
+    os.mkfifo(pipe)
+    with contextlib.closing(LocalPool(2, ["cuda:0"])) as pool:
+        first = pool.call(0, os.getpid).result()
+        assert pool.call(1, os.getpid).result() == first
+        assert pool.call(0, threading.get_ident).result() != pool.call(1, threading.get_ident).result()
+        waiting = pool.call(1, pipe.read_text)
+        with pytest.raises(ZeroDivisionError):
+            pool.call(0, partial(operator.truediv, 1, 0)).result()
+        second = pool.call(0, os.getpid).result()
+        pipe.write_text("kept")
+        assert waiting.result() == "kept"
+        assert pool.call(1, os.getpid).result() == second != first
+        assert not psutil.pid_exists(first)
+
+
+@pytest.mark.parametrize(
+    ("jobs", "room", "capacity"), [(None, 0.5, 2), (None, 3.5, 6), (None, 99, 24), (7, 1, 7)]
+)
+def test_runs_at_once_follow_the_fullest_cards_memory(monkeypatch, jobs, room, capacity):
+    deep = Trajectory(Config(), 1, 1, 16)
+    need = bytes_on_card(deep.config, deep.depth)
+    monkeypatch.setattr(LocalPool, "each", lambda *_: [100 * need, int(room * need)])
+    pool = LocalPool(jobs, ["cuda:0", "cuda:1"])
+    pool.fit([replace(deep, depth=1), deep])
+    assert (pool.capacity(), pool.processors()) == (capacity, 2)
+    assert [pool.device(slot) for slot in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
+
+
+def test_more_jobs_than_streams_are_refused():
+    with pytest.raises(GrokstoreError, match="at most 32 runs can share a card"):
+        LocalPool(33, ["cuda:0"])
