@@ -1,11 +1,11 @@
-"""Whether two copies of a run agree, so that the longer can stand for both."""
+"""Whether two copies of a run agree, and the one copy that then stands for both."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from grokstore.records import METRICS, History
-from grokstore.store.documents import protocol_difference
+from grokstore.store.documents import KEPT, protocol_difference
 from grokstore.store.table import Document
 from grokstore.study import Status
 
@@ -42,7 +42,17 @@ def conflict(ours: Copy, theirs: Copy) -> str:
         problem = _trained_difference(ours, theirs)
     else:
         problem = prefix_difference(ours.history, theirs.history)
-    return problem or _weights_difference(ours.document["checkpoints"], theirs.document["checkpoints"])
+    return problem or _weights_difference(ours, theirs)
+
+
+def combined(ours: Copy, theirs: Copy) -> Copy:
+    """Of two copies without a conflict, the further along, with the most that either has of its weights."""
+    best, other = _ranked(ours, theirs)
+    checkpoints = {
+        epoch: _most_kept(entry, other.document["checkpoints"].get(epoch, entry))
+        for epoch, entry in best.document["checkpoints"].items()
+    }
+    return Copy({**best.document, "checkpoints": checkpoints}, best.history)
 
 
 def prefix_difference(ours: History, theirs: History) -> str:
@@ -78,9 +88,48 @@ def _trained_difference(ours: Copy, theirs: Copy) -> str:
     return f"{METRICS[column]} at epoch {epoch} ({a[column]} against {b[column]})"
 
 
-def _weights_difference(ours: Document, theirs: Document) -> str:
-    for epoch in sorted(ours.keys() & theirs.keys(), key=int):
-        a, b = ours[epoch]["sha256"], theirs[epoch]["sha256"]
-        if a != b:
+def _weights_difference(ours: Copy, theirs: Copy) -> str:
+    """Where the histories agree, other hashes matter only if full weights would be lost over them."""
+    _, other = _ranked(ours, theirs)
+    for epoch in _disputed(ours, theirs):
+        if other.document["checkpoints"][epoch]["kept"] == "all":
+            a, b = (copy.document["checkpoints"][epoch]["sha256"] for copy in (ours, theirs))
             return f"weights at epoch {epoch} (SHA-256 {a[:12]} against {b[:12]})"
     return ""
+
+
+def _disputed(ours: Copy, theirs: Copy) -> list[str]:
+    """The checkpoints that both copies list, under different hashes."""
+    a, b = ours.document["checkpoints"], theirs.document["checkpoints"]
+    return [
+        epoch for epoch in sorted(a.keys() & b.keys(), key=int) if a[epoch]["sha256"] != b[epoch]["sha256"]
+    ]
+
+
+def _ranked(ours: Copy, theirs: Copy) -> tuple[Copy, Copy]:
+    """The copy to keep, and the other. Ours wins a tie."""
+    disputed = _disputed(ours, theirs)
+
+    def rank(copy: Copy) -> tuple[int, ...]:
+        run = copy.document
+        # A trained run may diverge after passing, unevaluated, the horizon of a shorter copy.
+        reach = (copy.history.last_epoch,) if ours.trained and theirs.trained else copy.reach
+        return (
+            *reach,
+            copy.trained,
+            len(run["checkpoints"]),
+            sum(KEPT.index(run["checkpoints"][epoch]["kept"]) for epoch in disputed),
+            not run["horizon_inferred"],
+            run["protocol"]["horizon"],
+            run["status"] in (Status.STOPPED, Status.DIVERGED),
+            bool(run["settings"]),
+        )
+
+    return (theirs, ours) if rank(theirs) > rank(ours) else (ours, theirs)
+
+
+def _most_kept(entry: Document, other: Document) -> Document:
+    """A checkpoint, with whatever the other copy holds under the same hash."""
+    same_table = entry["tokens_sha256"] == other["tokens_sha256"]
+    usable = entry["sha256"] == other["sha256"] or (same_table and other["kept"] == "tokens")
+    return {**entry, "kept": max(entry["kept"], other["kept"], key=KEPT.index)} if usable else entry

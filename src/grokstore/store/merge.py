@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from grokstore.errors import StoreError
-from grokstore.store.copies import Copy, conflict
+from grokstore.store.copies import Copy, combined, conflict
 from grokstore.store.documents import (
-    KEPT,
     labels_of,
     name_key,
     protocol_difference,
@@ -19,7 +18,7 @@ from grokstore.store.documents import (
 )
 from grokstore.store.session import Session, reading
 from grokstore.store.table import Document
-from grokstore.study import Group, Status
+from grokstore.study import Group
 
 Keep = Literal["ours", "theirs"]
 Copies = Mapping[str, Copy]  # by run_id
@@ -87,6 +86,14 @@ def _under(copy: Copy, labels: Collection[tuple[str, str]]) -> bool:
     return ("config", run["config"]) in labels or (copy.trained and ("group", run["group"]) in labels)
 
 
+def _conflict_line(ours: Copy, theirs: Copy, problem: str) -> str:
+    """The conflict, and where each copy ends, so that nobody keeps the unfinished one unawares."""
+    labels, ends = labels_of(ours.document), f"{ours.end} against {theirs.end}"
+    if ours.end != theirs.end and problem != ends:
+        problem += f"; {ends}"
+    return f"{labels} (run {labels.run_id}): {problem}"
+
+
 def _merge_runs(
     ours: Session, theirs: Session, here: Copies, there: Copies, clashes: Clashes, keep: Keep | None
 ) -> list[str]:
@@ -97,7 +104,7 @@ def _merge_runs(
     }
     if keep is None and (clashes or conflicts):
         lines = [f"{kind} {label!r}: {differs}" for (kind, label), differs in clashes.items()]
-        lines += [f"{labels_of(there[i].document)} (run {i}): {problem}" for i, problem in conflicts.items()]
+        lines += [_conflict_line(here[i], there[i], problem) for i, problem in conflicts.items()]
         if len(lines) > SHOWN:
             lines[SHOWN:] = [f"and {len(lines) - SHOWN:,} more"]
         raise StoreError(
@@ -121,7 +128,7 @@ def _merge_runs(
         if run_id in conflicts or _under(copy, clashes):
             outcome = "kept_ours" if keep == "ours" else "took_theirs" if run_id in here else "added"
         elif run_id in here:
-            copy = _better(here[run_id], copy)
+            copy = combined(here[run_id], copy)
             outcome = "unchanged" if copy.document == here[run_id].document else "updated"
         else:
             outcome = "added"
@@ -163,28 +170,3 @@ def _merge_groups(ours: Session, theirs: Session, disputed: Collection[str], kee
             take = stored is None or (stored["text"] != group["text"] and rank(stored) < rank(group))
         if take:
             ours.groups.put(name_key(group["group"]), group)
-
-
-def _better(ours: Copy, theirs: Copy) -> Copy:
-    """The copy that is further along, with the most that either store has of each of its checkpoints."""
-
-    def rank(copy: Copy) -> tuple[int, ...]:
-        run = copy.document
-        return (
-            *copy.reach,
-            copy.trained,
-            len(run["checkpoints"]),
-            not run["horizon_inferred"],
-            run["protocol"]["horizon"],
-            run["status"] in (Status.STOPPED, Status.DIVERGED),
-            bool(run["settings"]),
-        )
-
-    best, other = (theirs, ours) if rank(theirs) > rank(ours) else (ours, theirs)
-    checkpoints = {
-        epoch: max(
-            entry, other.document["checkpoints"].get(epoch, entry), key=lambda e: KEPT.index(e["kept"])
-        )
-        for epoch, entry in best.document["checkpoints"].items()
-    }
-    return Copy({**best.document, "checkpoints": checkpoints}, best.history)

@@ -168,8 +168,9 @@ class Store:
     def merge(self, *others: str | os.PathLike[str] | Store, keep: Keep | None = None) -> Merged:
         """Add the runs of other stores, in one commit. It is safe to repeat.
 
-        Where one copy of a run is a prefix of the other, the longer is kept. Any other difference is a
-        conflict, which is refused unless `keep` is "ours" or "theirs".
+        Where one copy of a run is a prefix of the other, the longer is kept. Other values, settings or
+        protocols are a conflict, and so are other weights where full ones would be lost. A conflict is
+        refused unless `keep` is "ours" or "theirs".
         """
         paths = [other.path if isinstance(other, Store) else Store(other).path for other in others]
         with self.records.writing() as session:
