@@ -6,6 +6,8 @@ import pytest
 import scipy.stats
 
 from grokstore.report.compare import compare_tables
+from grokstore.report.formats import render
+from grokstore.report.html import page
 from grokstore.report.measures import Sample
 from grokstore.report.published import published
 from grokstore.report.significance import DOUBT, count_p, holm, mean_p, ratio_p, restricted
@@ -64,6 +66,25 @@ def test_ratios():
     assert ratio_p([Sample(10, 9_420, 1_656), Sample(10, 3_000, 500)], theirs, 100) < 1e-6
 
 
+@pytest.mark.parametrize("allowance", [0, 20])
+def test_the_p_of_a_ratio_worked_by_hand(allowance):
+    ours = [Sample(10, 11_000, 2_000), Sample(6, 700, 100)]
+    theirs = [Sample(5, 9_000, 1_000), Sample(6, 900, 200)]
+    numerators = (9 * 2_000**2 + 4 * 1_000**2) / 13 * (1 / 10 + 1 / 5) / 10_000**2
+    denominators = (5 * 100**2 + 5 * 200**2) / 10 * (1 / 6 + 1 / 6) / 800**2
+    excess = math.log(11 / 9 * 9 / 7) - allowance / 10_000 - allowance / 800
+    expected = 2 * scipy.stats.t.sf(excess / math.sqrt(numerators + denominators), df=10)
+    assert ratio_p(ours, theirs, allowance) == pytest.approx(expected)
+    assert ratio_p(theirs, ours, allowance) == pytest.approx(expected)
+
+
+def test_two_ratios_from_one_distribution_give_a_p_below_5_percent_about_that_often():
+    """The test is a little cautious, since it takes the degrees of freedom of one mean."""
+    draws = np.random.default_rng(0).normal([[9_400], [820]], [[1_650], [175]], (2_000, 2, 2, 10))
+    p = np.array([ratio_p([*map(sample, ours)], [*map(sample, theirs)], 0) for ours, theirs in draws])
+    assert 0.03 < np.mean(p < 0.05) <= 0.055
+
+
 def test_the_sd_behind_an_rmst():
     times = [800, 3_000, 21_000, 50_000, 50_000]
     assert restricted(sample(times[:3]), 5, np.mean(times), 50_000).sd == pytest.approx(np.std(times, ddof=1))
@@ -96,12 +117,13 @@ def test_runs_like_the_papers_agree_and_the_rest_differ(full):
     assert verdicts(full, "sphere-fourier")["rank99"] == "differs"
     assert verdicts(full, "baseline", 2)["conditional_epoch"] == "agrees"
     assert verdicts(full, "sphere-fourier", 16)["conditional_epoch"] == "agrees"  # >50K on both sides
-    assert verdicts(full, "sub-113")["conditional_epoch"] == "not enough runs"  # one crossing on each side
+    assert verdicts(full, "sub-113")["conditional_epoch"] == "inconclusive"  # one crossing on each side
+    assert "not enough runs" not in {record["verdict"] for record in full}
 
 
 def test_nothing_published_appears_as_ours(empty_store):
     tables = compare_tables(empty_store)
-    assert list(tables[0].rows[-1]) == ["Total", "287", "0", "0", "287"]
+    assert list(tables[0].rows[-1]) == ["Total", "287", "0", "0", "0", "287"]
     assert not any(table.rows for table in tables[1:])
     assert all(math.isnan(record["ours"]) for table in tables for record in table.records)
 
@@ -142,7 +164,27 @@ def test_a_doubtful_difference_is_no_agreement(train):
         r for r in found if (r["config"], r["depth"], r["statistic"]) == ("sphere-fourier", 1, "rmst")
     )
     assert record["p"] < DOUBT
-    assert record["verdict"] == "not enough runs"
+    assert record["verdict"] == "inconclusive"
+
+
+def test_an_epoch_that_one_side_lacks_is_inconclusive_once_every_run_is_in(train):
+    def epoch(crossings):  # against none of ten
+        return verdicts(train("transfer", "add-59", crossings), "add-59")["conditional_epoch"]
+
+    assert epoch([30_000] + [None] * 8) == "not enough runs"
+    assert epoch([30_000] + [None] * 9) == "inconclusive"
+
+
+def test_every_output_has_the_inconclusive_verdict(train, empty_store):
+    train("transfer", "add-59", [30_000] + [None] * 9)
+    tables = compare_tables(empty_store)
+    total = dict(zip(tables[0].header, tables[0].rows[-1], strict=True))
+    assert total["Inconclusive"] == "1"
+    for name in "terminal", "markdown", "latex", "csv":
+        (line,) = (line for line in render(tables, name).splitlines() if "inconclusive" in line)
+        assert "30000" in line.replace(",", "").replace("{}", "")
+    html = page(empty_store)
+    assert html.count('<span class="inconclusive">') == 1 and ".inconclusive {" in html
 
 
 def test_a_partial_count_differs_only_if_it_must(train):

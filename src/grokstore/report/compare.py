@@ -132,6 +132,7 @@ def _overview(results: Measures, sections: dict[str, list[Judged]], tests: int) 
         "the 200-epoch grid. Runs that share seeds and partitions count half.",
         f"Differs: significant at {LEVEL:.0%} after Holm's correction for {notation.counted(tests, 'test')}. "
         f"Agrees: all the row's runs are in and p is at least {DOUBT}. That does not show equality. "
+        "Inconclusive: all the runs are in, and the number neither agrees nor differs. "
         f"A p below {LEVEL} is shown, before the correction.",
         *provenance_notes(results, [*outcomes.values()]),
     ]

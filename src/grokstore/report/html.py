@@ -18,6 +18,7 @@ from grokstore.report.output import file_or_folder
 from grokstore.report.status import group_status
 from grokstore.report.table import Command, Table, column_spans, split_remark
 from grokstore.report.tables import build_tables
+from grokstore.report.verdicts import Verdict
 from grokstore.store.store import Store
 from grokstore.text import printable
 
@@ -26,7 +27,7 @@ PAPER = (
     "Dissecting Geometric Constraints in Grokking: Interaction-Dependent Acceleration in Modular Arithmetic"
 )
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_VERDICTS = {"agrees": "agrees", "differs": "differs", "not enough runs": "waiting"}  # and their CSS classes
+_VERDICTS = {verdict.value: verdict.name.lower() for verdict in Verdict}  # and their CSS classes
 
 
 def _text(text: str) -> str:

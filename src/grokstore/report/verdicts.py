@@ -18,6 +18,7 @@ ORDER = ("S11", "S3", "1", "2", "S7", "S8", "S6", "S5", "S4", "S2", "S9", "S10",
 class Verdict(StrEnum):
     AGREES = "agrees"
     DIFFERS = "differs"
+    INCONCLUSIVE = "inconclusive"
     NOT_ENOUGH = "not enough runs"
 
 
@@ -44,10 +45,16 @@ def _distinct(results: Measures) -> Iterator[tuple[Finding, list[str]]]:
             yield finding, tables
 
 
+def _neither(finding: Finding) -> Verdict:
+    """The verdict on a number that neither agrees nor differs: it depends on whether runs are missing."""
+    all_in = all(outcome.decided if finding.parts else outcome.finished for outcome in finding.outcomes)
+    return Verdict.INCONCLUSIVE if finding.whole or all_in else Verdict.NOT_ENOUGH
+
+
 def _tested(finding: Finding, adjusted_p: float) -> Verdict:
     if adjusted_p < LEVEL:
         return Verdict.DIFFERS
-    return Verdict.AGREES if finding.whole and finding.p >= DOUBT else Verdict.NOT_ENOUGH
+    return Verdict.AGREES if finding.whole and finding.p >= DOUBT else _neither(finding)
 
 
 def judge(results: Measures) -> tuple[list[Judged], int]:
@@ -61,7 +68,7 @@ def judge(results: Measures) -> tuple[list[Judged], int]:
         parts = {verdict(find(results, part)) for part in finding.parts}
         if Verdict.DIFFERS in parts and all(outcome.decided for outcome in finding.outcomes):
             return Verdict.DIFFERS
-        return Verdict.AGREES if finding.whole and parts == {Verdict.AGREES} else Verdict.NOT_ENOUGH
+        return Verdict.AGREES if finding.whole and parts == {Verdict.AGREES} else _neither(finding)
 
     judged = [
         Judged(each, tables, adjusted.get(each.test, math.nan), verdict(each)) for each, tables in findings
