@@ -9,6 +9,7 @@ import pytest
 import grokstore
 from grokstore import demo
 from grokstore.cli import main
+from grokstore.study import paper
 
 
 @pytest.fixture
@@ -49,7 +50,10 @@ def test_a_mistake_gives_one_message_and_leaves_no_file(run, tmp_path, arguments
 
 def test_status_reads_the_shipped_results_and_says_so(run):
     code, out, err = run("status", "--json")
-    assert (code, json.loads(out)["total"]["runs"]) == (0, 960)
+    status = json.loads(out)
+    assert (code, sum(status["groups"][name]["runs"] for name in paper().groups)) == (0, 960)
+    assert status["total"]["runs"] == sum(group["runs"] for group in status["groups"].values())
+    assert status["total"]["done"] + status["total"]["unfinished"] == len(grokstore.example().runs())
     assert "shipped" in err
 
 

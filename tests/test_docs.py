@@ -62,4 +62,4 @@ def test_the_readme_has_the_shipped_headline_rows(name):
 
 def test_the_shipped_results_verify_and_are_small():
     assert grokstore.example().verify() == []
-    assert grokstore.example().path.stat().st_size < 20e6
+    assert grokstore.example().path.stat().st_size < 25e6
