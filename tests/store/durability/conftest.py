@@ -6,8 +6,8 @@ import pytest
 
 @pytest.fixture(scope="session")
 def faults():
-    """The fault campaigns, which the benchmark runs at full size."""
-    source = Path(__file__).parents[3] / "benchmarks" / "faults.py"
+    """The fault campaigns, which `python faults.py` runs at full size."""
+    source = Path(__file__).with_name("faults.py")
     spec = importlib.util.spec_from_file_location("faults", source)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -1,4 +1,4 @@
-"""Injects faults into real stores, and counts the runs lost: python benchmarks/faults.py
+"""Injects faults into real stores, and counts the runs lost: python tests/store/durability/faults.py
 
 The tests run the same campaigns at a smaller size.
 """
