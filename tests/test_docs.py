@@ -19,25 +19,42 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+
+
+def anchors(page):
+    """GitHub's name for each heading. A repeated one is numbered."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.M)
+    names = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+    return {f"{name}-{n}" if (n := names[:i].count(name)) else name for i, name in enumerate(names)}
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+    "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda page: page.name
 )
 def test_examples_run(page, tmp_path, monkeypatch):
+    examples = blocks(page, "python")
+    assert len(examples) == page.read_text("utf-8").count("```python"), "an example would not be run"
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
     namespace = {}
     try:
-        for number, block in enumerate(blocks(page, "python"), 1):
+        for number, block in enumerate(examples, 1):
             exec(compile(block, f"{page.name}, example {number}", "exec"), namespace)
     finally:
         plt.close("all")
-    assert len(namespace) > 1
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    def leads_somewhere(link):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))
+    assert [link for link in links if not leads_somewhere(link)] == []
 
 
 def test_the_example_study_file_reads(tmp_path):

@@ -1,4 +1,5 @@
-import random
+import hashlib
+import json
 
 import pytest
 from hypothesis import given
@@ -8,12 +9,12 @@ from grokstore.study import Config
 from grokstore.train.task import split
 
 
-def test_the_split_is_pythons_shuffle_of_the_pairs():
-    pairs = [[a, b, 113] for a in range(113) for b in range(113)]
-    random.Random(42).shuffle(pairs)
-    train, test = split(Config(), 42)
-    assert train.tokens.tolist() == pairs[:3830]
-    assert test.tokens.tolist() == pairs[3830:]
+def test_the_split_is_the_one_that_stored_runs_were_trained_on():
+    """Python does not promise that `shuffle` stays the same, so its result is pinned."""
+    train, test = (part.tokens.tolist() for part in split(Config(), 42))
+    assert (len(train), len(test)) == (3830, 8939)
+    digest = hashlib.sha256(json.dumps([train, test]).encode()).hexdigest()
+    assert digest == "7e48a81855433269ba1e907b17b1236bba7a3d5ab65f0f1d74ddcf8c932bab5e"
 
 
 @pytest.mark.parametrize(("operation", "answer"), [("add", 0), ("sub", 4), ("mul", 3)])
