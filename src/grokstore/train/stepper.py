@@ -31,7 +31,6 @@ class Stepper:
         start = self._mark()
         self._launch(CHECKED_UPDATES)  # also compiles kernels and makes workspaces, which a capture cannot
         expected = self._fingerprint()
-        self._rewind(start)
         problem: str | None
         try:
             self._lane.capture(self._accumulate)
@@ -41,6 +40,7 @@ class Stepper:
             problem = f"the capture failed: {first_line(error)}"
         else:
             self.route = "graph"
+            self._rewind(start)
             self._launch(CHECKED_UPDATES)
             problem = (
                 None if torch.equal(self._fingerprint(), expected) else "its updates are not the eager ones"
