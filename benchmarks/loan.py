@@ -1,0 +1,136 @@
+"""Make the most of a machine that is borrowed for minutes and has no network.
+
+    python benchmarks/loan.py results --device cuda --minutes 20
+
+In order, each in processes of its own: the GPU tests, one update under compute-sanitizer, the benchmark,
+and training of the runs that the shipped store lacks. Results are written as they come. Training starts
+only if the checks that were asked for passed. `runs.slim.h5` holds the new runs that finished, and is for
+`grokstore merge`. grokstore and pytest must be installed.
+"""
+
+import argparse
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grokstore
+
+ROOT = Path(__file__).resolve().parents[1]
+SHIPPED = ROOT / "data" / "replication.h5"
+GROKSTORE = [sys.executable, "-m", "grokstore"]
+MAX_BYTES = 16_000_000
+CHECK_SECONDS = 600
+# What decides the paper's claims comes first. A run that the store has is skipped.
+SELECTIONS = [
+    "--group factorial --config N0C0T1W1 --config N0C1T0W1",
+    "--group depth --depth 2",
+    "--group factorial --seed 42 --seed 137 --seed 256",
+    "--group transfer",
+    "--group factorial",
+    *(f"--group depth --depth {depth}" for depth in (*range(3, 13), 16)),
+    *(f"--group {group}" for group in ("partitions", "normalization", "ablation", "soft")),
+    "--all",
+]
+ONE_UPDATE = """
+from grokstore.study import Config, Trajectory
+from grokstore.train.loop import new_learner
+
+config = Config(modulus=23, norm="layernorm", penalty=0.1)
+learner = new_learner(Trajectory(config, 1, 1, 2), "triton", "cuda:0")
+learner.step()
+assert learner.engine == "triton", learner.notices
+print(learner.evaluate())
+"""
+
+
+def run(command, log, seconds=None):
+    """Whether a command succeeded. Its output is added to `log`."""
+    started = time.monotonic()
+    with log.open("a") as file:
+        try:
+            status = subprocess.run(command, stdout=file, stderr=file, timeout=seconds, cwd=ROOT).returncode
+        except subprocess.TimeoutExpired:
+            status = "none, it timed out"
+    print(f"{log.name}: exit status {status}, after {time.monotonic() - started:.0f} s", flush=True)
+    return status == 0
+
+
+def tests(options):
+    chosen = (
+        ["-m", "cuda", "tests/train"] if options.device != "cpu" else ["tests/train/test_graphs.py"]
+    )  # their stand-ins
+    return run([sys.executable, "-m", "pytest", "-q", *chosen], options.out / "tests.log", CHECK_SECONDS)
+
+
+def sanitizer(options):
+    if options.device == "cpu" or not shutil.which("compute-sanitizer"):
+        print("sanitizer: skipped, since it needs a card and compute-sanitizer")
+        return True
+    command = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no", sys.executable]
+    return run([*command, "-c", ONE_UPDATE], options.out / "sanitizer.log", CHECK_SECONDS)
+
+
+def benchmark(options):
+    depths = ["--depth", "1"] if options.device == "cpu" else []  # a rehearsal should be short
+    command = [*GROKSTORE, "benchmark", "--device", options.device, *depths]
+    return run(command, options.out / "benchmark.log", CHECK_SECONDS)
+
+
+def train(options):
+    store, log = options.work / "runs.h5", options.out / "train.log"
+    deadline = time.monotonic() + 60 * options.minutes
+    options.work.mkdir(parents=True, exist_ok=True)
+    if not store.exists():
+        shutil.copy(SHIPPED, store)
+    command = [*GROKSTORE, "train", "--store", store]
+
+    def take(selection):
+        limits = ["--device", options.device, "--time-limit", f"{deadline - time.monotonic():.0f}s"]
+        return deadline - time.monotonic() < 1 or run([*command, *limits, *shlex.split(selection)], log)
+
+    # On a card, a second command keeps it busy while the first starts up or waits for its last run.
+    with ThreadPoolExecutor(1 if options.device == "cpu" else 2) as commands:
+        passed = all(list(commands.map(take, options.select or SELECTIONS)))
+    passed &= run([*command, "--all", "--reuse-only"], log)
+    return export(store, options.out / "runs.slim.h5") and passed
+
+
+def export(store, target):
+    """Write the finished runs that the shipped store lacks. An unfinished one cannot go on from a slim copy."""
+    grokstore.open(store).export_slim(target, overwrite=True)
+    slim = grokstore.open(target, "a")
+    runs = slim.runs()
+    unwanted = runs.run_id.isin(grokstore.open(SHIPPED).runs().run_id) | (runs.status == "unfinished")
+    slim.drop(run_id=list(runs.run_id[unwanted]))
+    size = target.stat().st_size
+    print(f"{target}: {(~unwanted).sum()} new runs in {size / 1e6:.1f} MB, of {MAX_BYTES / 1e6:.0f} allowed")
+    return size <= MAX_BYTES
+
+
+STAGES = {stage.__name__: stage for stage in (tests, sanitizer, benchmark, train)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("out", type=Path, help="the folder for the logs and the slim store")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--minutes", type=float, default=20, help="of training")
+    parser.add_argument("--stage", action="append", choices=STAGES, help="run only these")
+    parser.add_argument("--select", action="append", help="flags for `grokstore train`, in place of the plan")
+    parser.add_argument("--work", type=Path, default="loan-work", help="the folder for the full store")
+    options = parser.parse_args()
+    options.out, options.work = options.out.resolve(), options.work.resolve()
+    options.out.mkdir(parents=True, exist_ok=True)
+    failed = []
+    for name, stage in STAGES.items():
+        if name in (options.stage or STAGES) and not (stage is train and failed) and not stage(options):
+            failed.append(name)
+    sys.exit(f"Failed: {', '.join(failed)}. The logs are in {options.out}." if failed else 0)
+
+
+if __name__ == "__main__":
+    main()
