@@ -60,9 +60,7 @@ def run(command, log, seconds=None):
 
 
 def tests(options):
-    chosen = (
-        ["-m", "cuda", "tests/train"] if options.device != "cpu" else ["tests/train/test_graphs.py"]
-    )  # their stand-ins
+    chosen = ["tests/train/test_graphs.py"] if options.device == "cpu" else ["-m", "cuda", "tests/train"]
     return run([sys.executable, "-m", "pytest", "-q", *chosen], options.out / "tests.log", CHECK_SECONDS)
 
 
@@ -100,7 +98,7 @@ def train(options):
 
 
 def export(store, target):
-    """Write the finished runs that the shipped store lacks. An unfinished one cannot go on from a slim copy."""
+    """Write the new runs that finished. An unfinished one could not go on from a slim copy."""
     grokstore.open(store).export_slim(target, overwrite=True)
     slim = grokstore.open(target, "a")
     runs = slim.runs()
