@@ -4,7 +4,7 @@
 
 In order, each in processes of its own: the GPU tests, one update under compute-sanitizer, the benchmark,
 and training of the runs that the shipped store lacks. Results are written as they come. Training starts
-only if the checks that were asked for passed. `runs.slim.h5` holds the new runs that finished, and is for
+only if the checks that were asked for passed. `runs.slim.h5` holds the new runs, and is for
 `grokstore merge`. grokstore and pytest must be installed.
 """
 
@@ -31,7 +31,7 @@ SELECTIONS = [
     "--group factorial --seed 42 --seed 137 --seed 256",
     "--group transfer",
     "--group factorial",
-    *(f"--group depth --depth {depth}" for depth in (*range(3, 13), 16)),
+    *(f"--group depth --depth {depth} --jobs 3" for depth in (*range(3, 13), 16)),  # few are left unfinished
     *(f"--group {group}" for group in ("partitions", "normalization", "ablation", "soft")),
     "--all",
 ]
@@ -98,14 +98,12 @@ def train(options):
 
 
 def export(store, target):
-    """Write the new runs that finished. An unfinished one could not go on from a slim copy."""
+    """Write the runs that the shipped store lacks. Leaving out unfinished ones would favour fast runs."""
     grokstore.open(store).export_slim(target, overwrite=True)
-    slim = grokstore.open(target, "a")
-    runs = slim.runs()
-    unwanted = runs.run_id.isin(grokstore.open(SHIPPED).runs().run_id) | (runs.status == "unfinished")
-    slim.drop(run_id=list(runs.run_id[unwanted]))
+    slim, shipped = grokstore.open(target, "a"), grokstore.open(SHIPPED).runs()
+    slim.drop(run_id=list(shipped.run_id[shipped.status != "unfinished"]))
     size = target.stat().st_size
-    print(f"{target}: {(~unwanted).sum()} new runs in {size / 1e6:.1f} MB, of {MAX_BYTES / 1e6:.0f} allowed")
+    print(f"{target}: {len(slim.runs())} new runs in {size / 1e6:.1f} MB, of {MAX_BYTES / 1e6:.0f} allowed")
     return size <= MAX_BYTES
 
 
