@@ -9,7 +9,8 @@ import time
 from pathlib import Path
 from unittest import mock
 
-from grokstore.train import speed, train
+from grokstore.train import train
+from grokstore.train.execution import speed
 
 DEVICE = sys.argv[1] if sys.argv[1:] else "cpu"
 SCALE = 1 if DEVICE == "cpu" else 20

@@ -37,7 +37,7 @@ SELECTIONS = [
 ]
 ONE_UPDATE = """
 from grokstore.study import Config, Trajectory
-from grokstore.train.loop import new_learner
+from grokstore.train.trajectory.loop import new_learner
 
 config = Config(modulus=23, norm="layernorm", penalty=0.1)
 learner = new_learner(Trajectory(config, 1, 1, 2), "triton", "cuda:0")

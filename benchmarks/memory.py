@@ -6,7 +6,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 
 from grokstore.study import Trajectory, paper
-from grokstore.train.loop import new_learner
+from grokstore.train.trajectory.loop import new_learner
 
 
 def row(engine, depth):

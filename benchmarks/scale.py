@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import grokstore
-from grokstore.records import METRICS, History, Run
+from grokstore.runs import METRICS, History, Run
 from grokstore.study import Cell, Status, paper
 
 CELLS = [cell for group in paper().groups.values() for cell in group.cells()]

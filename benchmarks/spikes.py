@@ -18,9 +18,9 @@ import xarray as xr
 from torch.nn import functional as F
 
 from grokstore import stats
+from grokstore.nn.devices import configure
+from grokstore.nn.learner import Learner
 from grokstore.study import Config, Trajectory
-from grokstore.train.devices import configure
-from grokstore.train.learner import Learner
 
 TORCH_LOSS = F.cross_entropy
 

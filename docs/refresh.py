@@ -5,9 +5,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 import grokstore
-from grokstore.report.compare import compare_tables
 from grokstore.report.figures import learning_curves
-from grokstore.report.formats import render
+from grokstore.report.paper.compare.tables import compare_tables
+from grokstore.report.render.markup import render
 from grokstore.report.tables import build_tables
 
 DOCS = Path(__file__).parent

@@ -7,8 +7,7 @@ import sys
 import pytest
 
 import grokstore
-from grokstore import demo
-from grokstore.cli import main
+from grokstore.cli import demo, main
 from grokstore.study import paper
 
 

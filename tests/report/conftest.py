@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import grokstore
-from grokstore.records import METRICS, History, Run
+from grokstore.runs import METRICS, History, Run
 from grokstore.study import Status, paper
 
 GROUPS = paper().groups

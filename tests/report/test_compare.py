@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from grokstore.report.compare import compare_tables
-from grokstore.report.formats import render
-from grokstore.report.html import page
-from grokstore.report.measures import Sample
-from grokstore.report.published import published
-from grokstore.report.significance import DOUBT, count_p, holm, mean_p, ratio_p, restricted
+from grokstore.report.page import page
+from grokstore.report.paper.compare.published import published
+from grokstore.report.paper.compare.significance import DOUBT, count_p, holm, mean_p, ratio_p, restricted
+from grokstore.report.paper.compare.tables import compare_tables
+from grokstore.report.paper.quantities import Sample
+from grokstore.report.render.markup import render
 from grokstore.study import paper
 
 PUBLISHED_LIKE = [400, 600, 600, 600, 600, 800, 800, 800, 1_000, 1_000]  # Sphere+Fourier's is 720 ± 215

@@ -17,7 +17,7 @@ from grokstore import stats
 from grokstore.report import figures
 from grokstore.report.figures._axes import CENSORED, CROSSED, DIVERGED, NEVER
 from grokstore.report.figures._colours import config_colours
-from grokstore.report.figures._text import file_stem
+from grokstore.report.figures._labels import file_stem
 from grokstore.study import paper
 
 ODD = "=1+1 <i>x</i> [/b] 5%_$"
@@ -280,7 +280,7 @@ def test_tables_load_no_matplotlib_and_figures_no_pyplot_or_torch():
     code = (
         "import sys, grokstore.cli.report, grokstore.report.tables\n"
         "assert 'matplotlib' not in sys.modules\n"
-        "import grokstore.report.html\n"
+        "import grokstore.report.page\n"
         "assert not {'matplotlib.pyplot', 'torch', 'numba'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

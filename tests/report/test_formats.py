@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 
 from grokstore.cli.report import app
 from grokstore.errors import GrokstoreError
-from grokstore.report import notation
-from grokstore.report.compare import compare_tables
-from grokstore.report.formats import render
+from grokstore.report.paper.compare.tables import compare_tables
+from grokstore.report.render import notation
+from grokstore.report.render.markup import render
 from grokstore.report.tables import build_tables
 
 LABEL = "=1+1 <i>x</i> [/b] 5%_$"

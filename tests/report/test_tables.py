@@ -6,7 +6,7 @@ import pytest
 
 import grokstore
 from grokstore.errors import GrokstoreError
-from grokstore.report.table import Command
+from grokstore.report.render.document import Command
 from grokstore.report.tables import PAPER_TABLES, build_tables
 from grokstore.study import paper, read_study
 

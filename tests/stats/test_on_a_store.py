@@ -8,7 +8,7 @@ from xarray.testing import assert_equal
 
 import grokstore
 from grokstore import stats
-from grokstore.records import METRICS, History, Run
+from grokstore.runs import METRICS, History, Run
 from grokstore.study import Config, Labels, Status
 
 SHAPES = {"large": (11, 8), "small": (7, 4)}

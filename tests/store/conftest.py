@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import grokstore
-from grokstore.records import METRICS, History, Run, Trace
+from grokstore.runs import METRICS, History, Run, Trace
 from grokstore.study import Config, Labels, Status, Trajectory
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import grokstore
 from grokstore.errors import StoreError
-from grokstore.store.session import FORMAT
+from grokstore.store.schema.session import FORMAT
 
 ARCHIVES = Path(__file__).parent / "archives"
 TRAINED = "df1eee3c29d5120d"

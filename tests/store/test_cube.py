@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import grokstore
 from grokstore.errors import StoreError
-from grokstore.records import METRICS
-from grokstore.store.pool import Pool
+from grokstore.runs import METRICS
+from grokstore.store.schema.array_pool import Pool
 
 DIMS = ("group", "config", "seed", "partition", "depth")
 

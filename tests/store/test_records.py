@@ -7,7 +7,7 @@ import pytest
 
 import grokstore
 from grokstore.errors import StoreError
-from grokstore.store.pool import Pool
+from grokstore.store.schema.array_pool import Pool
 from grokstore.study import Status
 
 

@@ -7,7 +7,9 @@ from dataclasses import replace
 import pytest
 
 import grokstore
-from grokstore.train import loop, pools, train
+from grokstore.train import train
+from grokstore.train.execution import executors as pools
+from grokstore.train.trajectory import loop
 
 # `quick` groks in 100 to 150 epochs of about a millisecond; `slow` never does; `wild` overflows.
 CONFIGS = """
@@ -37,7 +39,7 @@ wild = { base = "slow", learning_rate = 1e3 }
 COMMAND = """
 import os, time
 from grokstore.cli import main
-from grokstore.train import scheduler
+from grokstore.train.execution import scheduler
 
 def submit(self, flight, submit=scheduler.Scheduler._submit):
     crawl = os.path.exists("crawl")
@@ -88,7 +90,7 @@ def pool(monkeypatch):
     pool = InlinePool()
     monkeypatch.setattr(pools, "LocalPool", lambda jobs, devices: pool)
     monkeypatch.setattr("grokstore.train.replay.LocalPool", lambda jobs, devices: pool)
-    monkeypatch.setattr("grokstore.train.speed.estimate_seconds", lambda *_: (60.0, 60.0))
+    monkeypatch.setattr("grokstore.train.execution.speed.estimate_seconds", lambda *_: (60.0, 60.0))
     return pool
 
 

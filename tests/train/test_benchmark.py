@@ -10,9 +10,11 @@ from typer.testing import CliRunner
 
 from grokstore.cli import app
 from grokstore.study import Config, Trajectory, paper
-from grokstore.train import benchmark, cost, speed
-from grokstore.train.pace import Pace
-from grokstore.train.plan import make_plan
+from grokstore.train import benchmark
+from grokstore.train.execution import speed
+from grokstore.train.planning import cost
+from grokstore.train.planning.pace import Pace
+from grokstore.train.planning.plan import make_plan
 
 RUN = Trajectory(Config(), 1, 1, 1)
 

@@ -1,10 +1,10 @@
 import pytest
 
 from grokstore.study import paper
-from grokstore.train import cost
-from grokstore.train.display import duration
+from grokstore.train.execution.display import duration
 from grokstore.train.options import parse_duration
-from grokstore.train.plan import make_plan
+from grokstore.train.planning import cost
+from grokstore.train.planning.plan import make_plan
 
 
 def test_shards_split_the_trajectories_evenly_by_cost():

@@ -7,10 +7,10 @@ import signal
 import pytest
 import torch
 
+from grokstore.nn import lanes
 from grokstore.study import Config, Trajectory
-from grokstore.train import lanes
-from grokstore.train.loop import new_learner
 from grokstore.train.replay import replay
+from grokstore.train.trajectory.loop import new_learner
 
 pytestmark = pytest.mark.cuda
 

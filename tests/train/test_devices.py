@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from grokstore.errors import GrokstoreError
-from grokstore.train.devices import describe, parse_devices
+from grokstore.nn.devices import describe, parse_devices
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_a_wrong_device_is_refused(two_gpus, text, message):
 def test_configure_sets_one_thread_and_the_papers_gpu_settings():
     code = """
 import json, os, threadpoolctl, torch
-from grokstore.train.devices import configure
+from grokstore.nn.devices import configure
 torch.set_float32_matmul_precision("high")
 torch.backends.cudnn.benchmark = True
 json.dumps([configure("cpu"), configure("cuda:0")])

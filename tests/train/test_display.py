@@ -2,8 +2,8 @@ import re
 from dataclasses import replace
 
 from grokstore.study import Config, Labels, Trajectory
-from grokstore.train.display import Display
-from grokstore.train.trace import new_trace
+from grokstore.train.execution.display import Display
+from grokstore.train.trajectory.trace import new_trace
 
 
 def test_bars_of_80_columns_tell_the_runs_apart(monkeypatch, capsys):

@@ -11,11 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from grokstore.errors import GrokstoreError
+from grokstore.nn.data import split
+from grokstore.nn.engines import ENGINES, choose, plain, tiled, usable
+from grokstore.nn.engines.cpu import fused, hybrid, kernels
+from grokstore.nn.learner import Learner
+from grokstore.nn.transformer import Transformer
 from grokstore.study import Config, Trajectory
-from grokstore.train.engines import ENGINES, choose, fused, hybrid, kernels, plain, tiled, usable
-from grokstore.train.learner import Learner
-from grokstore.train.model import Transformer
-from grokstore.train.task import split
 
 NORMS = ["none", "sphere", "layernorm", "rmsnorm"]
 FOURIER = {"frequencies": (14, 35, 41, 42, 52)}

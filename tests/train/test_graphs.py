@@ -11,12 +11,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 from grokstore.errors import GrokstoreError
+from grokstore.nn import lanes, learner
+from grokstore.nn.engines import ENGINES
+from grokstore.nn.engines.tiled import Tiled
+from grokstore.nn.learner import Learner
 from grokstore.study import Config, Protocol, Trajectory
-from grokstore.train import lanes, learner, loop
-from grokstore.train.engines import ENGINES
-from grokstore.train.engines.tiled import Tiled
-from grokstore.train.learner import Learner
-from grokstore.train.trace import new_trace
+from grokstore.train.trajectory import loop
+from grokstore.train.trajectory.trace import new_trace
 
 SMALL = {"modulus": 11, "width": 16, "heads": 2, "mlp_width": 16}
 RUN = Trajectory(Config(**SMALL, norm="layernorm", penalty=0.1), 1, 1, 2)

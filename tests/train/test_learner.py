@@ -9,10 +9,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from grokstore.nn.data import split
+from grokstore.nn.learner import Learner
+from grokstore.nn.transformer import Transformer
 from grokstore.study import Config, Trajectory
-from grokstore.train.learner import Learner
-from grokstore.train.model import Transformer
-from grokstore.train.task import split
 
 ENGINES = [("fused", 1), ("hybrid", 2), ("tiled", 2), ("plain", 2)]
 
@@ -79,7 +79,7 @@ def test_a_run_resumes_bit_for_bit_in_another_process():
     jobs = [(*case, "cpu", learner.state()) for case, learner in zip(cases, learners, strict=True)]
     code = f"""
 import pickle, sys, torch
-from grokstore.train.learner import Learner
+from grokstore.nn.learner import Learner
 torch.set_num_threads({torch.get_num_threads()})
 learners = [Learner(*job) for job in pickle.load(sys.stdin.buffer)]
 for learner in 3 * learners:

@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 
+from grokstore.nn.transformer import Transformer
 from grokstore.study import Config
-from grokstore.train.model import Transformer
 
 SMALL = {"modulus": 7, "width": 8, "heads": 2, "mlp_width": 12}
 TOKENS = torch.tensor([[1, 2, 7], [6, 0, 7], [3, 3, 7]])

@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 from grokstore.errors import GrokstoreError
+from grokstore.nn.engines.base import bytes_on_card
 from grokstore.study import Config, Trajectory
-from grokstore.train import pools
-from grokstore.train.engines.base import bytes_on_card
-from grokstore.train.pools import LocalPool
+from grokstore.train.execution import executors as pools
+from grokstore.train.execution.executors import LocalPool
 
 
 def test_runs_that_share_a_process_get_the_bits_that_they_get_alone(lab, pool, monkeypatch):

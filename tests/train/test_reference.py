@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from grokstore.nn.learner import Learner
 from grokstore.study import Config, Trajectory
-from grokstore.train.learner import Learner
 
 REFERENCE = runpy.run_path(str(Path(__file__).with_name("reference.py")))
 LOSSES = pd.read_csv(Path(__file__).with_name("losses.csv"))

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from grokstore.nn.data import split
 from grokstore.study import Config
-from grokstore.train.task import split
 
 
 def test_the_split_is_the_one_that_stored_runs_were_trained_on():

@@ -15,19 +15,21 @@ import torch
 import grokstore
 from grokstore import stats
 from grokstore.errors import GrokstoreError, StoreError
-from grokstore.records import METRICS
+from grokstore.nn.data import split
+from grokstore.nn.learner import Learner
 from grokstore.report.status import group_status
-from grokstore.store.file import SNAPSHOT_SUFFIX, work_folder
-from grokstore.store.records import Records
+from grokstore.runs import METRICS
+from grokstore.store.disk.transaction import SNAPSHOT_SUFFIX, work_folder
+from grokstore.store.repository import Records
 from grokstore.study import Labels, StudyError, read_study
-from grokstore.train import load_model, provenance, scheduler, train
-from grokstore.train.learner import Learner
-from grokstore.train.loop import OutOfMemory
-from grokstore.train.pools import DaskPool
-from grokstore.train.probe import attention_entropy
+from grokstore.train import load_model, train
+from grokstore.train.execution import scheduler
+from grokstore.train.execution.executors import DaskPool
+from grokstore.train.execution.snapshots import Claim
 from grokstore.train.replay import replay
-from grokstore.train.scratch import Claim
-from grokstore.train.task import split
+from grokstore.train.trajectory import provenance
+from grokstore.train.trajectory.entropy import attention_entropy
+from grokstore.train.trajectory.loop import OutOfMemory
 
 pytestmark = pytest.mark.usefixtures("pool")
 

@@ -13,10 +13,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from grokstore.nn.data import split
+from grokstore.nn.engines import ENGINES
+from grokstore.nn.transformer import Transformer
 from grokstore.study import Config
-from grokstore.train.engines import ENGINES
-from grokstore.train.model import Transformer
-from grokstore.train.task import split
 
 SPHERE = {"norm": "sphere", "unit_readout": True, "logit_scale": 10.0}
 SMALL = {"modulus": 3, "train_fraction": 0.6, "width": 9, "heads": 3, "mlp_width": 20}
@@ -55,7 +55,7 @@ def assert_gradients_match(config, depth, device):
 
 def gradients_match():
     torch.use_deterministic_algorithms(True)  # fills new tensors with NaN, so that reading one shows
-    from grokstore.train.engines.gpu import ops
+    from grokstore.nn.engines.gpu import ops
 
     ops.CHUNK = 4  # the interpreter is slow, and small chunks need little padding
     for depth, config in CASES:

@@ -71,7 +71,7 @@ def import_logs(
     study: StudyOption = None,
 ) -> None:
     """Add training logs from elsewhere, a run for each file: all of them or none."""
-    from grokstore.store import importing
+    from grokstore.exchange import import_logs as importing
 
     imported = importing.import_logs(
         store or DEFAULT_STORE,
@@ -115,7 +115,7 @@ def export(
     store: StoreOption = None,
 ) -> None:
     """Write runs as netCDF, CSV, safetensors or a slim store."""
-    from grokstore.store import exporting
+    from grokstore.exchange import export as exporting
 
     files = {"checkpoint": checkpoint, "netcdf": netcdf, "runs": runs, "histories": histories, "slim": slim}
     exporting.export(

@@ -29,6 +29,6 @@ def html(
     study: StudyOption = None,
 ) -> None:
     """Write the tables, the comparison with the paper and the figures as one self-contained page."""
-    from grokstore.report.html import write_html
+    from grokstore.report.page import write_html
 
     print(write_html(store_to_report(store), out, study))

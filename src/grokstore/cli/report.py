@@ -13,7 +13,7 @@ from grokstore.cli.options import DEFAULT_STORE, StoreOption, StudyOption
 from grokstore.cli.reading import store_to_report
 
 if TYPE_CHECKING:
-    from grokstore.report.table import Table
+    from grokstore.report.render.document import Table
 
 app = typer.Typer(no_args_is_help=True, help="Tables, figures and the comparison with the paper.")
 
@@ -36,7 +36,7 @@ def _skip_dask() -> None:
 
 def _remind(built: "list[Table]", store: Path | None, study: Path | None) -> None:
     """A table holds no path of this machine, so its commands lack these options."""
-    from grokstore.report.table import Command
+    from grokstore.report.render.document import Command
 
     options = [] if store in (None, DEFAULT_STORE) else ["--store", str(store)]
     options += [] if study is None else ["--study", str(study)]
@@ -63,7 +63,7 @@ def tables(
 ) -> None:
     """Print the paper's tables from your runs, and a summary of each group of your own."""
     _skip_dask()
-    from grokstore.report.output import write_tables
+    from grokstore.report.render.files import write_tables
     from grokstore.report.tables import build_tables
 
     built = build_tables(store_to_report(store), study, table)
@@ -84,8 +84,8 @@ def compare(
     study: Annotated[Path | None, typer.Option("--study", hidden=True)] = None,
 ) -> None:
     """Set your numbers beside the published ones, with a verdict on each."""
-    from grokstore.report.compare import compare_tables
-    from grokstore.report.output import write_comparison
+    from grokstore.report.paper.compare.tables import compare_tables
+    from grokstore.report.render.files import write_comparison
 
     if study is not None:
         print("The comparison is of the paper's cells, so --study changes nothing.", file=sys.stderr)

@@ -91,7 +91,7 @@ def demo(
     jobs: Jobs = None,
 ) -> None:
     """Watch Sphere+Fourier grok while the baseline memorises: four paper-size runs, a table and a figure."""
-    from grokstore.demo import run_demo
+    from grokstore.cli.demo import run_demo
 
     _finish(run_demo(store, jobs))
 

@@ -5,11 +5,14 @@ from functools import partial
 from pathlib import Path
 
 from grokstore.errors import GrokstoreError
-from grokstore.report import crossing_tables, factorial_tables, geometry_tables, partition_tables
-from grokstore.report.group_table import group_table
-from grokstore.report.measures import Measures
-from grokstore.report.results import reporting
-from grokstore.report.table import Table
+from grokstore.report.paper.quantities import Measures
+from grokstore.report.paper.runs import reporting
+from grokstore.report.paper.tables import crossings as crossing_tables
+from grokstore.report.paper.tables import factorial as factorial_tables
+from grokstore.report.paper.tables import geometry as geometry_tables
+from grokstore.report.paper.tables import partitions as partition_tables
+from grokstore.report.render.document import Table
+from grokstore.report.rows.group_table import group_table
 from grokstore.store.store import Store
 from grokstore.study import paper
 from grokstore.study.errors import unknown

@@ -4,6 +4,7 @@ Importing this package also gives every xarray Dataset the `grok` accessor, as i
 """
 
 from grokstore.stats import _accessor  # noqa: F401
+from grokstore.stats._arguments import StatsWarning
 from grokstore.stats._bootstrap import crossed_bootstrap
 from grokstore.stats._crossing import accuracy, first_crossing, fourier_timing, grokking_delay
 from grokstore.stats._factorial import factorial_effects
@@ -16,7 +17,6 @@ from grokstore.stats._geometry import (
     norm_cv,
     variance_rank,
 )
-from grokstore.stats._options import StatsWarning
 from grokstore.stats._paired import conditional_ratio, matched_difference, matched_endpoints, paired_advantage
 from grokstore.stats._persistence import persistence, relapse_episodes
 from grokstore.stats._summary import summary

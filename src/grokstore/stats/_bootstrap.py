@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 import xarray as xr
 
-from grokstore.stats._cells import Cells
-from grokstore.stats._options import Dims, Floats, reduced, tail, warn
+from grokstore.stats._arguments import Dims, Floats, reduced, tail, warn
+from grokstore.stats._sparse import Cells
 
 DESIGN = ("partition", "seed")
 REPLICATES = 20_000

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from grokstore.stats._options import Floats, each_horizon, each_threshold
+from grokstore.stats._arguments import Floats, each_horizon, each_threshold
 from grokstore.stats._runs import ACCURACIES, Runs, Series
 
 

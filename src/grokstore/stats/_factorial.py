@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from grokstore.stats._arguments import Dims, each_setting, warn
 from grokstore.stats._bootstrap import DESIGN, REPLICATES, crossed_mean
-from grokstore.stats._options import Dims, each_setting, warn
 from grokstore.stats._paired import Matched, too_few
 
 MAX_FACTORS = 8

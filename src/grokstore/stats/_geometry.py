@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from grokstore.stats._cells import BLOCK, Cells, check_size
-from grokstore.stats._options import Dims, Floats, listing
+from grokstore.stats._arguments import Dims, Floats, listing
 from grokstore.stats._runs import Runs
+from grokstore.stats._sparse import BLOCK, Cells, check_size
 
 TABLE = ("token", "feature")
 TOP = 5

@@ -7,11 +7,11 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from grokstore.stats._arguments import REPEATS, Dims, Floats, each_setting, pair, reduced, tail, warn
 from grokstore.stats._bootstrap import DESIGN, REPLICATES, crossed_mean
-from grokstore.stats._cells import Pools
-from grokstore.stats._options import REPEATS, Dims, Floats, each_setting, pair, reduced, tail, warn
 from grokstore.stats._persistence import persistent
 from grokstore.stats._runs import Runs
+from grokstore.stats._sparse import Pools
 
 MIN_CROSSINGS = 10
 

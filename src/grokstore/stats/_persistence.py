@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from grokstore.stats._options import LABELS, Flags, Floats, each_setting, numbers
+from grokstore.stats._arguments import LABELS, Flags, Floats, each_setting, numbers
 from grokstore.stats._runs import Runs, Series
 
 

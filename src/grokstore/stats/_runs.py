@@ -10,8 +10,8 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from grokstore.stats._cells import BLOCK, Cells, Pools
-from grokstore.stats._options import Flags, Floats, Ints, listing, numbers, warn
+from grokstore.stats._arguments import Flags, Floats, Ints, listing, numbers, warn
+from grokstore.stats._sparse import BLOCK, Cells, Pools
 
 EARLY_STOP_ACCURACY = 0.99
 ACCURACIES = ("train_acc", "test_acc")

@@ -4,9 +4,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from grokstore.stats._arguments import REPEATS, Dims, each_setting
 from grokstore.stats._crossing import accuracies
-from grokstore.stats._curve import Curves, check_independence
-from grokstore.stats._options import REPEATS, Dims, each_setting
+from grokstore.stats._kaplan_meier import Curves, check_independence
 from grokstore.stats._runs import Runs
 
 

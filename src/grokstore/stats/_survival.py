@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from grokstore.stats._cells import Cells, check_size
-from grokstore.stats._curve import Curves, check_independence
-from grokstore.stats._options import REPEATS, Dims, each_horizon, normal_quantile, pair, warn
+from grokstore.stats._arguments import REPEATS, Dims, each_horizon, normal_quantile, pair, warn
+from grokstore.stats._kaplan_meier import Curves, check_independence
+from grokstore.stats._sparse import Cells, check_size
 
 PAPER_HORIZON = 50_000.0
 CARRIED = ["horizon", "horizon_inferred", "trajectory_id"]

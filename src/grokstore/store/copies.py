@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from grokstore.records import METRICS, History
-from grokstore.store.documents import KEPT, protocol_difference
-from grokstore.store.table import Document
+from grokstore.runs import METRICS, History
+from grokstore.store.schema.documents import KEPT, protocol_difference
+from grokstore.store.schema.record_table import Document
 from grokstore.study import Status
 
 

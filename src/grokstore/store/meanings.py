@@ -7,8 +7,8 @@ from dataclasses import asdict
 from typing import Any
 
 from grokstore.errors import StoreError
-from grokstore.store.documents import DEFAULT_SETTINGS
-from grokstore.store.records import RunInfo
+from grokstore.store.repository import RunInfo
+from grokstore.store.schema.documents import DEFAULT_SETTINGS
 from grokstore.study import Cell
 
 

@@ -9,15 +9,15 @@ from typing import Literal
 
 from grokstore.errors import StoreError
 from grokstore.store.copies import Copy, combined, conflict
-from grokstore.store.documents import (
+from grokstore.store.schema.documents import (
     labels_of,
     name_key,
     protocol_difference,
     settings_difference,
     trace_key,
 )
-from grokstore.store.session import Session, reading
-from grokstore.store.table import Document
+from grokstore.store.schema.record_table import Document
+from grokstore.store.schema.session import Session, reading
 from grokstore.study import Group
 
 Keep = Literal["ours", "theirs"]

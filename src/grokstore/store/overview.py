@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from grokstore.store.file import snapshots, work_folder
-from grokstore.store.records import RunInfo
+from grokstore.store.disk.transaction import snapshots, work_folder
+from grokstore.store.repository import RunInfo
 from grokstore.study import Status
 from grokstore.text import printable
 

@@ -7,14 +7,14 @@ from typing import Any
 import h5py
 
 from grokstore.errors import StoreError
-from grokstore.records import Arrays
-from grokstore.store import file as files
-from grokstore.store import superblock
+from grokstore.runs import Arrays
 from grokstore.store.damage import DamageError
-from grokstore.store.documents import TOKENS, name_key, trace_key
+from grokstore.store.disk import superblock
+from grokstore.store.disk import transaction as files
+from grokstore.store.schema.documents import TOKENS, name_key, trace_key
+from grokstore.store.schema.record_table import Document, Table
+from grokstore.store.schema.session import Session, initialise, is_open, reading
 from grokstore.store.selection import select
-from grokstore.store.session import Session, initialise, is_open, reading
-from grokstore.store.table import Document, Table
 from grokstore.store.verify import Checker
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from grokstore.errors import StoreError
-from grokstore.store.table import Document
+from grokstore.store.schema.record_table import Document
 from grokstore.study import Labels
 
 Names = str | Iterable[str] | None

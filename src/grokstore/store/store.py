@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from grokstore.errors import StoreError
-from grokstore.records import Arrays
-from grokstore.store import documents, overview, rewrite
+from grokstore.runs import Arrays
+from grokstore.store import overview, rewrite
 from grokstore.store.merge import Keep, Merged, merge
-from grokstore.store.records import Records
+from grokstore.store.repository import Records
+from grokstore.store.schema import documents
+from grokstore.store.schema.session import reading, writing
 from grokstore.store.selection import Names, Numbers, select
-from grokstore.store.session import reading, writing
 from grokstore.store.verify import Damage, Progress, verify
 from grokstore.study import Labels
 from grokstore.text import printable
@@ -63,7 +64,7 @@ class Store:
         dimensions stay, with only the labels that the selected runs use. `embeddings=True` adds
         `token_embedding`, over the five labels and (checkpoint, token, feature).
         """
-        from grokstore.store.cube import build_cube
+        from grokstore.store.cube.build import build_cube
 
         selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
         return build_cube(self.path, selection, embeddings=embeddings)
@@ -80,7 +81,7 @@ class Store:
         """A row for each stored cell: its labels, ids, status and horizon, and a column for each setting."""
         import pandas as pd
 
-        from grokstore.store.cube import PER_CELL, cell_values
+        from grokstore.store.cube.build import PER_CELL, cell_values
 
         selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
         with reading(self.path) as session:
@@ -154,7 +155,7 @@ class Store:
         Repeating the call changes nothing, and a longer history extends its stored prefix. A history
         that differs from the stored one is refused.
         """
-        from grokstore.store.frames import add_run, run_from_frame
+        from grokstore.store.add_history import add_run, run_from_frame
 
         labels = Labels(group, config, seed, partition, depth)
         run = run_from_frame(frame, labels, horizon=horizon, status=status)

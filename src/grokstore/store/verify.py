@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from grokstore.store.damage import DamageError
-from grokstore.store.documents import held_arrays, labels_of, part_hashes
-from grokstore.store.session import TABLES, Session, reading
-from grokstore.store.table import Document, Table
+from grokstore.store.schema.documents import held_arrays, labels_of, part_hashes
+from grokstore.store.schema.record_table import Document, Table
+from grokstore.store.schema.session import TABLES, Session, reading
 
 Progress = Callable[[int, int], None]
 """Told how many records have been checked, and how many there are."""

@@ -1,6 +1,6 @@
 """Training. This is the only part of grokstore that loads torch, and it does so on first use."""
 
-from grokstore.train.command import Outcome, train
-from grokstore.train.loading import load_model
+from grokstore.train.api import Outcome, train
+from grokstore.train.load import load_model
 
 __all__ = ["Outcome", "load_model", "train"]

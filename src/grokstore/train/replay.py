@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from grokstore.errors import GrokstoreError
-from grokstore.records import Arrays
-from grokstore.store.hashes import arrays_hash
+from grokstore.nn import devices
+from grokstore.runs import Arrays
+from grokstore.store.schema.hashes import arrays_hash
 from grokstore.store.store import Store
 from grokstore.study import Config, Protocol, Trajectory
-from grokstore.train import devices, provenance
-from grokstore.train.display import Display
-from grokstore.train.loop import work_on
-from grokstore.train.pools import LocalPool, WorkerLost
-from grokstore.train.trace import extended, new_trace
-from grokstore.train.view import view
+from grokstore.train.execution.display import Display
+from grokstore.train.execution.executors import LocalPool, WorkerLost
+from grokstore.train.trajectory import provenance
+from grokstore.train.trajectory.loop import work_on
+from grokstore.train.trajectory.trace import extended, new_trace
+from grokstore.train.trajectory.view import view
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,9 @@ import numpy as np
 
 import grokstore
 from grokstore.errors import StoreError
-from grokstore.records import METRICS, History, Run
-from grokstore.store import journal, session, superblock
+from grokstore.runs import METRICS, History, Run
+from grokstore.store.disk import journal, superblock
+from grokstore.store.schema import session
 from grokstore.study import Labels, Status
 
 SECTOR = 512

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 import grokstore
 from grokstore.errors import StoreError
-from grokstore.store import journal, locks
-from grokstore.store.file import reading, rewriting, work_folder, writing
+from grokstore.store.disk import journal, locks
+from grokstore.store.disk.transaction import reading, rewriting, work_folder, writing
 
 
 def fill(file):

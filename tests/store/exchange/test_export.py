@@ -10,9 +10,9 @@ import xarray as xr
 
 import grokstore
 from grokstore.errors import GrokstoreError
-from grokstore.records import METRICS
-from grokstore.report.formats import render
+from grokstore.report.render.markup import render
 from grokstore.report.tables import build_tables
+from grokstore.runs import METRICS
 
 ODD = '=1+1 <i>x</i> [/b] 5%_$, "é"'
 

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grokstore.store.logs import LogError, history, read_log
+from grokstore.exchange.logs import LogError, read_log
+from grokstore.exchange.logs import read as history
 
 STEPS, TRAIN, TEST = [0, 500, 1000], [0.01, 1.0, 1.0], [0.02, 0.5, 0.96]
 CSV = "step,train_acc,test_acc\n0,0.01,0.02\n500,1.0,0.5\n1000,1.0,0.96\n"

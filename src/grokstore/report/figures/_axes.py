@@ -13,8 +13,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
-from grokstore.report.figures._series import Floats, Series, crossed, layers, shortfall
-from grokstore.report.figures._text import plain
+from grokstore.report.figures._labels import plain
+from grokstore.report.figures._run_sets import Floats, Series, crossed, layers, shortfall
 
 Direction = Literal["x", "y"]
 INK, GREY, FAINT = "#1a1a1a", "#666666", "#ebebeb"

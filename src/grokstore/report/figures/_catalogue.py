@@ -15,12 +15,12 @@ from grokstore.report.figures import _panels
 from grokstore.report.figures._colours import config_colours
 from grokstore.report.figures._curves import draw_learning_curves, draw_relapses, effective_dim
 from grokstore.report.figures._factorial import factorial
+from grokstore.report.figures._labels import file_stem
 from grokstore.report.figures._partitions import partitions
-from grokstore.report.figures._series import NothingToDraw, Options, config_order, split
+from grokstore.report.figures._run_sets import NothingToDraw, Options, config_order, split
 from grokstore.report.figures._spectra import draw_spectra, with_spectra
 from grokstore.report.figures._survival import draw_kaplan_meier
 from grokstore.report.figures._sweeps import depth, soft_penalty
-from grokstore.report.figures._text import file_stem
 from grokstore.report.status import group_status
 from grokstore.store.store import Store
 from grokstore.study import known_groups

@@ -11,7 +11,15 @@ from matplotlib.collections import LineCollection
 from grokstore import stats
 from grokstore.report.figures import _axes
 from grokstore.report.figures._axes import entry, epoch_axis, finish, mark, name_series, percent_axis
-from grokstore.report.figures._series import Floats, NothingToDraw, Options, Series, crossed, one_group, split
+from grokstore.report.figures._run_sets import (
+    Floats,
+    NothingToDraw,
+    Options,
+    Series,
+    crossed,
+    one_group,
+    split,
+)
 
 
 def _lines(ax: Axes, histories: Sequence[Floats], gid: str, **style: Any) -> None:

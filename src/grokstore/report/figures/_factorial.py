@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from grokstore.report.figures import _axes
 from grokstore.report.figures._axes import entry, epoch_axis, finish, mark_crossings, mark_rmst, note, spread
-from grokstore.report.figures._series import NothingToDraw, Options, crossed, one_group, shortfall, split
+from grokstore.report.figures._run_sets import NothingToDraw, Options, crossed, one_group, shortfall, split
 
 PROJECTION = ("no projection (N0)", "projection (N1)")
 

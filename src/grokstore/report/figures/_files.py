@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from grokstore.report.figures._catalogue import Catalogue, Skipped
 from grokstore.report.figures._panels import style
-from grokstore.report.output import require_folder
+from grokstore.report.render.files import require_folder
 from grokstore.store.store import Store
 from grokstore.text import printable
 

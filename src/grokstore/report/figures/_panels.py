@@ -12,8 +12,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from grokstore.report.figures._axes import GREY, KEY, NAME, entries, epoch_axis, finish, tidy
-from grokstore.report.figures._series import Series
-from grokstore.report.figures._text import plain
+from grokstore.report.figures._labels import plain
+from grokstore.report.figures._run_sets import Series
 
 Draw = Callable[[Sequence[Series], Axes], None]
 Scale = Literal["epochs", "even epochs", "frequency"]

@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from grokstore import stats
 from grokstore.report.figures import _axes
 from grokstore.report.figures._axes import entry, epoch_axis, finish, mark_crossings, note, spread
-from grokstore.report.figures._series import Options, Series, crossed, layers, one_group, shortfall, split
-from grokstore.report.figures._text import plain
+from grokstore.report.figures._labels import plain
+from grokstore.report.figures._run_sets import Options, Series, crossed, layers, one_group, shortfall, split
 from grokstore.study import Protocol
 
 HEADING = 0.9  # the height of a depth's heading, in rows

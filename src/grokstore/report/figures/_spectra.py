@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 
 from grokstore import stats
 from grokstore.report.figures._axes import finish, mark, name_series
-from grokstore.report.figures._series import Floats, NothingToDraw, Options, Series, split
+from grokstore.report.figures._run_sets import Floats, NothingToDraw, Options, Series, split
 
 FLOOR = 1e-4  # where the logarithmic axis ends; smaller shares are drawn there
 

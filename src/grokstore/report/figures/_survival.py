@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from grokstore import stats
 from grokstore.report.figures import _axes
 from grokstore.report.figures._axes import entry, epoch_axis, finish, mark, name_series, percent_axis
-from grokstore.report.figures._series import Options, Series, split
+from grokstore.report.figures._run_sets import Options, Series, split
 
 MOST_BANDS = 3  # more would hide the curves
 

@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 
 from grokstore.report.figures import _axes
 from grokstore.report.figures._axes import entry, finish, mark, mark_crossings, note, spread
-from grokstore.report.figures._series import (
+from grokstore.report.figures._labels import plain
+from grokstore.report.figures._run_sets import (
     NothingToDraw,
     Options,
     Series,
@@ -19,7 +20,6 @@ from grokstore.report.figures._series import (
     shortfall,
     split,
 )
-from grokstore.report.figures._text import plain
 from grokstore.study import paper
 
 LINE = 10  # the height of a line of counts, in points

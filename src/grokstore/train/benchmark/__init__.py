@@ -9,15 +9,16 @@ from functools import partial
 import torch
 
 from grokstore.errors import GrokstoreError
+from grokstore.nn import devices
 from grokstore.study import Protocol, Trajectory, paper
-from grokstore.train import cost, devices
 from grokstore.train.benchmark import tasks
 from grokstore.train.benchmark.results import Check, GroupTime, Results, Speed
-from grokstore.train.display import Display
-from grokstore.train.pace import Pace
-from grokstore.train.plan import make_plan
-from grokstore.train.pools import LocalPool
-from grokstore.train.speed import Probe
+from grokstore.train.execution.display import Display
+from grokstore.train.execution.executors import LocalPool
+from grokstore.train.execution.speed import Probe
+from grokstore.train.planning import cost
+from grokstore.train.planning.pace import Pace
+from grokstore.train.planning.plan import make_plan
 
 DEPTHS = (1, 2, 8, 16)
 ROUNDS, SECONDS = 3, 0.5  # the routes take turns, so that a change in the machine's speed reaches them all

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import torch
 
-from grokstore.store.hashes import arrays_hash
+from grokstore.nn.data import split
+from grokstore.nn.transformer import Transformer
+from grokstore.store.schema.hashes import arrays_hash
 from grokstore.study import Trajectory
-from grokstore.train.loop import STRIDE_SECONDS, new_learner
-from grokstore.train.model import Transformer
-from grokstore.train.task import split
+from grokstore.train.trajectory.loop import STRIDE_SECONDS, new_learner
 
 
 class Trained(NamedTuple):

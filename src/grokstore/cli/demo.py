@@ -1,0 +1,36 @@
+"""`grokstore demo`: train, tabulate and draw, from start to end."""
+
+import shlex
+import textwrap
+from dataclasses import replace
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+import grokstore
+from grokstore.report.figures import learning_curves
+from grokstore.report.render.files import write_tables
+from grokstore.report.tables import build_tables
+from grokstore.train import Outcome, train
+
+
+def run_demo(path: Path, jobs: int | None) -> Outcome:
+    outcome = train(path, study=Path(__file__).parent / "study" / "demo.toml", group="demo", jobs=jobs)
+    if outcome.stopped_by:
+        return outcome
+    store, picture = grokstore.open(path), path.with_name(f"{path.stem}-curves.png")
+    write_tables(build_tables(store, names=["demo"]), "terminal", None)
+    figure = Figure(figsize=(7.5, 4), layout="constrained")
+    learning_curves(store.cube(group="demo"), figure.subplots())
+    figure.savefig(picture, dpi=150)
+    suggestions = f"""
+        The runs are in {path}, and their learning curves in {picture}. Try next:
+
+          grokstore report compare      # the shipped results, beside the paper's
+          grokstore train --group depth --config sphere-fourier --depth 1
+          grokstore report tables --table S11
+          grokstore verify --store {shlex.quote(str(path))}
+
+          >>> import grokstore
+          >>> grokstore.open({str(path)!r}).cube().grok.summary()"""
+    return replace(outcome, message=textwrap.dedent(suggestions))

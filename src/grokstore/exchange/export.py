@@ -1,0 +1,134 @@
+"""Writing a selection of a store to files, without harming any file that is there."""
+
+import os
+import secrets
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import h5py
+import pandas as pd
+
+from grokstore.errors import GrokstoreError, StoreError
+from grokstore.exchange import formats
+from grokstore.store.disk import transaction as files
+from grokstore.store.schema.session import MARK
+from grokstore.store.store import Store
+
+_STDOUT = Path("-")
+_CSV = ("runs", "histories")
+
+
+def export(
+    store: Store,
+    targets: Mapping[str, Path],
+    selection: Mapping[str, Any],
+    *,
+    run_id: str | None = None,
+    epoch: int | None = None,
+    embeddings: bool = False,
+    force: bool = False,
+) -> None:
+    """Write a file for each of netcdf, runs, histories, checkpoint and slim that `targets` names."""
+    selection = {name: values for name, values in selection.items() if values}
+    _check_options(targets, bool(selection or run_id), epoch, embeddings)
+    _check_targets(targets, force)
+    writers: dict[str, Callable[[BinaryIO], None]] = {}
+    if targets.keys() - {"slim"}:
+        runs, selection = _selected(store, selection, run_id)
+        writers["runs"] = partial(formats.write_runs, runs)
+        writers["histories"] = partial(formats.write_histories, store, runs)
+        if "netcdf" in targets:
+            writers["netcdf"] = partial(formats.write_netcdf, store.cube(**selection, embeddings=embeddings))
+        if "checkpoint" in targets:
+            if len(runs) > 1:
+                raise GrokstoreError(
+                    f"A checkpoint belongs to one run, and {len(runs):,} are selected. Narrow them with "
+                    "--group, --config, --seed, --partition and --depth, or give --run RUN_ID."
+                )
+            writers["checkpoint"] = partial(formats.write_checkpoint, store, runs["run_id"].iloc[0], epoch)
+    for kind, path in targets.items():
+        if path == _STDOUT:
+            writers[kind](sys.stdout.buffer)
+            continue
+        if kind == "slim":
+            store.export_slim(path)
+        else:
+            _write(path, writers[kind], force)
+        print(f"Wrote {str(path)!r} ({path.stat().st_size:,} bytes).", file=sys.stderr)
+
+
+def _check_options(targets: Mapping[str, Path], selects: bool, epoch: int | None, embeddings: bool) -> None:
+    if not targets:
+        raise GrokstoreError(
+            "Say what to export: --netcdf, --runs, --histories, --checkpoint or --slim, each with a file."
+        )
+    if "slim" in targets and selects:
+        raise GrokstoreError("--slim copies every run. Leave the selection out, and drop runs from the copy.")
+    if epoch is not None and "checkpoint" not in targets:
+        raise GrokstoreError("--epoch chooses a checkpoint. Add --checkpoint FILE, or leave it out.")
+    if embeddings and "netcdf" not in targets:
+        raise GrokstoreError("--embeddings adds token tables to netCDF. Add --netcdf FILE, or leave it out.")
+
+
+def _selected(
+    store: Store, selection: Mapping[str, Any], run_id: str | None
+) -> tuple[pd.DataFrame, Mapping[str, Any]]:
+    if run_id is not None:
+        if selection:
+            raise GrokstoreError("Select by --run or by labels, not both.")
+        selection = store.records.get_run(run_id).labels._asdict()
+    runs = store.runs(**selection)
+    if runs.empty:
+        raise StoreError(f"{store.path} has no runs to export. `grokstore train` or `import` adds some.")
+    return runs, selection
+
+
+def _check_targets(targets: Mapping[str, Path], force: bool) -> None:
+    if len({os.path.realpath(path) for path in targets.values()}) < len(targets):
+        raise GrokstoreError("Two exports are given the same file. Name another for each.")
+    for kind, path in targets.items():
+        if path == _STDOUT:
+            if kind not in _CSV:
+                raise GrokstoreError(f"--{kind} needs a file; only --runs and --histories can print.")
+        elif not path.parent.is_dir():
+            raise GrokstoreError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+        elif path.exists():
+            if not path.is_file():
+                raise GrokstoreError(f"{path} is a directory or a device. Name a file.")
+            if _may_be_a_store(path):
+                raise GrokstoreError(f"{path} is a store, which export never overwrites. Name another file.")
+            if kind == "slim":
+                raise GrokstoreError(f"{path} exists. Name another file, or remove it first.")
+            if not force:
+                raise GrokstoreError(f"{path} exists. Name another file, or pass --force to replace it.")
+
+
+def _may_be_a_store(path: Path) -> bool:
+    """A netCDF file is HDF5 too. One that cannot be opened may be a store worth rescuing."""
+    if not h5py.is_hdf5(path):
+        return False
+    with suppress(StoreError, OSError, RuntimeError, KeyError), files.reading(path) as file:
+        return MARK in file.attrs
+    return True
+
+
+def _write(path: Path, write: Callable[[BinaryIO], None], force: bool) -> None:
+    """The file appears whole or not at all."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".grokstore-{secrets.token_hex(8)}.new")
+    try:
+        with draft.open("xb") as out:
+            write(out)
+            out.flush()
+            os.fsync(out.fileno())
+        _check_targets({"file": path}, force)  # writing may have taken long
+        draft.replace(target)
+    except OSError as error:
+        raise GrokstoreError(f"Cannot write {path}: {error.strerror}.") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()

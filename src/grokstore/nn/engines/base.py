@@ -1,0 +1,63 @@
+"""What every engine offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from grokstore.nn.data import Examples
+from grokstore.nn.transformer import Transformer
+from grokstore.study import Config
+
+GPU_FLOATS = 2**29  # 2 GB: the most activations that an engine holds on a GPU
+
+
+class Engine(ABC):
+    """A route to the model's loss and gradient on fixed examples. It keeps nothing between calls."""
+
+    def __init__(self, model: Transformer, examples: Examples) -> None:
+        self.model = model
+        self.examples = examples
+
+    @abstractmethod
+    def backward(self) -> Tensor:
+        """Add the objective's gradient to each trained parameter's `grad`, and return the objective."""
+
+    @abstractmethod
+    def predictions(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Logits and targets, a tile at a time, under `torch.no_grad`. Use a tile before taking the next."""
+
+
+def tile_size(model: Transformer, cpu_limit: int) -> int:
+    """How many examples to take at once: enough for fast products, few enough to bound the activations."""
+    config = model.config
+    floats = len(model.blocks) * 3 * (12 * config.width + 2 * config.mlp_width) + 3 * config.modulus
+    if model.readout.weight.device.type == "cpu":
+        return max(1, min(cpu_limit, 2**26 // floats))  # 256 MB
+    return max(1, GPU_FLOATS // floats)
+
+
+def batch_floats(config: Config, depth: int) -> int:
+    """The activations held by an engine that takes all examples at once, in training or in evaluation."""
+    block = 3 * (8 * config.width + config.mlp_width)
+    training = config.train_size * ((depth + 1) * block + 4 * config.modulus)
+    return max(training, config.modulus**2 * (block + 3 * config.modulus))
+
+
+def bytes_on_card(config: Config, depth: int) -> int:
+    """About the memory of a run on a GPU. Its graph and its evaluations each keep their activations."""
+    weights = depth * config.width * (4 * config.width + 2 * config.mlp_width)
+    return 4 * (3 * min(batch_floats(config, depth), GPU_FLOATS) + 16 * weights) + 2**27
+
+
+def distinct_inputs(model: Transformer) -> Tensor:
+    """The embeddings of each `a`, each `b` and "=", before the norm: (2p + 1, width)."""
+    numbers, equals = torch.split(model.token.weight, [model.config.modulus, 1])
+    first, second, third = model.position.weight.unbind()
+    return torch.cat([numbers + first, numbers + second, equals + third])
+
+
+def input_rows(examples: Examples, modulus: int) -> Tensor:
+    """Each example's three rows of `distinct_inputs`: (example, position)."""
+    return examples.tokens + examples.tokens.new_tensor([0, modulus, modulus])

@@ -1,0 +1,1 @@
+"""The `fused` and `hybrid` engines, and their numba kernels."""

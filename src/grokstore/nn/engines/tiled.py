@@ -1,0 +1,95 @@
+"""The autograd engine: any model on any device, with the work that cannot matter left out."""
+
+import math
+from collections.abc import Iterator
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from grokstore.nn.data import Examples
+from grokstore.nn.engines.base import Engine, distinct_inputs, input_rows, tile_size
+from grokstore.nn.transformer import Block, Transformer
+
+TILE = 768
+
+
+class Tiled(Engine):
+    """Looks up the first block's queries, keys and values, and runs the last block at one position.
+
+    The soft penalty reads every position, so with it the last block runs at all three.
+    """
+
+    def __init__(self, model: Transformer, examples: Examples) -> None:
+        super().__init__(model, examples)
+        self.tiles = list(examples.tiles(tile_size(model, TILE)))
+        self.rows = input_rows(examples, model.config.modulus)
+        self.blocks = list(model.layers())
+
+    def backward(self) -> Tensor:
+        return torch.stack([self.backward_tile(tile) for tile in self.tiles]).sum()
+
+    def backward_tile(self, tile: slice) -> Tensor:
+        sites: list[Tensor] = []
+        logits = self.logits(tile, sites)
+        loss = F.cross_entropy(logits, self.examples.targets[tile], reduction="sum")
+        if self.model.config.penalty:
+            embedded = F.embedding(self.rows[tile], distinct_inputs(self.model))
+            loss = loss + len(logits) * self.model.penalty([embedded, *sites])
+        loss = loss / len(self.examples)
+        torch.autograd.backward(loss)
+        return loss.detach()
+
+    def predictions(self) -> Iterator[tuple[Tensor, Tensor]]:
+        for tile in self.tiles:
+            yield self.logits(tile, []), self.examples.targets[tile]
+
+    def logits(self, tile: slice, sites: list[Tensor]) -> Tensor:
+        stream = self.first_block(tile, sites)
+        for block in self.blocks[1:]:
+            stream = self.later_block(block, stream, sites)
+        return F.linear(stream[:, -1], self.model.readout_matrix())
+
+    def first_block(self, tile: slice, sites: list[Tensor]) -> Tensor:
+        block, rows = self.blocks[0], self.rows[tile]
+        inputs, own = self.model.embedding_norm(distinct_inputs(self.model)), self.needed(block, rows)
+        values = F.embedding(rows, block.value(inputs))
+        if block.uniform:
+            mixed = values.mean(1, keepdim=True)
+        else:
+            queries, keys = F.embedding(own, block.query(inputs)), F.embedding(rows, block.key(inputs))
+            mixed = self.attend(queries, keys, values)
+        return self.finish(block, F.embedding(own, inputs), mixed, sites)
+
+    def later_block(self, block: Block, stream: Tensor, sites: list[Tensor]) -> Tensor:
+        own = self.needed(block, stream)
+        if block.uniform:
+            mixed = block.value(stream.mean(1, keepdim=True))
+        else:
+            mixed = self.attend(block.query(own), block.key(stream), block.value(stream))
+        return self.finish(block, own, mixed, sites)
+
+    def needed(self, block: Block, x: Tensor) -> Tensor:
+        """The positions of x (example, position, ...) at which the block's output is read."""
+        return x[:, -1:].contiguous() if block is self.blocks[-1] and not self.model.config.penalty else x
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """Attention as broadcast products, which beat batches of three-row matrices."""
+        q, k, v = (torch.unflatten(x, -1, (self.model.config.heads, -1)) for x in (queries, keys, values))
+        scores = (q[:, :, None] * k[:, None]).sum(-1) / math.sqrt(k.shape[-1])  # (example, query, key, head)
+        return torch.sum(scores.softmax(2)[..., None] * v[:, None], 2).flatten(2)
+
+    def finish(self, block: Block, stream: Tensor, mixed: Tensor, sites: list[Tensor]) -> Tensor:
+        """The rest of a block, after its heads have mixed the values."""
+        stream = self.site(block.attention_norm, stream + block.output(mixed), sites)
+        hidden = block.mlp_in(stream.flatten(0, 1)).relu_()
+        return self.site(block.mlp_norm, stream + block.mlp_out(hidden).view_as(stream), sites)
+
+    def site(self, norm: nn.Module, stream: Tensor, sites: list[Tensor]) -> Tensor:
+        if self.model.config.penalty:
+            sites.append(stream)
+        return self.normalise(norm, stream)
+
+    def normalise(self, norm: nn.Module, stream: Tensor) -> Tensor:
+        return cast(Tensor, norm(stream))

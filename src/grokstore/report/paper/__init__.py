@@ -1,0 +1,1 @@
+"""All that knows the paper's tables and numbers."""

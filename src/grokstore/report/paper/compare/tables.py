@@ -1,0 +1,150 @@
+"""Our results beside the published ones, as tables."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from grokstore.report.paper.compare.ours import Finding
+from grokstore.report.paper.compare.published import published
+from grokstore.report.paper.compare.significance import DOUBT, LEVEL
+from grokstore.report.paper.compare.verdicts import ORDER, Judged, Verdict, judge
+from grokstore.report.paper.quantities import Measures
+from grokstore.report.paper.runs import reporting
+from grokstore.report.render import notation
+from grokstore.report.render.document import Record, Table, split_remark
+from grokstore.report.rows.notes import provenance_notes
+from grokstore.store.store import Store
+from grokstore.study import paper
+
+_TITLES = {
+    "S11": "Table S11, depth",
+    "S3": "Table S3, factorial",
+    "1": "Table 1, ratios",
+    "2": "Tables 2 and S7, partitions",
+    "S8": "Table S8, persistence",
+    "S6": "Table S6, frequencies",
+    "S5": "Table S5, logit scale",
+    "S4": "Table S4, normalization",
+    "S2": "Table S2, ablation",
+    "S9": "Table S9, representation",
+    "S10": "Table S10, task and attention",
+    "text": "The text",
+}
+_CAVEATS = {
+    "soft": "Our soft penalty was chosen with the published accuracy in view, so agreement is weak evidence.",
+    "frequencies": "Our random frequency sets are not the paper's, which it does not give.",
+}
+
+
+def _label(finding: Finding) -> str:
+    group, config, depth = finding.published.row
+    return (finding.label or config) + f" {depth}L" * (len(paper().groups[group].depths) > 1)
+
+
+def _ours(finding: Finding, follows: bool) -> str:
+    """A partial value says so, unless it follows the line of its row that does."""
+    value, remark = split_remark(finding.ours)
+    if finding.whole or all(outcome.decided for outcome in finding.outcomes):
+        return finding.ours
+    return value if follows else f"{value} {remark or '(partial)'}"
+
+
+def _shown(each: Judged) -> bool:
+    """Whether our runs say anything yet of a number."""
+    finding = each.finding
+    blank = finding.ours in ("", "none yet", notation.UNKNOWN)
+    waiting = any(outcome["undecided"] == len(outcome.runs) for outcome in finding.outcomes)
+    return each.verdict != Verdict.NOT_ENOUGH or not (blank or waiting)
+
+
+def _verdict(each: Judged) -> str:
+    p = each.finding.p
+    evidence = "p < 0.0001" if p < 0.0001 else f"p = {p:.4f}" if p < LEVEL else ""
+    return notation.remarked(each.verdict.value, evidence)
+
+
+def _record(each: Judged) -> Record:
+    finding, number = each.finding, each.finding.published
+    ours = finding.sample
+    return {
+        "printed_in": " ".join(each.printed_in),
+        **number.row._asdict(),
+        "statistic": number.statistic,
+        **{"ours": ours.mean, "ours_sd": ours.sd, "ours_n": ours.count, "complete": finding.whole},
+        "imported": sum(outcome.imported for outcome in finding.outcomes),
+        **{"paper": number.value, "paper_sd": number.sd, "paper_n": number.n},
+        **{
+            "ours_lo": finding.ends[0],
+            "ours_hi": finding.ends[1],
+            "paper_lo": number.lo,
+            "paper_hi": number.hi,
+        },
+        **{"p": finding.p, "adjusted_p": each.adjusted_p, "verdict": each.verdict.value},
+    }
+
+
+def _section(results: Measures, name: str, judged: Sequence[Judged]) -> Table:
+    """The numbers of one table that we have anything on. The rest are counted."""
+    order = {number: position for position, number in enumerate(published())}
+    by_label = defaultdict(list)
+    for each in sorted(judged, key=lambda each: order[each.finding.published]):
+        by_label[_label(each.finding)].append(each)
+    judged = [each for members in by_label.values() for each in members]
+    shown, rows, above = list(filter(_shown, judged)), [], ("", False)
+    for each in shown:
+        label, finding = _label(each.finding), each.finding
+        ours = _ours(finding, follows=above == (label, True))
+        rows.append([label * (label != above[0]), finding.measure, ours, finding.theirs, _verdict(each)])
+        above = label, not finding.whole
+    notes = []
+    if rest := len(judged) - len(shown):
+        count = notation.counted(rest, "more number" if shown else "number")
+        notes.append(f"Not enough runs to give {count}.")
+    outcomes = {outcome.row: outcome for each in shown for outcome in each.finding.outcomes}
+    if imported := [f"{row.config}, {row.depth}L" for row, outcome in outcomes.items() if outcome.imported]:
+        notes.append(f"From imported runs: {notation.listing(imported)}.")
+    notes += dict.fromkeys(
+        _CAVEATS[row.group] for row in outcomes if row.config.startswith(("soft-", "random-"))
+    )
+    if any(each.finding.published.statistic == "paired_advantage" and each.finding.whole for each in shown):
+        notes.append("The range after an advantage is its bootstrap 95% interval.")
+    header = ["Row", "Measure", "Ours", "Paper", "Verdict"]
+    records = [_record(each) for each in judged]
+    return Table(f"compare-{name}", _TITLES[name], header, rows, notes, labels=2, records=records)
+
+
+def _overview(results: Measures, sections: dict[str, list[Judged]], tests: int) -> Table:
+    counts = {_TITLES[name]: Counter(each.verdict for each in judged) for name, judged in sections.items()}
+    counts["Total"] = sum(counts.values(), Counter())
+    rows = [
+        [title, str(count.total()), *(str(count[each]) for each in Verdict)]
+        for title, count in counts.items()
+    ]
+    outcomes = {
+        outcome.row: outcome
+        for judged in sections.values()
+        for each in judged
+        for outcome in each.finding.outcomes
+    }
+    notes = [
+        "A number that the paper prints twice, or takes from the same trajectories, is listed once. "
+        "Epoch is the conditional epoch.",
+        "Counts take Fisher's exact test. Means take Student's t test, beyond the printed rounding and half "
+        "the 200-epoch grid. Runs that share seeds and partitions count half.",
+        f"Differs: significant at {LEVEL:.0%} after Holm's correction for {notation.counted(tests, 'test')}. "
+        f"Agrees: all the row's runs are in and p is at least {DOUBT}. That does not show equality. "
+        "Inconclusive: all the runs are in, and the number neither agrees nor differs. "
+        f"A p below {LEVEL} is shown, before the correction.",
+        *provenance_notes(results, [*outcomes.values()]),
+    ]
+    header = ["Published in", "Numbers", *(each.value.capitalize() for each in Verdict)]
+    return Table("compare", "Comparison with the paper", header, rows, notes)
+
+
+def compare_tables(store: Store) -> list[Table]:
+    """A count of the verdicts, then our numbers beside those of each table of the paper."""
+    results = Measures(store)
+    with reporting():
+        judged, tests = judge(results)
+    sections = {name: [each for each in judged if each.finding.published.table == name] for name in ORDER}
+    sections = {name: members for name, members in sections.items() if members}
+    return [_overview(results, sections, tests), *(_section(results, *each) for each in sections.items())]

@@ -1,0 +1,76 @@
+"""A verdict on each distinct published number, with the many comparisons allowed for."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from grokstore.report.paper.compare.ours import Finding, find
+from grokstore.report.paper.compare.published import Published, published
+from grokstore.report.paper.compare.significance import DOUBT, LEVEL, holm
+from grokstore.report.paper.quantities import Measures
+
+ORDER = ("S11", "S3", "1", "2", "S7", "S8", "S6", "S5", "S4", "S2", "S9", "S10", "text")
+"""A number that several tables print is listed under the first of them whose runs we have."""
+
+
+class Verdict(StrEnum):
+    AGREES = "agrees"
+    DIFFERS = "differs"
+    INCONCLUSIVE = "inconclusive"
+    NOT_ENOUGH = "not enough runs"
+
+
+@dataclass(frozen=True)
+class Judged:
+    finding: Finding
+    printed_in: Sequence[str]
+    adjusted_p: float
+    verdict: Verdict
+
+
+def _distinct(results: Measures) -> Iterator[tuple[Finding, list[str]]]:
+    """One finding for each number, or one for each value if groups hold unlike copies of its runs."""
+    printings: dict[Hashable, list[Published]] = defaultdict(list)
+    for number in sorted(published(), key=lambda number: ORDER.index(number.table)):
+        printings[number.key].append(number)
+    for numbers in printings.values():
+        tables = list(dict.fromkeys(number.table for number in numbers))
+        findings, values = [find(results, number) for number in numbers], dict[str, Finding]()
+        for finding in findings:
+            if finding.whole or (finding.parts and all(outcome.decided for outcome in finding.outcomes)):
+                values.setdefault(repr(finding.sample), finding)
+        for finding in values.values() or [max(findings, key=lambda each: (each.sample.count, each.runs))]:
+            yield finding, tables
+
+
+def _neither(finding: Finding) -> Verdict:
+    """The verdict on a number that neither agrees nor differs: it depends on whether runs are missing."""
+    all_in = all(outcome.decided if finding.parts else outcome.finished for outcome in finding.outcomes)
+    return Verdict.INCONCLUSIVE if finding.whole or all_in else Verdict.NOT_ENOUGH
+
+
+def _tested(finding: Finding, adjusted_p: float) -> Verdict:
+    if adjusted_p < LEVEL:
+        return Verdict.DIFFERS
+    return Verdict.AGREES if finding.whole and finding.p >= DOUBT else _neither(finding)
+
+
+def judge(results: Measures) -> tuple[list[Judged], int]:
+    """The verdicts, and the number of tests behind them."""
+    findings = list(_distinct(results))
+    adjusted = holm({each.test: each.p for each, _ in findings if not math.isnan(each.p)})
+
+    def verdict(finding: Finding) -> Verdict:
+        if not finding.parts:
+            return _tested(finding, adjusted.get(finding.test, math.nan))
+        parts = {verdict(find(results, part)) for part in finding.parts}
+        if Verdict.DIFFERS in parts and all(outcome.decided for outcome in finding.outcomes):
+            return Verdict.DIFFERS
+        return Verdict.AGREES if finding.whole and parts == {Verdict.AGREES} else _neither(finding)
+
+    judged = [
+        Judged(each, tables, adjusted.get(each.test, math.nan), verdict(each)) for each, tables in findings
+    ]
+    return judged, len(adjusted)

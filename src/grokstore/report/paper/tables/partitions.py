@@ -1,0 +1,175 @@
+"""The independent-partition study: its outcomes, its paired advantages and its relapses."""
+
+from collections.abc import Mapping
+
+from grokstore.report.paper.quantities import Measures, scalars
+from grokstore.report.paper.runs import MAIN
+from grokstore.report.paper.tables.crossings import NAMES
+from grokstore.report.paper.tables.factorial import FEW_CROSSINGS, INTERVAL_NOTE, INTERVALS
+from grokstore.report.render import notation
+from grokstore.report.render.document import Record, Table
+from grokstore.report.rows.notes import Named, paper_table
+from grokstore.report.rows.summary import Outcome, Row
+from grokstore.study import paper
+
+_GROUP = paper().groups["partitions"]
+_PAIRS = len(_GROUP.seeds) * len(_GROUP.partitions)
+_STUB = "Configuration and depth"
+
+
+def _outcomes(results: Measures) -> Named:
+    rows = [Row("partitions", config, depth) for depth in _GROUP.depths for config in MAIN]
+    return {f"{NAMES[row.config]}, {row.depth}L": results.outcome(row) for row in rows}
+
+
+def _counts(results: Measures, outcome: Outcome, *names: str) -> tuple[list[str], Record]:
+    """How many runs say yes to each question, among those that can tell."""
+    cells, record = [], dict[str, int | None]()
+    relapsed = results.sample(results.persistence, "relapsed", outcome.row).yes
+    for name in names:
+        sample = results.sample(results.persistence, name, outcome.row)
+        asked = relapsed if name.startswith("relapsed_") else len(outcome.runs)
+        cells.append(sample.fraction(asked) if asked else "")
+        record |= {name: sample.yes if sample.count else None, f"{name}_of": sample.count}
+    return cells, record
+
+
+def _validation(results: Measures, name: str, title: str, header: list[str]) -> Table:
+    rows, records, outcomes = [], list[Record](), _outcomes(results)
+    for label, each in outcomes.items():
+        cells, counts = _counts(results, each, "persistent")
+        rows.append([label, each.crossings(), each.conditional(), each.rmst(), each.final(), *cells])
+        records.append({**each.record(), **counts})
+    return paper_table(
+        results, Table(name, title, [_STUB, *header], rows, records=records), outcomes, rmst=True
+    )
+
+
+def validation(results: Measures) -> Table:
+    header = ["Crossings", "Conditional epoch", "RMST-50K", "Final test accuracy", "Above 95% at 50K"]
+    return _validation(results, "2", "Table 2. Independent partitions", header)
+
+
+def validation_again(results: Measures) -> Table:
+    header = [
+        "First crossings",
+        "Conditional first epoch",
+        "RMST-50K",
+        "Final test accuracy",
+        "Persistent at 50K",
+    ]
+    return _validation(results, "S7", "Table S7. Partition outcomes", header)
+
+
+def _questions(
+    results: Measures, name: str, title: str, columns: Mapping[str, str], notes: list[str]
+) -> Table:
+    rows, records, outcomes = [], list[Record](), _outcomes(results)
+    for label, each in outcomes.items():
+        cells, counts = _counts(results, each, *columns)
+        rows.append([label, each.crossings(), *cells])
+        records.append({**each.identity(), "crossings": each["crossings"], **counts})
+    table = Table(name, title, [_STUB, "First crossed", *columns.values()], rows, notes, records=records)
+    return paper_table(results, table, outcomes)
+
+
+def persistence(results: Measures) -> Table:
+    columns = {
+        "immediate": "Immediate persistence",
+        "relapsed": "Ever relapsed",
+        "persistent": "Persistent at 50K",
+    }
+    return _questions(results, "S8", "Table S8. Persistence", columns, [])
+
+
+def relapses(results: Measures) -> Table:
+    columns = {
+        "relapsed_with_train_drop": "Relapsed with a training drop",
+        "relapsed_test_only": "Relapsed in test only",
+        "below_but_fits": "Ends below with training at 100%",
+    }
+    return _questions(
+        results, "relapses", "Kinds of relapse", columns, ["The kinds are out of the runs that relapsed."]
+    )
+
+
+def advantage(results: Measures) -> Table:
+    rows, records, notes = [], list[Record](), []
+    for depth in _GROUP.depths:
+        each = scalars(results.advantages[depth]) if depth in results.advantages else {"pairs": 0}
+        estimates = {name: each.get(name) for name in (*INTERVALS, "few_crossings")}
+        records.append({"depth": depth, "planned": _PAIRS, "pairs": each["pairs"], **estimates})
+        if not each["pairs"]:
+            rows.append([str(depth), _no_pair(results, depth), "", ""])
+            continue
+        mean = notation.spread(each["estimate"], each["sd"])
+        rows.append(
+            [
+                str(depth),
+                notation.remarked(mean, notation.share(each["pairs"], _PAIRS, "pairs")),
+                notation.interval(each["lo"], each["hi"]),
+                notation.interval(each["welch_lo"], each["welch_hi"]),
+            ]
+        )
+        if each["few_crossings"]:
+            notes.append(f"At depth {depth}, {FEW_CROSSINGS}.")
+    notes = [
+        "min(T, 50K) of the baseline less that of Sphere+Fourier, over matched runs.",
+        INTERVAL_NOTE,
+        *notes,
+    ]
+    header = ["Depth", "Advantage", "Bootstrap 95%", "t 95%"]
+    table = Table("advantage", "Paired advantage", header, rows, notes, records=records)
+    return paper_table(results, table, _outcomes(results))
+
+
+def _no_pair(results: Measures, depth: int) -> str:
+    started = any(results.runs(Row("partitions", config, depth)) for config in MAIN)
+    return "no pair yet" if started else notation.NOT_RUN
+
+
+def by_partition(results: Measures) -> Table:
+    rows, records, seeds = [], list[Record](), len(_GROUP.seeds)
+    for partition in _GROUP.partitions:
+        cells = []
+        for depth in _GROUP.depths:
+            each = results.within_partition(depth, partition)
+            text = notation.remarked(notation.number(each.mean), notation.share(each.count, seeds, "pairs"))
+            cells.append(text if each.count else _no_pair(results, depth))
+            labels = {"depth": depth, "partition": partition}
+            records.append({**labels, "planned": seeds, "pairs": each.count, "estimate": each.mean})
+        rows.append([str(partition), *cells])
+    header = ["Partition", *(f"Advantage, {depth}L" for depth in _GROUP.depths)]
+    table = Table("by-partition", "Advantage by partition", header, rows, records=records)
+    return paper_table(results, table, _outcomes(results))
+
+
+def matched_endpoints(results: Measures) -> Table:
+    columns = {
+        "both": "Both",
+        "only_a": "Baseline only",
+        "only_b": "Sphere+Fourier only",
+        "neither": "Neither",
+    }
+    keys = ("both", "baseline_only", "sphere_fourier_only", "neither")
+    rows, records = [], list[Record]()
+    for depth in _GROUP.depths:
+        each = scalars(results.endpoints[depth]) if depth in results.endpoints else {"pairs": 0}
+        counts = [each[name] if each["pairs"] else None for name in columns]
+        pairs = notation.remarked(f"{each['pairs']:.0f}", notation.share(each["pairs"], _PAIRS, "pairs"))
+        cells = ["" if count is None else f"{count:.0f}" for count in counts]
+        rows.append([str(depth), pairs if each["pairs"] else _no_pair(results, depth), *cells])
+        records.append(
+            {
+                "depth": depth,
+                "planned": _PAIRS,
+                "pairs": each["pairs"],
+                **dict(zip(keys, counts, strict=True)),
+            }
+        )
+    header, note = (
+        ["Depth", "Pairs", *columns.values()],
+        "Matched runs, by which of the two is above 95% at 50K.",
+    )
+    table = Table("matched-endpoints", "Matched endpoints", header, rows, [note], records=records)
+    return paper_table(results, table, _outcomes(results))

@@ -1,0 +1,1 @@
+"""A finished table as text. It knows no store and no statistics."""

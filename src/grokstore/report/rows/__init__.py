@@ -1,0 +1,1 @@
+"""The summary of any group."""

@@ -1,0 +1,117 @@
+"""The runs of one row of a table, and their summary in words and numbers."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from grokstore.report.render import notation
+from grokstore.report.render.document import Record
+from grokstore.store.repository import RunInfo
+from grokstore.study import Status
+
+_COUNTS = ("undecided", "unfinished", "diverged")
+_ESTIMATES = (
+    *("horizon", "crossings", "conditional_mean", "conditional_sd", "rmst", "rmst_se"),
+    *("best_mean", "best_sd", "final_mean", "final_sd"),
+)
+
+
+class Row(NamedTuple):
+    """The runs that a table reduces over seeds and partitions."""
+
+    group: str
+    config: str
+    depth: int = 1
+
+
+def imported(run: RunInfo) -> bool:
+    """Whether a run came from a log or from someone's own loop, so that only its labels say what it is."""
+    return not run.settings or "eval_every" not in run.protocol
+
+
+@dataclass(frozen=True)
+class Outcome:
+    row: Row
+    planned: int
+    runs: Sequence[RunInfo]
+    summary: Mapping[str, Any]  # from stats.summary; empty without runs
+
+    def __getitem__(self, name: str) -> float:
+        return float(self.summary.get(name, 0 if name in _COUNTS else math.nan))
+
+    @property
+    def imported(self) -> int:
+        return sum(map(imported, self.runs))
+
+    @property
+    def decided(self) -> bool:
+        """Whether further training would leave the crossings as they are."""
+        return len(self.runs) == self.planned and not self["undecided"]
+
+    @property
+    def finished(self) -> bool:
+        return self.decided and not self["unfinished"]
+
+    def unfinished(self) -> list[RunInfo]:
+        ended = (Status.STOPPED, Status.DIVERGED)
+        return [run for run in self.runs if run.status not in ended and run.last_epoch < self["horizon"]]
+
+    def remarks(self) -> list[str]:
+        counts = {
+            "unfinished": self["unfinished"],
+            "undecided": self["undecided"] if self["undecided"] > self["unfinished"] else 0,
+            "diverged": self["diverged"],
+            "imported": self.imported,
+        }
+        flags = [f"{count:,.0f} {name}" for name, count in counts.items() if count]
+        return [notation.share(len(self.runs), self.planned), *flags]
+
+    def crossings(self) -> str:
+        if not self.runs:
+            return notation.NOT_RUN
+        return notation.remarked(f"{self['crossings']:.0f}/{len(self.runs)}", *self.remarks())
+
+    def conditional(self) -> str:
+        if not self.runs:
+            return ""
+        if self["crossings"]:
+            return notation.spread(self["conditional_mean"], self["conditional_sd"])
+        if self["undecided"]:
+            return "none yet"
+        return "diverged" if self["diverged"] == len(self.runs) else f">{notation.horizon(self['horizon'])}"
+
+    def rmst(self) -> str:
+        return notation.number(self["rmst"]) if self.runs else ""
+
+    def best(self) -> str:
+        return self._accuracy("best")
+
+    def final(self) -> str:
+        return self._accuracy("final")
+
+    def _accuracy(self, which: str) -> str:
+        if not self.runs:
+            return ""
+        text, ended = (
+            notation.percent(self[f"{which}_mean"], self[f"{which}_sd"]),
+            len(self.runs) - self["unfinished"],
+        )
+        return notation.remarked(text, notation.counted(ended, "run") if 0 < ended < len(self.runs) else "")
+
+    def identity(self) -> Record:
+        """What every CSV row starts with."""
+        counts = {name: self[name] for name in _COUNTS}
+        sizes = {"planned": self.planned, "runs": len(self.runs)}
+        return {**self.row._asdict(), **sizes, **counts, "imported": self.imported}
+
+    def record(self) -> Record:
+        estimates = {name: self[name] for name in _ESTIMATES}
+        if not self["independent"]:
+            estimates["rmst_se"] = math.nan
+        return {
+            **self.identity(),
+            **estimates,
+            "horizon_inferred": self.summary.get("horizon_inferred"),
+            "rmst_note": self.summary.get("rmst_note"),
+        }

@@ -1,0 +1,125 @@
+"""From a mostly empty labelled array to rows of its filled cells, and back."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from grokstore.stats._arguments import Dims, Flags, Floats, Ints, reduced
+
+MAX_VALUES = 2**27
+"""The most values in one result: a gibibyte of floats."""
+
+BLOCK = 2**19
+"""Values read at once. A lazy array may hold an index for each dimension of each."""
+
+_EMPTY = {"f": np.nan, "i": 0, "b": False, "O": ""}
+
+
+def check_size(values: int) -> None:
+    if values > MAX_VALUES:
+        raise ValueError(
+            f"this would take {values:,} values, mostly for empty cells, and the limit is {MAX_VALUES:,}; "
+            "select first, such as with store.cube(group=...)"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The filled cells of a labelled grid. Each is one row of the arrays that statistics work on."""
+
+    sizes: Mapping[Hashable, int]
+    labels: xr.Dataset  # coordinates only
+    flat: Ints  # (row,), each cell's position in the flattened grid
+
+    @classmethod
+    def where(cls, filled: xr.DataArray) -> "Cells":
+        return cls(dict(filled.sizes), filled.coords.to_dataset(), np.flatnonzero(filled.values))
+
+    def __len__(self) -> int:
+        return len(self.flat)
+
+    @cached_property
+    def index(self) -> dict[Hashable, Ints]:
+        """Each row's position along each dimension."""
+        if not self.sizes:
+            return {}
+        return dict(zip(self.sizes, np.unravel_index(self.flat, tuple(self.sizes.values())), strict=True))
+
+    def gather(self, array: xr.DataArray, rows: slice = slice(None)) -> NDArray[Any]:
+        """The array at these cells, as (row, its other dimensions). A lazy array is read only there."""
+        count = len(self.flat[rows])
+        others = {dim: size for dim, size in array.sizes.items() if dim not in self.sizes}
+        if not count or not all(others.values()):
+            return np.empty((count, *others.values()), array.dtype)
+        points = {dim: xr.Variable("_row", at[rows]) for dim, at in self.index.items() if dim in array.dims}
+        if not points:
+            return np.broadcast_to(array.values, (count, *others.values()))
+        return array.variable.isel(points).compute().transpose("_row", *others).values
+
+    def scatter(self, values: NDArray[Any], extra: Sequence[Hashable] = ()) -> xr.Variable:
+        """Rows back on the grid. An empty cell gets NaN, 0, False or "", according to the type."""
+        cells, rest = math.prod(self.sizes.values()), values.shape[1:]
+        check_size(cells * math.prod(rest))
+        grid = np.full((cells, *rest), _EMPTY[values.dtype.kind], values.dtype)
+        grid[self.flat] = values
+        dims = (*self.sizes, *extra[: len(rest)])
+        return xr.Variable(dims, grid.reshape((*self.sizes.values(), *rest)), fastpath=True)
+
+    def dataset(self, columns: Mapping[str, NDArray[Any]], extra: Sequence[Hashable] = ()) -> xr.Dataset:
+        return self.labels.assign({name: self.scatter(values, extra) for name, values in columns.items()})
+
+    def pool(self, dim: Dims) -> "Pools":
+        """Put together the rows that differ only along these dimensions."""
+        gone = reduced(dim, list(self.sizes), self.labels)
+        sizes = {name: size for name, size in self.sizes.items() if name not in gone}
+        position = np.zeros(len(self), np.int64)
+        for name, size in sizes.items():
+            position = position * size + self.index[name]
+        flat, owner, counts = np.unique(position, return_inverse=True, return_counts=True)
+        slots = np.full((len(flat), counts.max(initial=1)), -1)
+        slots[np.arange(slots.shape[1]) < counts[:, None]] = np.argsort(owner, kind="stable")
+        return Pools(Cells(sizes, self.labels.drop_dims(gone, errors="ignore"), flat), owner, slots)
+
+
+@dataclass(frozen=True, eq=False)
+class Pools:
+    """Rows in the sets that a reduction turns into one value each."""
+
+    cells: Cells  # one for each pool
+    owner: Ints  # (row,), the pool of each row
+    slots: Ints  # (pool, member), the rows of each pool, padded with -1
+
+    def take(self, values: NDArray[Any]) -> Floats:
+        """One value a row, as (pool, member) padded with NaN."""
+        return np.where(self.slots >= 0, values[self.slots], np.nan)
+
+    def count(self, flags: Flags) -> Ints:
+        return np.bincount(self.owner[flags], minlength=len(self.cells))
+
+    def sizes(self) -> Ints:
+        return np.bincount(self.owner, minlength=len(self.cells))
+
+    def horizons(self, given: float | None, own: Floats, inferred: Flags) -> dict[str, NDArray[Any]]:
+        """The horizon given, or else the shortest in each pool, and whether it is only a log's last step."""
+        limit = np.fmin.reduce(self.take(own), axis=1) if given is None else np.full(len(self.cells), given)
+        guessed = self.count(inferred & (own == limit[self.owner])) > 0
+        return {"horizon": limit, "horizon_inferred": guessed & (given is None)}
+
+    def distinct(self, values: NDArray[Any]) -> Ints:
+        """How many different values each pool holds."""
+        codes = pd.factorize(values)[0]
+        return self.count(~pd.Index(codes * len(self.cells) + self.owner).duplicated())
+
+    def mean_and_sd(self, values: Floats) -> tuple[Floats, Floats]:
+        """The mean and sample SD of the values that are not NaN."""
+        count, members = self.count(~np.isnan(values)), self.take(values)
+        mean = np.nansum(members, axis=1) / np.where(count > 0, count, np.nan)
+        squares = np.nansum((members - mean[:, None]) ** 2, axis=1)
+        return mean, np.sqrt(squares / np.where(count > 1, count - 1, np.nan))

@@ -1,0 +1,117 @@
+"""The six-dimensional cube, built on read from the table of runs."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import DTypeLike, NDArray
+from xarray.core import indexing
+
+from grokstore.runs import METRICS
+from grokstore.store.cube import gather
+from grokstore.store.cube.lazy import Gather, LazyArray
+from grokstore.store.schema.documents import DEFAULT_SETTINGS
+from grokstore.store.schema.record_table import Document
+from grokstore.store.schema.session import reading
+from grokstore.store.selection import select
+from grokstore.study import Labels
+
+DIMS = Labels._fields
+PER_CELL: dict[str, tuple[DTypeLike, object]] = {  # the type, and the value of an empty cell
+    "present": (bool, False),
+    "run_id": (object, ""),
+    "trajectory_id": (object, ""),
+    "status": (object, ""),
+    "last_epoch": (float, np.nan),
+    "horizon": (float, np.nan),
+    "horizon_inferred": (bool, False),
+    "early_stop": (bool, False),
+}
+
+
+def cell_values(run_id: str, document: Document) -> dict[str, Any]:
+    return {
+        "run_id": run_id,
+        "trajectory_id": document["trajectory_id"],
+        "status": document["status"],
+        "last_epoch": document["last_epoch"],
+        "horizon": document["protocol"]["horizon"],
+        "horizon_inferred": document["horizon_inferred"],
+        "early_stop": document["protocol"].get("early_stop", False),
+    }
+
+
+def build_cube(path: Path, selection: Mapping[str, Any], *, embeddings: bool) -> xr.Dataset:
+    """The selected runs' histories are read now, so later changes to the store cannot reach them."""
+    importlib.import_module("grokstore.stats")  # registers `cube.grok`
+    with reading(path) as session:
+        stored = session.runs.documents()
+        rows = select(stored, selection)
+        documents = [stored[row] for row in rows]
+        histories = session.runs.histories(rows, documents)
+        run_ids = [session.runs.key(row) for row in rows]
+        settings = {document["config"]: document["settings"] for document in session.configs.documents()}
+
+    axes: dict[str, NDArray[Any]] = {}
+    positions = []
+    for dim in DIMS:
+        labels = np.array([d[dim] for d in documents], str if dim in ("group", "config") else np.int64)
+        axes[dim], position = np.unique(labels, return_inverse=True)
+        positions.append(position)
+    cells = gather.Cells(positions, tuple(map(len, axes.values())))
+    grids = {history.epochs.tobytes(): history.epochs for history in histories}
+    axes["epoch"] = np.unique(np.concatenate([np.zeros(0, np.int64), *grids.values()]))
+
+    def variable(source: Gather, dtype: DTypeLike, *inner: str) -> xr.Variable:
+        dims = (*DIMS, *inner)
+        lazy: Any = LazyArray(source, dtype, tuple(len(axes[dim]) for dim in dims))
+        data: Any = indexing.CopyOnWriteArray(lazy)
+        if not inner:  # small, and read again and again
+            data = indexing.MemoryCachedArray(data)  # type: ignore[no-untyped-call]
+        return xr.Variable(dims, data)
+
+    variables = {
+        name: variable(gather.Metric(cells, histories, axes["epoch"], column), float, "epoch")
+        for column, name in enumerate(METRICS)
+    }
+    values = [{"present": True, **cell_values(*run)} for run in zip(run_ids, documents, strict=True)]
+    for name, (dtype, empty) in PER_CELL.items():
+        per_run = np.array([*(run[name] for run in values), empty], dtype)
+        variables[name] = variable(gather.PerCell(cells, per_run), dtype)
+    if embeddings:
+        tables = _token_tables(cells, path, documents)
+        axes["checkpoint"] = tables.checkpoints
+        axes["token"], axes["feature"] = map(np.arange, tables.table_shape)
+        variables["token_embedding"] = variable(tables, np.float32, "checkpoint", "token", "feature")
+    along_config = _settings([settings.get(label, {}) for label in axes["config"].tolist()])
+    return xr.Dataset(variables, coords={**axes, **along_config})
+
+
+def _token_tables(cells: gather.Cells, path: Path, documents: Sequence[Document]) -> gather.TokenTables:
+    entries = [
+        {
+            int(epoch): entry
+            for epoch, entry in document["checkpoints"].items()
+            if entry["kept"] != "nothing" and entry["tokens_sha256"]
+        }
+        for document in documents
+    ]
+    checkpoints = np.array(sorted({epoch for run in entries for epoch in run}), np.int64)
+    shapes = [entry["tokens_shape"] for run in entries for entry in run.values()]
+    shape = max((rows - 1 for rows, _ in shapes), default=0), max((width for _, width in shapes), default=0)
+    return gather.TokenTables(cells, path, entries, checkpoints, shape)
+
+
+def _settings(configs: Sequence[Mapping[str, Any]]) -> dict[str, tuple[str, NDArray[Any]]]:
+    """Each scalar setting along `config`. Where settings are unknown, a number is NaN and a name is ""."""
+    coordinates = {}
+    for name, default in DEFAULT_SETTINGS.items():
+        if not isinstance(default, list):
+            unknown = "" if isinstance(default, str) else np.nan
+            values = [settings.get(name, default) if settings else unknown for settings in configs]
+            dtype = type(default) if all(configs) else type(unknown)
+            coordinates[name] = ("config", np.array(values, dtype))
+    return coordinates

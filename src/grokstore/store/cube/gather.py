@@ -1,0 +1,114 @@
+"""Filling a selection of the cube from the runs that lie in it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grokstore.errors import StoreError
+from grokstore.runs import History
+from grokstore.store.cube.lazy import Index, Shape
+from grokstore.store.schema.documents import TOKENS
+from grokstore.store.schema.record_table import Document
+from grokstore.store.schema.session import reading
+
+
+class Cells:
+    """Which run lies in each cell. The runs are in order of their labels."""
+
+    def __init__(self, positions: Sequence[Index], shape: Shape) -> None:
+        self._shape = shape
+        self._places = np.append(self._flat(positions), np.iinfo(np.intp).max)
+
+    def _flat(self, keys: Sequence[Index]) -> Index:
+        flat = keys[0]
+        for key, size in zip(keys[1:], self._shape[1:], strict=True):
+            flat = flat * size + key
+        return flat
+
+    def runs(self, keys: Sequence[Index]) -> Index:
+        """The run at each of these positions along the five dimensions, or -1."""
+        flat = self._flat(keys)
+        found = np.searchsorted(self._places, flat)
+        found[self._places[found] != flat] = -1
+        return found
+
+    def pieces(
+        self, keys: Sequence[Index], out: NDArray[Any]
+    ) -> Iterator[tuple[int, NDArray[Any], tuple[Index, ...], list[Index]]]:
+        """For each run selected: a view of `out`, its places in that view, and the remaining keys there."""
+        runs = self.runs(keys[:5])
+        varying = [0, *(axis for axis, size in enumerate(runs.shape) if size > 1)]
+        order = varying + [axis for axis in range(runs.ndim) if axis not in varying]
+        view, inner = out.transpose(order), [key.transpose(order) for key in keys[5:]]
+        runs = runs.reshape([runs.shape[axis] for axis in varying])
+        places = np.nonzero(runs >= 0)
+        found = runs[places]
+        by_run = np.argsort(found, kind="stable")
+        edges = [*np.flatnonzero(np.diff(found[by_run], prepend=-1)).tolist(), len(found)]
+        places = tuple(axis[by_run] for axis in places)
+        for run, start, stop in zip(found[by_run][edges[:-1]].tolist(), edges, edges[1:], strict=False):
+            where = tuple(axis[start:stop] for axis in places)
+            there = [
+                key[tuple(axis if size > 1 else 0 for axis, size in zip(where, key.shape, strict=False))]
+                for key in inner
+            ]
+            yield run, view, where, there
+
+
+@dataclass(frozen=True, eq=False)
+class PerCell:
+    cells: Cells
+    values: NDArray[Any]  # one for each run, and last the value of an empty cell
+
+    def __call__(self, keys: Sequence[Index], shape: Shape) -> NDArray[Any]:
+        return self.values[np.broadcast_to(self.cells.runs(keys), shape)]
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    cells: Cells
+    histories: Sequence[History]
+    epochs: NDArray[np.int64]
+    column: int
+
+    def __call__(self, keys: Sequence[Index], shape: Shape) -> NDArray[Any]:
+        out = np.full(shape, np.nan)
+        for run, view, where, (epoch,) in self.cells.pieces(keys, out):
+            history, wanted = self.histories[run], self.epochs[epoch]
+            at = history.epochs[:-1].searchsorted(wanted)
+            view[where] = np.where(history.epochs[at] == wanted, history.values[at, self.column], np.nan)
+        return out
+
+
+@dataclass(frozen=True, eq=False)
+class TokenTables:
+    cells: Cells
+    path: Path
+    entries: Sequence[dict[int, Document]]  # each run's checkpoints that have a token table
+    checkpoints: NDArray[np.int64]
+    table_shape: tuple[int, int]
+
+    def __call__(self, keys: Sequence[Index], shape: Shape) -> NDArray[Any]:
+        out = np.full(shape, np.nan, np.float32)
+        with reading(self.path) as session:
+            for run, view, where, (checkpoint, token, feature) in self.cells.pieces(keys, out):
+                wanted = self.checkpoints[checkpoint]
+                epochs = np.intersect1d(wanted, list(self.entries[run])).astype(np.int64)
+                if not len(epochs):
+                    continue
+                tables = np.full((len(epochs) + 1, *self.table_shape), np.nan, np.float32)
+                for table, epoch in zip(tables, epochs.tolist(), strict=False):
+                    entry = self.entries[run][epoch]
+                    weights = session.pool.read_part(entry["sha256"], TOKENS, entry["tokens_sha256"])
+                    if weights is None:
+                        raise StoreError(
+                            f"{self.path} has changed since this cube was made. Call cube() again."
+                        )
+                    table[: len(weights) - 1, : weights.shape[1]] = weights[:-1]  # without the separator
+                at = np.where(np.isin(wanted, epochs), epochs.searchsorted(wanted), -1)
+                view[where] = tables[at, token, feature]
+        return out

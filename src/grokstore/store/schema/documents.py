@@ -1,0 +1,173 @@
+"""The JSON documents that describe runs and traces, and the manifest made from them."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from grokstore.errors import StoreError
+from grokstore.runs import METRICS, Arrays, History, Run, Trace
+from grokstore.store.schema.hashes import arrays_hash, history_hash
+from grokstore.store.schema.record_table import Document
+from grokstore.study import Config, Labels
+from grokstore.study.cell import canonical_hash
+
+TOKENS = "token.weight"
+KEPT = ("nothing", "tokens", "all")  # how much of a checkpoint the store has, from least to most
+MAX_LABEL = 1_000
+DEFAULT_SETTINGS = Config().model_dump(mode="json")
+
+
+def checked_labels(labels: Labels) -> Labels:
+    """The labels as plain str and int, so that equal labels give one run_id."""
+    for name, text in zip(Labels._fields[:2], labels[:2], strict=True):
+        if not isinstance(text, str) or not text.strip() or len(text) > MAX_LABEL:
+            raise StoreError(f"{name} must be a name of 1 to {MAX_LABEL:,} characters, not {text!r:.80}.")
+        if any(character == "\0" or "\ud800" <= character <= "\udfff" for character in text):
+            raise StoreError(f"{name} {text!r} holds a NUL or a byte that is not text. Choose another name.")
+    for name, number in zip(Labels._fields[2:], labels[2:], strict=True):
+        least = 1 if name == "depth" else -(2**63)
+        whole = isinstance(number, int | np.integer) and not isinstance(number, bool)
+        if not whole or not least <= int(number) < 2**63:
+            kind = "a positive" if name == "depth" else "a 64-bit"
+            raise StoreError(f"{name} must be {kind} integer, not {number!r}.")
+    return Labels(str(labels.group), str(labels.config), *map(int, labels[2:]))
+
+
+def plain_history(history: History) -> History:
+    """The history as it is stored and hashed: int64 and float64, with one kind of NaN."""
+    epochs, values = np.asarray(history.epochs, "<i8"), np.asarray(history.values, "<f8")
+    if values.shape != (len(epochs), len(METRICS)) or (np.diff(epochs) <= 0).any():
+        raise StoreError(f"A history needs increasing epochs and {len(METRICS)} metrics at each.")
+    return History(epochs, np.where(np.isnan(values), np.nan, values))
+
+
+def checkpoint_entry(arrays: Arrays) -> Document:
+    tokens = arrays.get(TOKENS)
+    return {
+        "sha256": arrays_hash(arrays),
+        "tokens_sha256": None if tokens is None else arrays_hash({TOKENS: tokens}),
+        "tokens_shape": None if tokens is None else list(tokens.shape),
+        "kept": "all",
+    }
+
+
+def run_document(run: Run, history: History, checkpoints: Mapping[str, Document]) -> Document:
+    if not len(history.epochs):
+        raise StoreError(f"{run.labels} has no evaluation to store.")
+    last = [value if math.isfinite(value) else None for value in history.values[-1].tolist()]
+    document = _as_json(
+        {
+            **checked_labels(run.labels)._asdict(),
+            "trajectory_id": run.trajectory_id,
+            "settings": dict(run.settings),
+            "protocol": dict(run.protocol),
+            "horizon_inferred": run.horizon_inferred,
+            "status": run.status,
+            "last_epoch": history.last_epoch,
+            "final": dict(zip(METRICS, last, strict=True)),
+            "provenance": dict(run.provenance),
+            "checkpoints": checkpoints,
+        }
+    )
+    return {**document, **part_hashes(document), "history_sha256": history_hash(history)}
+
+
+def part_hashes(document: Document) -> dict[str, str]:
+    """The hashes of the parts of a run that lie in its document."""
+    parts = {
+        "config": ("settings", "protocol", "horizon_inferred", "seed", "partition", "depth"),
+        "result": ("status", "last_epoch", "final"),
+        "provenance": ("provenance",),
+    }
+    return {
+        f"{part}_sha256": canonical_hash({field: document[field] for field in fields})
+        for part, fields in parts.items()
+    }
+
+
+def trace_document(
+    trace: Trace, history: History, checkpoints: Mapping[str, Document], state: str | None
+) -> Document:
+    return _as_json(
+        {
+            "trajectory_id": trace.trajectory_id,
+            "copy": trace.copy,
+            "epoch": int(trace.epoch),
+            "diverged": bool(trace.diverged),
+            "provenance": dict(trace.provenance),
+            "checkpoints": checkpoints,
+            "state_sha256": state,
+            "history_sha256": history_hash(history),
+        }
+    )
+
+
+def name_key(name: str) -> str:
+    return canonical_hash(name)[:16]
+
+
+def trace_key(document: Document) -> str:
+    return name_key(document["trajectory_id"]) + name_key(document["copy"])
+
+
+def labels_of(document: Document) -> Labels:
+    return Labels(*(document[name] for name in Labels._fields))
+
+
+def held_arrays(document: Document) -> dict[str, str]:
+    """The hash of each set of arrays that a record keeps in the file, by the name of the part."""
+    held = {
+        f"checkpoint {epoch}": entry["sha256" if entry["kept"] == "all" else "tokens_sha256"]
+        for epoch, entry in document["checkpoints"].items()
+        if entry["kept"] != "nothing"
+    }
+    if document.get("state_sha256"):
+        held["optimiser state"] = document["state_sha256"]
+    return held
+
+
+def settings_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
+    """Name the settings that differ, or give "". Empty settings are unknown, and differ from none."""
+    if not ours or not theirs:
+        return ""
+    return difference({**DEFAULT_SETTINGS, **ours}, {**DEFAULT_SETTINGS, **theirs})
+
+
+def protocol_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
+    """Name what differs, or give "". A longer horizon may come with later checkpoints."""
+    end = min(ours["horizon"], theirs["horizon"])
+
+    def shared(protocol: Mapping[str, Any]) -> Document:
+        early = [epoch for epoch in protocol.get("checkpoints", ()) if epoch <= end]
+        return {**protocol, "horizon": end, "checkpoints": early}
+
+    return difference(shared(ours), shared(theirs))
+
+
+def difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{key} ({json.dumps(ours.get(key))} against {json.dumps(theirs.get(key))})"
+        for key in {**ours, **theirs}
+        if ours.get(key) != theirs.get(key)
+    )
+
+
+def manifest(document: Document) -> Document:
+    fields = {name: value for name, value in document.items() if name not in ("provenance", "checkpoints")}
+    entries = document["checkpoints"]
+    own = {
+        "run_id": labels_of(document).run_id,
+        **fields,
+        "checkpoint_sha256": {epoch: entry["sha256"] for epoch, entry in entries.items()},
+        "checkpoint_kept": {epoch: entry["kept"] for epoch, entry in entries.items()},
+    }
+    return own | {name: value for name, value in document["provenance"].items() if name not in own}
+
+
+def _as_json(value: Document) -> Document:
+    """The value as it will read back, so that a hash made now holds later."""
+    document: Document = json.loads(json.dumps(value))
+    return document

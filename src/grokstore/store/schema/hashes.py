@@ -1,0 +1,26 @@
+"""SHA-256 of what a store holds: contents, with their names, types and shapes, and never file bytes."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grokstore.runs import History
+
+
+def arrays_hash(arrays: Mapping[str, NDArray[Any]]) -> str:
+    """For each array in order of name: the JSON of [name, dtype, shape], then its little-endian bytes."""
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        array = arrays[name]
+        array = np.asarray(array, dtype=array.dtype.newbyteorder("<"), order="C")
+        digest.update(json.dumps([name, array.dtype.str, array.shape]).encode())
+        digest.update(array.data)
+    return digest.hexdigest()
+
+
+def history_hash(history: History) -> str:
+    return arrays_hash({"epochs": history.epochs, "values": history.values})

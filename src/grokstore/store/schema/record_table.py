@@ -1,0 +1,184 @@
+"""A table of records in flat HDF5 arrays. A record is a JSON document and, optionally, a history.
+
+Flat arrays let one read fetch thousands of records, and make adding one cost the same at any size.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from grokstore.runs import METRICS, History
+from grokstore.store.damage import DamageError, readable
+from grokstore.store.schema.hashes import history_hash
+
+Document = dict[str, Any]
+
+KEY = np.dtype("S32")
+# A record has `size` entries from `start` on, and may grow in place to `room`.
+EXTENT = [f"{part}_{field}" for part in ("text", "history") for field in ("start", "size", "room")]
+ROW = np.dtype([("sha256", "S64"), *((name, "<i8") for name in EXTENT)])
+COLUMNS: dict[str, tuple[np.dtype[Any], tuple[int, ...]]] = {  # type and chunk shape
+    "key": (KEY, (512,)),
+    "row": (ROW, (64,)),
+    "text": (np.dtype("u1"), (16_384,)),
+    "epoch": (np.dtype("<i8"), (1_024,)),
+    "metrics": (np.dtype("<f8"), (512, len(METRICS))),
+}
+BLOCK = 1 << 16  # neighbouring extents are read together, up to this many entries
+
+
+def create_table(file: h5py.File, name: str) -> None:
+    group = file.create_group(name)
+    for column, (dtype, chunk) in COLUMNS.items():
+        group.create_dataset(column, (0, *chunk[1:]), dtype, maxshape=(None, *chunk[1:]), chunks=chunk)
+    group["metrics"].attrs["columns"] = np.array(METRICS, dtype="S")
+
+
+class Table:
+    """One table of an open file. Everything that it returns has been checked against its hash."""
+
+    def __init__(self, file: h5py.File, name: str, path: Path) -> None:
+        self.name, self._file, self._path = name, file, path
+        self._columns: dict[str, h5py.Dataset] = {}
+
+    def _column(self, name: str) -> h5py.Dataset:
+        if name not in self._columns:
+            self._columns[name] = self._file[self.name][name]
+        return self._columns[name]
+
+    @cached_property
+    def keys(self) -> NDArray[np.bytes_]:
+        with readable(self._path, f"the table of {self.name}"):
+            keys: NDArray[np.bytes_] = self._column("key")[:]
+        return keys
+
+    def key(self, row: int) -> str:
+        return str(self.keys[row].decode("ascii", "replace"))
+
+    def find(self, key: str) -> int | None:
+        rows = np.flatnonzero(self.keys == key.encode("ascii", "replace"))
+        return int(rows[0]) if len(rows) else None
+
+    def get(self, key: str) -> Document | None:
+        row = self.find(key)
+        return None if row is None else self.documents([row])[0]
+
+    def documents(self, rows: Sequence[int] | None = None) -> list[Document]:
+        """The documents in these rows, or in all."""
+        rows = range(len(self.keys)) if rows is None else rows
+        documents = []
+        for row, (text, intact) in zip(rows, self.texts(rows), strict=True):
+            if not intact:
+                raise DamageError(self._path, f"record {self.key(row)} of {self.name} differs from its hash")
+            documents.append(json.loads(text))
+        return documents
+
+    def texts(self, rows: Sequence[int]) -> list[tuple[bytes, bool]]:
+        """Each row's JSON, and whether it matches its hash and its key."""
+        with readable(self._path, f"the records of {self.name}"):
+            entries = self._entries(rows)
+            texts = [text.tobytes() for text in self._extents("text", entries, "text")]
+        return [
+            (text, _seal(self.keys[row], text) == seal)
+            for row, text, seal in zip(rows, texts, entries["sha256"].tolist(), strict=True)
+        ]
+
+    def histories(self, rows: Sequence[int], documents: Sequence[Document]) -> list[History]:
+        with readable(self._path, f"the histories of {self.name}"):
+            entries = self._entries(rows)
+            epochs = self._extents("epoch", entries, "history")
+            values = self._extents("metrics", entries, "history")
+        histories = list(map(History, epochs, values))
+        for row, document, history in zip(rows, documents, histories, strict=True):
+            if history_hash(history) != document["history_sha256"]:
+                raise DamageError(self._path, f"history {self.key(row)} of {self.name} differs from its hash")
+        return histories
+
+    def put(self, key: str, document: Document, history: History | None = None) -> None:
+        """Add a record, or replace the one with this key."""
+        text = json.dumps(document, separators=(",", ":")).encode()
+        row = self.find(key)
+        with readable(self._path, f"the table of {self.name}"):
+            entry = np.zeros(1, ROW) if row is None else self._entries([row])
+            entry["sha256"] = _seal(key.encode(), text)
+            self._place(entry, "text", {"text": np.frombuffer(text, "u1")})
+            if history is not None:
+                self._place(entry, "history", {"epoch": history.epochs, "metrics": history.values})
+            if row is None:
+                row = len(self.keys)
+                self.keys = np.append(self.keys, np.array([key], KEY))
+                self._column("key").resize((row + 1,))
+                self._column("row").resize((row + 1,))
+                self._column("key")[row:] = self.keys[row:]
+            self._column("row")[row : row + 1] = entry
+
+    def check_layout(self) -> None:
+        """Make sure that a later write cannot land on another record."""
+        with readable(self._path, f"the table of {self.name}"):
+            entries = self._column("row")[:]
+            sound = len(entries) == len(self.keys) and len(self._column("epoch")) == len(
+                self._column("metrics")
+            )
+            for part, column in (("text", "text"), ("history", "epoch")):
+                ordered = np.sort(entries, order=f"{part}_start")
+                starts = np.append(ordered[f"{part}_start"], len(self._column(column)))
+                room = ordered[f"{part}_room"]
+                sound &= bool(((ordered[f"{part}_size"] <= room) & (room <= np.diff(starts))).all())
+        if not sound:
+            raise DamageError(self._path, f"the extents of {self.name} overlap or are out of range")
+
+    def _place(self, entry: NDArray[Any], part: str, columns: dict[str, NDArray[Any]]) -> None:
+        """Write over the record's old extent, or move it to the end with at least twice the room."""
+        first = next(iter(columns))
+        size = len(columns[first])
+        start, room = int(entry[f"{part}_start"][0]), int(entry[f"{part}_room"][0])
+        if size > room:
+            start, room = len(self._column(first)), max(size, 2 * room)
+            for name in columns:
+                self._column(name).resize(start + room, axis=0)
+        for name, values in columns.items():
+            self._column(name)[start : start + size] = values
+        entry[f"{part}_start"], entry[f"{part}_size"], entry[f"{part}_room"] = start, size, room
+
+    def _entries(self, rows: Sequence[int]) -> NDArray[Any]:
+        if not len(rows):
+            return np.zeros(0, ROW)
+        first = min(rows)
+        entries: NDArray[Any] = self._column("row")[first : max(rows) + 1][np.asarray(rows) - first]
+        return entries
+
+    def _extents(self, name: str, entries: NDArray[Any], part: str) -> list[NDArray[Any]]:
+        column = self._column(name)
+        starts = entries[f"{part}_start"].tolist()
+        stops = (entries[f"{part}_start"] + entries[f"{part}_size"]).tolist()
+        found = {}
+        for block in _blocks(starts, stops):
+            offset = starts[block[0]]
+            data = column[offset : max(stops[i] for i in block)]
+            found.update({i: data[starts[i] - offset : stops[i] - offset] for i in block})
+        return [found[i] for i in range(len(starts))]
+
+
+def _blocks(starts: list[int], stops: list[int]) -> Iterator[list[int]]:
+    """Gather extents that lie close together. A gap is read through if the next extent is as long."""
+    block: list[int] = []
+    for i in sorted(range(len(starts)), key=starts.__getitem__):
+        if block and (
+            starts[i] - stops[block[-1]] > stops[i] - starts[i] or stops[i] - starts[block[0]] > BLOCK
+        ):
+            yield block
+            block = []
+        block.append(i)
+    if block:
+        yield block
+
+
+def _seal(key: bytes, text: bytes) -> bytes:
+    return hashlib.sha256(key + text).hexdigest().encode()

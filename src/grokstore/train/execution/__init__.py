@@ -1,0 +1,1 @@
+"""Worker processes, snapshots, signals and progress."""

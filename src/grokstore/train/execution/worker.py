@@ -1,0 +1,34 @@
+"""A local worker process. Its arguments are connections, and a thread calls the functions sent on each.
+
+It ends when they close, so it never outlives the command by more than one slice.
+"""
+
+import contextlib
+import sys
+import threading
+from multiprocessing.connection import Connection
+
+
+def serve(descriptor: int) -> None:
+    with contextlib.suppress(EOFError, OSError), Connection(descriptor) as connection:
+        while True:
+            task = connection.recv()
+            try:
+                reply = task()
+            except Exception as error:
+                reply = error.with_traceback(None)  # whose frames would keep a run's memory
+            connection.send(reply)
+
+
+def main() -> None:
+    import grokstore.train.trajectory.loop  # noqa: F401 (before the threads, which would all import it at once)
+
+    sys.setswitchinterval(0.0005)  # a run that has kernels to launch must not wait 5 ms for the GIL
+    first, *others = map(int, sys.argv[1:])
+    for descriptor in others:
+        threading.Thread(target=serve, args=[descriptor]).start()
+    serve(first)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""Stored weights, back in the plain model."""
+
+from typing import TYPE_CHECKING
+
+from grokstore.errors import GrokstoreError
+from grokstore.store.store import Store
+from grokstore.study import Config
+
+if TYPE_CHECKING:
+    from grokstore.nn.transformer import Transformer
+
+
+def load_model(store: Store, run_id: str, epoch: int | None = None) -> "Transformer":
+    """The plain `nn.Module` with a run's weights at a checkpoint, the last one by default.
+
+    It maps tokens (example, 3), each row being (a, b, p), to logits (example, p).
+    """
+    import torch
+
+    from grokstore.nn.transformer import Transformer
+
+    run, weights = store.records.get_run(run_id), store.checkpoint(run_id, epoch)
+    model = Transformer.seeded(Config(**run.settings), run.labels.depth, run.labels.seed)
+    if weights.keys() != model.state_dict().keys():
+        raise GrokstoreError(
+            f"{store.path} has only the token table of {run.labels}, as a slim store does. "
+            "Train that run into a new store to get all of its weights."
+        )
+    model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    return model.eval()

@@ -1,0 +1,68 @@
+"""Hand trained results to the store."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from grokstore.runs import History, Run, Trace
+from grokstore.store.store import Store
+from grokstore.study import Cell, Protocol, Status, Trajectory
+from grokstore.train.planning.plan import Plan
+from grokstore.train.trajectory.trace import trimmed
+from grokstore.train.trajectory.view import ENTROPY, cut, protocol_settings, view
+
+
+def commit_cells(store: Store, sources: list[tuple[Cell, Trace]]) -> list[Run]:
+    """Store each cell's share of its trace, unless the store has got further with that cell."""
+    runs = []
+    with store.transaction():
+        index = store.records.index(cell.labels.run_id for cell, _ in sources)
+        for cell, trace in sources:
+            seen = view(trace, cell.protocol)
+            if seen is None or not seen.history.last_epoch:
+                continue
+            if stored := index.get(cell.labels.run_id):
+                unfinished = stored.status == Status.UNFINISHED
+                goes_on = unfinished or stored.protocol["horizon"] < cell.protocol.horizon
+                further = seen.finished or seen.history.last_epoch > stored.last_epoch
+                if not (stored.settings and goes_on and further):
+                    continue
+            runs.append(cut(trace, cell, seen))
+            store.records.put_run(runs[-1])
+    return runs
+
+
+def commit_trace(
+    store: Store, trajectory: Trajectory, trace: Trace, cells: list[Cell], protocols: Iterable[Protocol]
+) -> list[Run]:
+    """Store a trace and its cells in one commit."""
+    trace = trimmed(_with_entropy(trace, trajectory), protocols)
+    with store.transaction():
+        runs = commit_cells(store, [(cell, trace) for cell in cells])
+        store.records.put_trace(trace)
+    return runs
+
+
+def commit_untrained(store: Store, plan: Plan) -> int:
+    """Store the cells of a plan that need no training, and count them."""
+    if not plan.covered and not plan.outlived:
+        return 0
+    with store.transaction():
+        for cell in plan.outlived:
+            run = store.records.get_run(cell.labels.run_id)
+            store.records.put_run(replace(run, protocol=protocol_settings(cell.protocol)))
+        return len(plan.outlived) + len(commit_cells(store, plan.covered))
+
+
+def _with_entropy(trace: Trace, trajectory: Trajectory) -> Trace:
+    """Measure the provisional checkpoint, which the loop skips because the next evaluation replaces it."""
+    epoch = trace.provenance["provisional"]
+    row = trace.history.epochs == epoch
+    if epoch is None or not np.isnan(trace.history.values[row, ENTROPY]).all():
+        return trace
+    from grokstore.train.trajectory.entropy import attention_entropy  # loads torch
+
+    values = trace.history.values.copy()
+    values[row, ENTROPY] = attention_entropy(trajectory, trace.checkpoints[epoch])
+    return replace(trace, history=History(trace.history.epochs, values))

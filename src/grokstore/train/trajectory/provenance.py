@@ -1,0 +1,81 @@
+"""What a manifest says about the code and machine behind a run."""
+
+import hashlib
+import platform
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from grokstore.nn import devices
+
+# Every file that can change a recorded number.
+_CODE = (
+    "records.py",
+    "study/cell.py",
+    "study/config.py",
+    "stats/_geometry.py",
+    "train/devices.py",
+    "train/engines/*.py",
+    "train/engines/gpu/*.py",
+    "train/lanes.py",
+    "train/learner.py",
+    "train/loop.py",
+    "train/model.py",
+    "train/stepper.py",
+    "train/task.py",
+    "train/trace.py",
+    "train/view.py",
+)
+
+
+def _hash_code() -> str:
+    package, digest = Path(__file__).parents[1], hashlib.sha256()
+    for pattern in _CODE:
+        for path in sorted(package.glob(pattern)):
+            digest.update(f"{path.relative_to(package).as_posix()}\0{path.read_text('utf-8')}\0".encode())
+    return digest.hexdigest()
+
+
+CODE_SHA256 = _hash_code()  # at import, so that it describes the code that is running
+
+
+@cache
+def _versions(engine: str) -> dict[str, str]:
+    libraries = ["grokstore", "torch", "numpy", "scipy", "numba"]
+    versions = {"python": platform.python_version()} | {name: version(name) for name in libraries}
+    if engine == "triton":  # by its module, since its package has several names
+        versions["triton"] = import_module("triton").__version__
+    return versions
+
+
+def environment(engine: str, route: str, device: str) -> dict[str, Any]:
+    """Apply the device's runtime settings to this thread, and describe everything that shapes rounding."""
+    return {
+        "code_sha256": CODE_SHA256,
+        "engine": engine,
+        "route": route,
+        "device": device.partition(":")[0],  # which of several like cards it was changes nothing
+        "hardware": devices.describe(device),
+        "system": f"{platform.system()} {platform.machine()}",
+        "versions": _versions(engine),
+        "runtime": devices.configure(device),
+    }
+
+
+def describe(environment: Mapping[str, Any]) -> str:
+    route = ", as CUDA graphs" if environment["route"] == "graph" else ""
+    return f"Training with the {environment['engine']} engine on {environment['hardware']}{route}."
+
+
+def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """What, code aside, has changed between two environments. A key that either lacks is passed over."""
+    found = []
+    for key in [key for key in now if key in then and key not in ("code_sha256", "grokstore")]:
+        if isinstance(now[key], Mapping):
+            found += differences(then[key], now[key])
+        elif then[key] != now[key]:
+            found.append(f"{key} was {then[key]} and is {now[key]}")
+    return found

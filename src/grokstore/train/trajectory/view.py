@@ -1,0 +1,88 @@
+"""What a protocol would have recorded of a trajectory, whatever else was recorded along the way."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grokstore.runs import METRICS, History, Run, Trace
+from grokstore.study import Cell, Protocol, Status
+from grokstore.study.cell import EARLY_STOP_ACCURACY
+
+_TRAIN_ACC, _TEST_ACC, _TRAIN_LOSS, ENTROPY = (
+    METRICS.index(name) for name in ("train_acc", "test_acc", "train_loss", "attention_entropy")
+)
+
+
+@dataclass(frozen=True)
+class View:
+    status: Status
+    history: History
+    checkpoints: list[int]
+
+    @property
+    def finished(self) -> bool:
+        return self.status is not Status.UNFINISHED
+
+
+def ends(protocol: Protocol, history: History) -> NDArray[np.bool_]:
+    """For each evaluation, whether a run under this protocol would end there."""
+    values = history.values
+    solved = (values[:, _TRAIN_ACC] > EARLY_STOP_ACCURACY) & (values[:, _TEST_ACC] > EARLY_STOP_ACCURACY)
+    ended: NDArray[np.bool_] = np.isnan(values[:, _TRAIN_LOSS]) | (history.epochs == protocol.horizon)
+    return ended | solved if protocol.early_stop else ended
+
+
+def view(trace: Trace, protocol: Protocol) -> View | None:
+    """The protocol's share of a trace, or None where the trace passed by something that it needs."""
+    grid = np.array(protocol.evaluations(), dtype=np.int64)
+    due = grid[grid < trace.epoch] if trace.diverged else grid[grid <= trace.epoch]
+    recorded = np.isin(due, trace.history.epochs)
+    epochs = due if recorded.all() else due[: recorded.argmin()]
+    values = trace.history.values[np.searchsorted(trace.history.epochs, epochs)]
+
+    if (last := np.flatnonzero(ends(protocol, History(epochs, values)))).size:
+        epochs, values = epochs[: last[0] + 1], values[: last[0] + 1]
+        if np.isnan(values[-1, _TRAIN_LOSS]):
+            status = Status.DIVERGED
+        else:
+            status = Status.COMPLETE if epochs[-1] == protocol.horizon else Status.STOPPED
+    elif not recorded.all():
+        return None
+    elif trace.diverged:
+        status = Status.DIVERGED
+        epochs = np.append(epochs, trace.epoch)
+        values = np.vstack([values, np.full(len(METRICS), np.nan)])
+    else:
+        status = Status.UNFINISHED
+
+    history = History(epochs, values)
+    kept = {epoch for epoch in protocol.checkpoints if epoch <= history.last_epoch}
+    if status is not Status.UNFINISHED or history.last_epoch in trace.checkpoints:
+        kept.add(history.last_epoch)
+    if not kept <= set(trace.checkpoints):
+        return None
+    values[~np.isin(epochs, list(kept)), ENTROPY] = np.nan
+    return View(status, history, sorted(kept))
+
+
+def protocol_settings(protocol: Protocol) -> dict[str, Any]:
+    """A protocol as the JSON values that a store keeps."""
+    return asdict(protocol) | {"checkpoints": list(protocol.checkpoints)}
+
+
+def cut(trace: Trace, cell: Cell, seen: View) -> Run:
+    """The cell, as a record that stands without the trace."""
+    segments = [part for part in trace.provenance["segments"] if part["from_epoch"] < seen.history.last_epoch]
+    environment = {key: value for key, value in segments[0].items() if key != "from_epoch"}
+    return Run(
+        labels=cell.labels,
+        trajectory_id=trace.trajectory_id,
+        settings=cell.config.model_dump(mode="json"),
+        protocol=protocol_settings(cell.protocol),
+        status=seen.status,
+        history=seen.history,
+        checkpoints={epoch: trace.checkpoints[epoch] for epoch in seen.checkpoints},
+        provenance=environment | {"resumed_with": segments[1:]},
+    )
