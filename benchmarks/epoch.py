@@ -7,9 +7,11 @@ grokstore benchmark --device cuda --json > card.json && python benchmarks/epoch.
 import sys
 from pathlib import Path
 
-from grokstore.train.benchmark import Results, run_benchmark
+from grokstore.train.benchmark import Benchmark, run_benchmark
 
-found = Results.model_validate_json(Path(sys.argv[1]).read_bytes()) if sys.argv[1:] else run_benchmark(jobs=1)
+found = (
+    Benchmark.model_validate_json(Path(sys.argv[1]).read_bytes()) if sys.argv[1:] else run_benchmark(jobs=1)
+)
 print(f"{found.hardware}, PyTorch {found.torch}\n")
 print(f"| Config | Layers | Engine | Plain, ms | Alone, ms | {found.jobs} at once, ms | Speed-up |")
 print("|---" * 7 + "|")

@@ -60,7 +60,9 @@ def run(command, log, seconds=None):
 
 
 def tests(options):
-    chosen = ["tests/train/test_graphs.py"] if options.device == "cpu" else ["-m", "cuda", "tests/train"]
+    chosen = (
+        ["tests/nn/test_graphs.py"] if options.device == "cpu" else ["-m", "cuda", "tests/nn", "tests/train"]
+    )
     return run([sys.executable, "-m", "pytest", "-q", *chosen], options.out / "tests.log", CHECK_SECONDS)
 
 

@@ -1,37 +1,24 @@
-"""Imports run one way, and reading results never pays for torch."""
+"""What importing the package gives and costs. pyproject.toml holds the contracts between its layers."""
 
-import ast
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import grokstore
 
-ALLOWED = {
-    "study": set(),
-    "stats": set(),
-    "store": {"errors", "records", "text", "study", "stats"},
-    "report": {"errors", "records", "text", "study", "stats", "store"},
-}
+
+def test_the_public_modules_need_no_import_of_their_own():
+    program = "import grokstore; grokstore.errors.GrokstoreError; grokstore.train.train; grokstore.stats.rmst"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
-def imported(part):
-    for path in (Path(grokstore.__file__).parent / part).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-@pytest.mark.parametrize("part", ALLOWED)
-def test_a_part_imports_only_what_lies_below_it(part):
-    names = [name.split(".") for name in imported(part)]
-    ours = {name[1] for name in names if name[0] == "grokstore" and len(name) > 1}
-    assert ours - {part, "__version__"} <= ALLOWED[part]
-    assert not {name[0] for name in names} & {"torch", "numba"}
+@pytest.mark.parametrize("kind", [ValueError, grokstore.errors.GrokstoreError])
+def test_a_wrong_selection_or_study_is_both_kinds_of_error(kind, tmp_path):
+    with pytest.raises(kind, match="Did you mean 'depth'"):
+        grokstore.example().cube(group="dept")
+    with pytest.raises(kind, match="Did you mean 'depth'"):
+        grokstore.train.train(tmp_path / "runs.h5", group="dept")
 
 
 def test_opening_and_reporting_load_neither_torch_nor_numba(tmp_path):

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from grokstore import stats
+    from grokstore import errors, stats, train
     from grokstore.store.store import Store
 
     __version__: str
 
-__all__ = ["Store", "__version__", "example", "open", "stats"]
+__all__ = ["Store", "__version__", "errors", "example", "open", "stats", "train"]
 
 
 def open(path: str | os.PathLike[str] = "runs.h5", mode: Literal["r", "a"] = "r") -> "Store":
@@ -32,8 +32,8 @@ def example() -> "Store":
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("grokstore")
-    if name == "stats":
-        return importlib.import_module("grokstore.stats")
+    if name in ("errors", "stats", "train"):
+        return importlib.import_module(f"grokstore.{name}")
     if name == "Store":
         return importlib.import_module("grokstore.store.store").Store
     raise AttributeError(f"module 'grokstore' has no attribute {name!r}")

@@ -7,3 +7,11 @@ class GrokstoreError(Exception):
 
 class StoreError(GrokstoreError):
     """A store cannot be read or changed as asked."""
+
+
+class SelectionError(StoreError, ValueError):
+    """A store has no run with the labels that were asked for."""
+
+
+class StudyError(GrokstoreError, ValueError):
+    """A study file, or a selection from it, is wrong."""

@@ -8,7 +8,7 @@ import pytest
 
 import grokstore
 from grokstore.train import train
-from grokstore.train.execution import executors as pools
+from grokstore.train.execution import executors
 from grokstore.train.trajectory import loop
 
 # `quick` groks in 100 to 150 epochs of about a millisecond; `slow` never does; `wild` overflows.
@@ -43,7 +43,7 @@ from grokstore.train.execution import scheduler
 
 def submit(self, flight, submit=scheduler.Scheduler._submit):
     crawl = os.path.exists("crawl")
-    self.pool.slice_seconds = 0 if crawl else 0.1
+    self.executor.slice_seconds = 0 if crawl else 0.1
     time.sleep(0.3 * crawl)
     submit(self, flight)
 
@@ -88,8 +88,8 @@ class InlinePool:
 @pytest.fixture
 def pool(monkeypatch):
     pool = InlinePool()
-    monkeypatch.setattr(pools, "LocalPool", lambda jobs, devices: pool)
-    monkeypatch.setattr("grokstore.train.replay.LocalPool", lambda jobs, devices: pool)
+    monkeypatch.setattr(executors, "LocalExecutor", lambda jobs, devices: pool)
+    monkeypatch.setattr("grokstore.train.replay.LocalExecutor", lambda jobs, devices: pool)
     monkeypatch.setattr("grokstore.train.execution.speed.estimate_seconds", lambda *_: (60.0, 60.0))
     return pool
 

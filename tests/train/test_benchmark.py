@@ -33,7 +33,7 @@ class InlinePool:
 @pytest.fixture
 def command(monkeypatch):
     small = Config(modulus=11, width=16, heads=2, mlp_width=16)
-    monkeypatch.setattr(benchmark, "LocalPool", InlinePool)
+    monkeypatch.setattr(benchmark, "LocalExecutor", InlinePool)
     monkeypatch.setattr(benchmark, "ROUNDS", 1)
     monkeypatch.setattr(benchmark, "SECONDS", 0.01)
     monkeypatch.setattr(benchmark, "_run", lambda config, depth: Trajectory(small, 1, 1, depth))

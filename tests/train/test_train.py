@@ -24,7 +24,7 @@ from grokstore.store.repository import Records
 from grokstore.study import Labels, StudyError, read_study
 from grokstore.train import load_model, train
 from grokstore.train.execution import scheduler
-from grokstore.train.execution.executors import DaskPool
+from grokstore.train.execution.executors import DaskExecutor
 from grokstore.train.execution.snapshots import Claim
 from grokstore.train.replay import replay
 from grokstore.train.trajectory import provenance
@@ -378,7 +378,7 @@ def test_a_killed_command_loses_under_a_minute_of_any_run(lab, pool, monkeypatch
     clock, saved, save = [time.monotonic()], [time.monotonic()], Claim.save
 
     def take_a_clusters_slice(work):
-        clock[0] += DaskPool.slice_seconds
+        clock[0] += DaskExecutor.slice_seconds
 
     monkeypatch.setattr(scheduler, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     monkeypatch.setattr(Claim, "save", lambda *arguments: (saved.append(clock[0]), save(*arguments)))

@@ -49,10 +49,6 @@ def main() -> None:
         app(prog_name="grokstore")
     except KeyboardInterrupt:  # while typer is still setting up
         sys.exit(130)
-    except Exception as error:
-        from grokstore.study import StudyError
-
-        if not isinstance(error, GrokstoreError | StudyError | OSError):
-            raise
+    except (GrokstoreError, OSError) as error:
         text = "\n".join(map(printable, str(error).split("\n")))
         sys.exit(f"Error: {text}")

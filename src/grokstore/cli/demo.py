@@ -15,7 +15,7 @@ from grokstore.train import Outcome, train
 
 
 def run_demo(path: Path, jobs: int | None) -> Outcome:
-    outcome = train(path, study=Path(__file__).parent / "study" / "demo.toml", group="demo", jobs=jobs)
+    outcome = train(path, study=Path(__file__).parents[1] / "study" / "demo.toml", group="demo", jobs=jobs)
     if outcome.stopped_by:
         return outcome
     store, picture = grokstore.open(path), path.with_name(f"{path.stem}-curves.png")

@@ -12,9 +12,9 @@ import xarray as xr
 from grokstore.errors import StoreError
 from grokstore.runs import METRICS
 from grokstore.store.schema.session import reading
-from grokstore.store.spreadsheet import text_cell
 from grokstore.store.store import Store
 from grokstore.study import Labels
+from grokstore.text import text_cell
 
 
 def _as_text(cell: Any) -> Any:

@@ -19,8 +19,7 @@ from grokstore.store.schema.documents import checked_labels
 from grokstore.store.store import Store
 from grokstore.study import Group, Labels, Status, known_groups, paper
 from grokstore.study.cell import EARLY_STOP_ACCURACY
-from grokstore.study.errors import unknown
-from grokstore.text import printable
+from grokstore.text import printable, unknown
 
 _PARTITION, _DEPTH = 42, 1  # a study file's defaults
 _SEED_IN_NAME = re.compile(r"(?<![a-z])seed[-_= ]?(\d{1,10})(?!\d)", re.IGNORECASE)

@@ -63,6 +63,12 @@ def free_memory(card: str) -> int:
     return torch.cuda.mem_get_info(card)[0] + torch.cuda.memory_reserved(card)
 
 
+def out_of_memory(error: Exception) -> bool:
+    """PyTorch's allocators, CUDA and cuBLAS each have their own way to say that memory ran out."""
+    signs = "out of memory", "ALLOC_FAILED", "can't allocate memory"
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
 def keep_freed_memory() -> None:
     """Have glibc reuse freed tensors. By default it returns them, and each epoch faults the pages in anew."""
     if platform.libc_ver()[0] == "glibc":

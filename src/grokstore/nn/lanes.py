@@ -8,7 +8,8 @@ from functools import cache
 import torch
 
 from grokstore.errors import GrokstoreError
-from grokstore.train.options import MAX_RUNS_PER_CARD
+
+MAX_RUNS_PER_CARD = 32  # PyTorch has this many distinct streams for a card
 
 
 class SharedLock:

@@ -11,18 +11,17 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.optim.adamw import adamw
 
-from grokstore.nn.data import Examples, split
-from grokstore.nn.engines import ENGINES, Engine, choose
+from grokstore.nn.data import split
+from grokstore.nn.engines import ENGINES, Engine
 from grokstore.nn.engines.base import tile_size
-from grokstore.nn.engines.check import disagreement
+from grokstore.nn.engines.check import checked
 from grokstore.nn.lanes import take_lane
-from grokstore.nn.stepper import Stepper, first_line
+from grokstore.nn.stepper import Stepper
 from grokstore.nn.transformer import Transformer
 from grokstore.runs import Arrays
-from grokstore.study import Config, Trajectory
+from grokstore.study import Trajectory
 
 _building = threading.Lock()  # initial weights come from torch's one global generator
-_triton_problems: dict[tuple[Config, int, str], str | None] = {}  # by config, depth and device
 
 
 class Learner:
@@ -36,27 +35,18 @@ class Learner:
         self, trajectory: Trajectory, engine: str = "auto", device: str = "cpu", state: Arrays | None = None
     ) -> None:
         self.config = trajectory.config
-        self.engine = choose(engine, self.config, trajectory.depth, device)
         self.epoch = 0 if state is None else int(state["adam.step"].item())
-        self.notices: list[str] = []  # for the user: each fast path that failed its check
         self._lane = take_lane(device)
         with contextlib.ExitStack() as undo, _building, self._lane.active():
             undo.callback(self.close)
+            self.engine, problems = checked(engine, self.config, trajectory.depth, device)
+            self.notices = list(problems)  # for the user: each fast path that failed its check
             self._build(trajectory, device, state)
             undo.pop_all()
 
     def _build(self, trajectory: Trajectory, device: str, state: Arrays | None) -> None:
         self.model = Transformer.seeded(self.config, trajectory.depth, trajectory.seed).to(device)
         train, self._held_out = (part.to(device) for part in split(self.config, trajectory.partition))
-        if self.engine == "triton":
-            key = self.config, trajectory.depth, device
-            if key not in _triton_problems:
-                _triton_problems[key] = self._try_engine(train)
-            if problem := _triton_problems[key]:
-                self.notices.append(
-                    f"Training with the tiled engine on {device}. The triton engine {problem}."
-                )
-                self.engine = "tiled"
         self._train = ENGINES[self.engine](self.model, train)
 
         self._trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
@@ -72,21 +62,9 @@ class Learner:
         if self._lane.captures and self.engine != "plain" and (problem := self._stepper.use_graph()):
             self.notices.append(f"Training without a CUDA graph on {device}, which is slower: {problem}.")
 
-    def _try_engine(self, examples: Examples) -> str | None:
-        try:
-            problem = disagreement(ENGINES[self.engine](self.model, examples))
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:  # Triton or a C compiler is missing, or the card is too old
-            self.model.zero_grad()
-            return f"cannot run: {first_line(error)}"
-        return problem and f"is wrong here: {problem}"
-
     def close(self) -> None:
         self._lane.release()
-        vars(
-            self
-        ).clear()  # the stepper refers back to the learner, so its memory would wait for a collection
+        vars(self).clear()  # the stepper refers back here, so the memory would wait for a collection
 
     @property
     def route(self) -> str:

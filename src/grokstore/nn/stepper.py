@@ -7,7 +7,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from grokstore.nn.devices import out_of_memory
 from grokstore.nn.lanes import Lane
+from grokstore.text import first_line
 
 CHECKED_UPDATES = 3
 
@@ -34,9 +36,9 @@ class Stepper:
         problem: str | None
         try:
             self._lane.capture(self._accumulate)
-        except torch.OutOfMemoryError:
-            raise
         except RuntimeError as error:
+            if out_of_memory(error):
+                raise
             problem = f"the capture failed: {first_line(error)}"
         else:
             self.route = "graph"
@@ -91,7 +93,3 @@ class Stepper:
             self._state, torch.split(mark, [len(t) for t in self._state]), strict=True
         ):
             tensor.copy_(earlier)
-
-
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -15,7 +15,7 @@ from grokstore.report.render.document import Table
 from grokstore.report.rows.group_table import group_table
 from grokstore.store.store import Store
 from grokstore.study import paper
-from grokstore.study.errors import unknown
+from grokstore.text import unknown
 
 Builder = Callable[[Measures], Table]
 

@@ -8,9 +8,9 @@ import h5py
 
 from grokstore.errors import StoreError
 from grokstore.runs import Arrays
-from grokstore.store.damage import DamageError
 from grokstore.store.disk import superblock
 from grokstore.store.disk import transaction as files
+from grokstore.store.schema.damage import DamageError
 from grokstore.store.schema.documents import TOKENS, name_key, trace_key
 from grokstore.store.schema.record_table import Document, Table
 from grokstore.store.schema.session import Session, initialise, is_open, reading

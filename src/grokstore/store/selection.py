@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from grokstore.errors import StoreError
+from grokstore.errors import SelectionError
 from grokstore.store.schema.record_table import Document
 from grokstore.study import Labels
 
@@ -25,12 +25,12 @@ def select(documents: Sequence[Document], selection: Mapping[str, Any]) -> list[
         stored = {document[name] for document in documents}
         for each in wanted:
             if not isinstance(each, str | int | float) or each not in stored:
-                raise StoreError(_unknown(name, each, sorted(stored)))
+                raise SelectionError(_unknown(name, each, sorted(stored)))
         accepted = set(wanted)
         matching = [row for row in rows if documents[row][name] in accepted]
         if wanted and rows and not matching:
             there = _listed(sorted({documents[row][name] for row in rows}))
-            raise StoreError(
+            raise SelectionError(
                 f"No stored run with {' and '.join(chosen)} has {name} {_listed(wanted)}. "
                 f"Those runs have: {there}."
             )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from grokstore.store.damage import DamageError
+from grokstore.store.schema.damage import DamageError
 from grokstore.store.schema.documents import held_arrays, labels_of, part_hashes
 from grokstore.store.schema.record_table import Document, Table
 from grokstore.store.schema.session import TABLES, Session, reading

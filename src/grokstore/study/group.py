@@ -5,9 +5,10 @@ from itertools import product
 
 from pydantic import BaseModel, ConfigDict
 
+from grokstore.errors import StudyError
 from grokstore.study.cell import Cell, Labels, Protocol
 from grokstore.study.config import Config
-from grokstore.study.errors import StudyError, unknown
+from grokstore.text import unknown
 
 
 class Group(BaseModel):

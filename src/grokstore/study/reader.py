@@ -14,10 +14,11 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from grokstore.errors import StudyError
 from grokstore.study.cell import Protocol
 from grokstore.study.config import MAX_PARAMETERS, Config
-from grokstore.study.errors import StudyError, unknown
 from grokstore.study.group import Group
+from grokstore.text import unknown
 
 MAX_BYTES = 1_000_000
 MAX_CELLS = 100_000

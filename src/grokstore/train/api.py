@@ -15,8 +15,9 @@ from grokstore.store.meanings import refuse_conflicts
 from grokstore.store.overview import unstored
 from grokstore.store.store import Store
 from grokstore.study import Cell, Group, Protocol, Status, known_groups, read_study, select
+from grokstore.text import counted
 from grokstore.train import options
-from grokstore.train.execution.display import Display, counted, duration
+from grokstore.train.execution.display import Display, duration
 from grokstore.train.execution.recovery import recover_all
 from grokstore.train.execution.stopping import Stop
 from grokstore.train.planning import cost
@@ -24,7 +25,7 @@ from grokstore.train.planning.commit import commit_untrained
 from grokstore.train.planning.plan import Job, Plan, make_plan
 
 if TYPE_CHECKING:
-    from grokstore.train.execution.executors import Pool
+    from grokstore.train.execution.executors import Executor
 
 
 @dataclass(frozen=True)
@@ -109,15 +110,15 @@ def train(
 
     display, trained = Display(quiet), 0
     with contextlib.ExitStack() as stack:
-        pool: Pool | None = None
+        executor: Executor | None = None
         if plan.jobs and not reuse_only:
-            from grokstore.train.execution.executors import DaskPool, LocalPool  # loads torch
+            from grokstore.train.execution.executors import DaskExecutor, LocalExecutor  # loads torch
 
-            pool = LocalPool(jobs, devices) if scheduler is None else DaskPool(scheduler, jobs)
-            stack.callback(pool.close)
-            pool.fit(job.trajectory for job in plan.jobs)
+            executor = LocalExecutor(jobs, devices) if scheduler is None else DaskExecutor(scheduler, jobs)
+            stack.callback(executor.close)
+            executor.fit(job.trajectory for job in plan.jobs)
         target = grokstore.open(path, "a")
-        if pool:
+        if executor:
             with target.transaction():  # a store that cannot be written is refused before any training
                 pass
         recover_all(target, display)
@@ -125,11 +126,11 @@ def train(
         remembered = {*from_file, *names}
         target.records.put_groups(_to_remember(target, {name: groups[name] for name in remembered}, names))
         commit_untrained(target, plan)
-        display.say(_summary(plan, plan.jobs if pool else [], limit))
-        if pool:
+        display.say(_summary(plan, plan.jobs if executor else [], limit))
+        if executor:
             from grokstore.train.execution.scheduler import Scheduler
 
-            runner = Scheduler(target, pool, _protocols(groups), limit, engine, devices[0], stop, display)
+            runner = Scheduler(target, executor, _protocols(groups), limit, engine, devices[0], stop, display)
             display.expect(sum(len(job.cells) for job in plan.jobs))
             try:
                 with stop.listening(), display:
@@ -218,14 +219,14 @@ def _summary(plan: Plan, jobs: list[Job], limit: float) -> str:
 
 
 def _forecast(jobs: list[Job], limit: float, at_once: int | None, devices: list[str], engine: str) -> str:
-    from grokstore.train.execution.executors import LocalPool  # loads torch
+    from grokstore.train.execution.executors import LocalExecutor  # loads torch
     from grokstore.train.execution.speed import estimate_seconds
 
-    with contextlib.closing(LocalPool(at_once, devices)) as pool:
-        pool.fit(job.trajectory for job in jobs)
+    with contextlib.closing(LocalExecutor(at_once, devices)) as executor:
+        executor.fit(job.trajectory for job in jobs)
         ordered = sorted(jobs, key=lambda job: cost.order(job, limit))
-        likely, longest = map(duration, estimate_seconds(pool, ordered, limit, engine))
-    text = f"Estimated time here with {counted(min(pool.capacity(), len(jobs)), 'job')}: about {likely}"
+        likely, longest = map(duration, estimate_seconds(executor, ordered, limit, engine))
+    text = f"Estimated time here with {counted(min(executor.capacity(), len(jobs)), 'job')}: about {likely}"
     if likely != longest:
         text += f" if runs cross when the paper's did, and {longest} if none stops early"
     return f"{text}."

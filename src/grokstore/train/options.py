@@ -1,13 +1,11 @@
 """The values of training options, as people type them."""
 
-import os
 import re
 
 from grokstore.errors import GrokstoreError
 from grokstore.study import Cell
 
 ENGINE_NAMES = ("auto", "triton", "fused", "hybrid", "tiled", "plain")
-MAX_RUNS_PER_CARD = 32  # PyTorch has this many distinct streams for a card
 
 _UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _PART = r"(\d+(?:\.\d+)?)\s*([dhms])\s*"
@@ -43,8 +41,3 @@ def check_max_epochs(max_epochs: int, cells: list[Cell]) -> None:
                 f"--max-epochs {max_epochs} is not an epoch at which group {group!r} is evaluated. "
                 f"Try {' or '.join(map(str, nearest))}."
             )
-
-
-def usable_cores() -> int:
-    """The cores that this process may use: under SLURM or taskset, fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -11,7 +11,7 @@ from grokstore.store.schema.hashes import arrays_hash
 from grokstore.store.store import Store
 from grokstore.study import Config, Protocol, Trajectory
 from grokstore.train.execution.display import Display
-from grokstore.train.execution.executors import LocalPool, WorkerLost
+from grokstore.train.execution.executors import LocalExecutor, WorkerLost
 from grokstore.train.trajectory import provenance
 from grokstore.train.trajectory.loop import work_on
 from grokstore.train.trajectory.trace import extended, new_trace
@@ -32,7 +32,7 @@ def replay(store: Store, run_id: str) -> Replay:
     trajectory = Trajectory(Config(**run.settings), *run.labels[2:])
     protocol = Protocol(**{**run.protocol, "checkpoints": tuple(run.protocol["checkpoints"])})
     last = run.history.last_epoch
-    pool = LocalPool(1, devices.parse_devices(run.provenance["device"]))
+    executor = LocalExecutor(1, devices.parse_devices(run.provenance["device"]))
     trace, differs = new_trace(trajectory), None
     try:
         with Display(quiet=False, overall=False) as display:
@@ -44,17 +44,17 @@ def replay(store: Store, run_id: str) -> Replay:
                     (),
                     (protocol,),
                     max_epochs=last,
-                    seconds=pool.slice_seconds,
+                    seconds=executor.slice_seconds,
                     engine=run.provenance["engine"],
                 )
-                trace = extended(trace, pool.submit(0, work).result())
+                trace = extended(trace, executor.submit(0, work).result())
                 display.update(trace)
                 if (differs := run.history.first_difference(trace.history)) is not None:
                     break
     except WorkerLost as error:
         raise GrokstoreError(f"cannot retrain {run.labels}: {error}") from None
     finally:
-        pool.close()
+        executor.close()
 
     if differs is not None:
         finding = f"its history first differs at epoch {differs:,}"

@@ -28,6 +28,18 @@ ENGINES: dict[str, Callable[[Transformer, Examples], Engine]] = {
     "tiled": Tiled,
     "plain": Plain,
 }
+
+# The fast engines hold their own copy of the network, so each says which settings it implements. A model
+# with any other setting off its default goes to `plain`, which runs the module itself.
+_OUTSIDE = {"operation", "train_fraction", "frequencies", "learning_rate", "betas", "weight_decay"}
+_NETWORK = {"modulus", "width", "heads", "mlp_width", "norm", "unit_readout", "logit_scale", "attention"}
+IMPLEMENTS = {
+    "triton": {*_OUTSIDE, *_NETWORK, "penalty_radius", "penalty"},
+    "fused": {*_OUTSIDE, *_NETWORK, "penalty_radius"},
+    "hybrid": {*_OUTSIDE, *_NETWORK, "penalty_radius", "penalty"},
+    "tiled": {*_OUTSIDE, *_NETWORK, "penalty_radius", "penalty"},
+}
+PLAIN_ONLY: set[str] = set()  # a test requires each setting to be listed here or above
 MAX_TABLE_ENTRIES = 40_000_000  # bounds the fused block's memory, which grows with heads × modulus²
 MAX_TRITON_WIDTH = 2_048  # a program holds whole rows in registers
 
@@ -43,10 +55,14 @@ def usable(config: Config, depth: int, device: str) -> list[str]:
     whole_batch = config.width <= MAX_TRITON_WIDTH and batch_floats(config, depth) <= GPU_FLOATS
     fits = {
         "triton": device.startswith("cuda") and whole_batch,
-        "fused": depth == 1 and not config.penalty and kernels_fit(1),
+        "fused": depth == 1 and kernels_fit(1),
         "hybrid": (config.norm == "none" or not config.penalty) and kernels_fit(3),
     }
-    return [name for name in ENGINES if fits.get(name, True)]
+    changed = config.model_dump(exclude_defaults=True).keys()
+    return [
+        *(name for name, known in IMPLEMENTS.items() if fits.get(name, True) and changed <= known),
+        "plain",
+    ]
 
 
 def choose(engine: str, config: Config, depth: int, device: str) -> str:

@@ -1,14 +1,45 @@
 """Hold an engine to the plain module, on the device where it is about to run."""
 
+from functools import cache
+
 import torch
 from torch import Tensor
 
+from grokstore.nn.data import split
+from grokstore.nn.devices import out_of_memory
+from grokstore.nn.engines import ENGINES, choose, usable
 from grokstore.nn.engines.base import Engine
 from grokstore.nn.engines.plain import Plain
+from grokstore.nn.transformer import Transformer
+from grokstore.study import Config
+from grokstore.text import first_line
 
 LOSS_TOLERANCE = 1e-5
 # In float32 a few ReLUs fall on the other side of zero, and a gradient far below the others is mostly noise.
 GRADIENT_TOLERANCE, NOISE_FLOOR = 1e-2, 1e-5
+
+
+@cache
+def checked(engine: str, config: Config, depth: int, device: str) -> tuple[str, tuple[str, ...]]:
+    """The chosen engine if it agrees with the plain module, or else the next that does, with the reasons."""
+    choices, problems = usable(config, depth, device), []
+    for name in choices[choices.index(choose(engine, config, depth, device)) :]:
+        if name == "plain" or not (problem := _problem(name, config, depth, device)):
+            break
+        problems.append(f"The {name} engine {problem}.")
+    return name, tuple(f"Training with the {name} engine on {device}. {problem}" for problem in problems)
+
+
+def _problem(engine: str, config: Config, depth: int, device: str) -> str | None:
+    """One seed and partition stand for all, so that no run's engine depends on which run came first."""
+    model, examples = Transformer.seeded(config, depth, 0).to(device), split(config, 0)[0].to(device)
+    try:
+        problem = disagreement(ENGINES[engine](model, examples))
+    except Exception as error:  # Triton or a C compiler is missing, or the card is too old
+        if out_of_memory(error):
+            raise
+        return f"cannot run: {first_line(error)}"
+    return problem and f"is wrong here: {problem}"
 
 
 def disagreement(engine: Engine) -> str | None:

@@ -24,7 +24,7 @@ from grokstore.report.figures._sweeps import depth, soft_penalty
 from grokstore.report.status import group_status
 from grokstore.store.store import Store
 from grokstore.study import known_groups
-from grokstore.study.errors import unknown
+from grokstore.text import unknown
 
 
 @dataclass(frozen=True)

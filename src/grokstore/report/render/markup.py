@@ -12,8 +12,7 @@ from typing import Literal
 
 from grokstore.report.render.document import Command, Table, column_spans, split_remark
 from grokstore.report.render.terminal import terminal
-from grokstore.store.spreadsheet import text_cell
-from grokstore.text import printable
+from grokstore.text import printable, text_cell
 
 Format = Literal["terminal", "markdown", "csv", "latex"]
 

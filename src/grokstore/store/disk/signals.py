@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGALRM", "SIGUSR1", "SIGUSR2")
-_FRAGILE = ("h5py", *(f"{__package__}.{name}" for name in ("file", "journal", "locks", "signals")))
+_FRAGILE = ("h5py", f"{__package__}.")  # modules in which no exception may be raised
 
 
 def _can_raise_in(frame: FrameType | None) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grokstore.runs import Arrays
-from grokstore.store.damage import DamageError, readable
+from grokstore.store.schema.damage import DamageError, readable
 from grokstore.store.schema.hashes import arrays_hash
 from grokstore.study.cell import canonical_hash
 

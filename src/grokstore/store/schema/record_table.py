@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grokstore.runs import METRICS, History
-from grokstore.store.damage import DamageError, readable
+from grokstore.store.schema.damage import DamageError, readable
 from grokstore.store.schema.hashes import history_hash
 
 Document = dict[str, Any]

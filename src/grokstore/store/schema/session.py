@@ -10,10 +10,10 @@ import numpy as np
 
 from grokstore.errors import StoreError
 from grokstore.runs import Arrays, History
-from grokstore.store.damage import HDF5_ERRORS
 from grokstore.store.disk import superblock
 from grokstore.store.disk import transaction as files
 from grokstore.store.schema.array_pool import Pool
+from grokstore.store.schema.damage import HDF5_ERRORS
 from grokstore.store.schema.documents import held_arrays, labels_of, name_key, settings_difference
 from grokstore.store.schema.record_table import Document, Table, create_table
 

@@ -12,9 +12,9 @@ from grokstore.errors import GrokstoreError
 from grokstore.nn import devices
 from grokstore.study import Protocol, Trajectory, paper
 from grokstore.train.benchmark import tasks
-from grokstore.train.benchmark.results import Check, GroupTime, Results, Speed
+from grokstore.train.benchmark.results import Benchmark, Check, GroupTime, Speed
 from grokstore.train.execution.display import Display
-from grokstore.train.execution.executors import LocalPool
+from grokstore.train.execution.executors import LocalExecutor
 from grokstore.train.execution.speed import Probe
 from grokstore.train.planning import cost
 from grokstore.train.planning.pace import Pace
@@ -27,7 +27,7 @@ LOSS_TOLERANCE = 1e-4
 
 def run_benchmark(
     device: str = "cpu", depths: Sequence[int] | None = None, jobs: int | None = None
-) -> Results:
+) -> Benchmark:
     if jobs is not None and jobs < 1:
         raise GrokstoreError(f"--jobs must be at least 1, not {jobs}")
     names, depths, display = (
@@ -37,26 +37,29 @@ def run_benchmark(
     )
     one_layer = [("sphere-fourier", 1), ("soft-1", 1)] if 1 in depths else []
     cases = sorted([*(("baseline", depth) for depth in depths), *one_layer], key=lambda case: case[1])
-    with contextlib.closing(LocalPool(jobs, names)) as pool, contextlib.closing(LocalPool(1, names)) as stock:
+    with (
+        contextlib.closing(LocalExecutor(jobs, names)) as executor,
+        contextlib.closing(LocalExecutor(1, names)) as stock,
+    ):
         stock.call(0, torch.get_num_threads)  # starts the process that runs PyTorch as it comes
-        pool.fit(_run(*case) for case in cases)
-        (hardware,) = pool.each(devices.describe, 1)
+        executor.fit(_run(*case) for case in cases)
+        (hardware,) = executor.each(devices.describe, 1)
         display.say(f"Checking {hardware}.")
         checked = [("baseline", 1), ("sphere-fourier", min(depths[-1], 2))]
-        checks = [check for case in checked for check in _checks(pool, *case)]
+        checks = [check for case in checked for check in _checks(executor, *case)]
         speeds, pace = [], Pace()
         for name, depth in cases:
             display.say(f"Timing {name} at depth {depth}.")
-            speeds.append(_speed(pool, stock, name, depth))
+            speeds.append(_speed(executor, stock, name, depth))
             pace.record(_run(name, depth), 1, speeds[-1].together_ms / 1e3)
-    return Results(
+    return Benchmark(
         hardware=hardware,
         torch=torch.__version__,
-        processors=pool.processors(),
-        jobs=pool.capacity(),
+        processors=executor.processors(),
+        jobs=executor.capacity(),
         checks=checks,
         speeds=speeds,
-        groups=list(_group_times(pace, pool.processors())),
+        groups=list(_group_times(pace, executor.processors())),
     )
 
 
@@ -64,24 +67,24 @@ def _run(config: str, depth: int) -> Trajectory:
     return Trajectory(paper().configs[config], 42, 42, depth)
 
 
-def _checks(pool: LocalPool, config: str, depth: int) -> Iterator[Check]:
+def _checks(executor: LocalExecutor, config: str, depth: int) -> Iterator[Check]:
     def after(engine: str, stretches: tuple[int, ...], slots: int = 1) -> list[tasks.Trained]:
-        return pool.each(partial(tasks.train_briefly, _run(config, depth), engine, stretches), slots)
+        return executor.each(partial(tasks.train_briefly, _run(config, depth), engine, stretches), slots)
 
     (ours,), (plain,), (resumed,) = after("auto", (5,)), after("plain", (5,)), after("auto", (2, 3))
     error = max(abs(a - b) for a, b in zip(ours.losses, plain.losses, strict=True))
-    repeats = all(again == ours for again in after("auto", (5,), pool.capacity()))
+    repeats = all(again == ours for again in after("auto", (5,), executor.capacity()))
     findings = {
         f"losses after 5 updates are {error:.0e} from the plain module's": error <= LOSS_TOLERANCE,
-        f"repeats bit for bit, {pool.capacity()} at once": repeats,
+        f"repeats bit for bit, {executor.capacity()} at once": repeats,
         "resumes bit for bit": resumed == ours,
     } | dict.fromkeys(ours.notices, False)
     for claim, passed in findings.items():
         yield Check(config=config, depth=depth, claim=claim, passed=passed)
 
 
-def _speed(pool: LocalPool, stock: LocalPool, config: str, depth: int) -> Speed:
-    probe, spacing = Probe(pool, _run(config, depth), "auto", pool.capacity()), Protocol().eval_every
+def _speed(executor: LocalExecutor, stock: LocalExecutor, config: str, depth: int) -> Speed:
+    probe, spacing = Probe(executor, _run(config, depth), "auto", executor.capacity()), Protocol().eval_every
     rounds = [
         (
             stock.each(partial(tasks.plain_epoch_seconds, _run(config, depth), SECONDS), 1)[0],

@@ -42,7 +42,7 @@ class GroupTime(BaseModel):
     most_seconds: float  # if none stops early
 
 
-class Results(BaseModel):
+class Benchmark(BaseModel):
     hardware: str
     torch: str
     processors: int

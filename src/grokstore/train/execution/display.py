@@ -11,13 +11,9 @@ from rich.table import Column
 
 from grokstore.runs import Run, Trace
 from grokstore.study import Labels
+from grokstore.text import counted
 
 _LINE_SECONDS = 60
-
-
-def counted(number: int, noun: str) -> str:
-    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
-    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def duration(seconds: float) -> str:

@@ -16,9 +16,9 @@ from multiprocessing import Pipe
 from grokstore.errors import GrokstoreError
 from grokstore.nn.devices import free_memory
 from grokstore.nn.engines.base import bytes_on_card
-from grokstore.nn.stepper import first_line
+from grokstore.nn.lanes import MAX_RUNS_PER_CARD
 from grokstore.study import Trajectory
-from grokstore.train import options
+from grokstore.text import first_line
 from grokstore.train.trajectory.loop import Work, advance
 from grokstore.train.trajectory.trace import Progress
 
@@ -32,15 +32,20 @@ _QUEUES = {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}  # further streams wait for each
 T = typing.TypeVar("T")
 
 
+def usable_cores() -> int:
+    """The cores that this process may use: under SLURM or taskset, fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class WorkerLost(Exception):
     """A worker died with a slice of work."""
 
 
-class Pool(typing.Protocol):
+class Executor(typing.Protocol):
     slice_seconds: float
 
     def fit(self, trajectories: Iterable[Trajectory]) -> None:
-        """Lower the capacity to what memory holds of these runs, where the pool can tell."""
+        """Lower the capacity to what memory holds of these runs, where the executor can tell."""
 
     def capacity(self) -> int:
         """How many runs can be in flight just now."""
@@ -98,7 +103,7 @@ class _Worker:
         return self._process.wait()
 
 
-class LocalPool:
+class LocalExecutor:
     """One process for each slot, or one for all the slots of a CUDA card: processes would take turns on it.
 
     ProcessPoolExecutor does not fit: one killed worker breaks all of its others, and it reruns the calling
@@ -109,11 +114,11 @@ class LocalPool:
 
     def __init__(self, jobs: int | None, devices: list[str]) -> None:
         self._devices, self._cards = devices, devices[0].startswith("cuda")
-        if self._cards and jobs and jobs > options.MAX_RUNS_PER_CARD * len(devices):
+        if self._cards and jobs and jobs > MAX_RUNS_PER_CARD * len(devices):
             raise GrokstoreError(
-                f"--jobs {jobs} is too many: at most {options.MAX_RUNS_PER_CARD} runs can share a card"
+                f"--jobs {jobs} is too many: at most {MAX_RUNS_PER_CARD} runs can share a card"
             )
-        each = RUNS_PER_CARD if self._cards else options.usable_cores() if devices == ["cpu"] else 1
+        each = RUNS_PER_CARD if self._cards else usable_cores() if devices == ["cpu"] else 1
         self._chosen, self._slots = jobs, jobs or each * len(devices)
         self._capacity = self._slots
         self._threads = ThreadPoolExecutor(self._slots)
@@ -170,7 +175,7 @@ def _worth_showing(record: logging.LogRecord) -> bool:
     return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
 
 
-class DaskPool:
+class DaskExecutor:
     """The workers of a Dask scheduler, which itself moves a lost worker's slice to another."""
 
     slice_seconds = 30.0

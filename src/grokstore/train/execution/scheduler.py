@@ -1,4 +1,4 @@
-"""Keeps a pool busy with slices of work, and the store and scratch files up to date with the results."""
+"""Keeps an executor busy with slices of work, and the store and scratch files up to date with the results."""
 
 import contextlib
 import itertools
@@ -15,7 +15,7 @@ from grokstore.store.disk.transaction import work_folder
 from grokstore.store.store import Store
 from grokstore.study import Cell, Protocol
 from grokstore.train.execution.display import Display
-from grokstore.train.execution.executors import Pool
+from grokstore.train.execution.executors import Executor
 from grokstore.train.execution.recovery import recover
 from grokstore.train.execution.snapshots import Claim, Snapshot
 from grokstore.train.execution.stopping import Stop
@@ -57,7 +57,7 @@ def _resumed(trace: Trace, protocols: tuple[Protocol, ...]) -> Trace:
 @dataclass
 class Scheduler:
     store: Store
-    pool: Pool
+    executor: Executor
     protocols: Mapping[str, tuple[Protocol, ...]]  # by trajectory: those of every group that shows it
     max_epochs: float
     engine: str
@@ -87,7 +87,7 @@ class Scheduler:
             with contextlib.ExitStack() as each:  # one failure must not lose the other runs
                 for flight in self._flights:
                     each.callback(self._land, flight)
-                self.pool.close()
+                self.executor.close()
         if self._fatal:
             raise self._fatal
         if self._failed:
@@ -105,7 +105,7 @@ class Scheduler:
             self._collect()
 
     def _fill(self) -> None:
-        slots = self.pool.capacity()
+        slots = self.executor.capacity()
         capacity = max(slots - len(self._full), min(slots, 1))
         if not capacity:
             self.display.say_once("Waiting for a worker to join the scheduler.")
@@ -151,12 +151,12 @@ class Scheduler:
             now.protocols,
             tuple(cell.protocol for cell in now.cells),
             max_epochs=self.max_epochs,
-            seconds=min(self.pool.slice_seconds, self.stop.seconds_left),
+            seconds=min(self.executor.slice_seconds, self.stop.seconds_left),
             engine=self.engine,
             device=self.device,
         )
         try:
-            flight.future = self.pool.submit(flight.slot, work)
+            flight.future = self.executor.submit(flight.slot, work)
         except Exception as error:
             self._fatal = self._fatal or GrokstoreError(f"cannot hand work to a worker: {error}")
             self._land(flight)
@@ -182,7 +182,7 @@ class Scheduler:
         jobs = [*(replace(flight.job, trace=flight.snapshot.trace) for flight in self._flights), *self._queue]
         if jobs and self._pace and time.monotonic() - self._forecast_at >= _FORECAST_SECONDS:
             runs = ((job.trajectory, cost.likely_epochs(job, self.max_epochs)) for job in jobs)
-            self.display.time_left(self._pace.seconds_left(runs, self.pool.processors()))
+            self.display.time_left(self._pace.seconds_left(runs, self.executor.processors()))
             self._forecast_at = time.monotonic()
 
     def _make_room(self, flight: _Flight, cause: str) -> None:
@@ -235,7 +235,7 @@ class Scheduler:
     def _report(self, flight: _Flight, progress: Progress, epochs: int) -> None:
         took, flight.answered_at = time.monotonic() - flight.answered_at, time.monotonic()
         if flight.slot in self._warm:
-            sharing = max(1.0, len(self._flights) / self.pool.processors())
+            sharing = max(1.0, len(self._flights) / self.executor.processors())
             self._pace.record(flight.job.trajectory, epochs, took / sharing)
         self._warm.add(flight.slot)
         for notice in progress.notices:

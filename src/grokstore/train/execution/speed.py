@@ -1,4 +1,4 @@
-"""How fast runs train here, measured in a pool's workers with as many at once as training would have."""
+"""How fast runs train here, measured in an executor's workers with as many at once as training would have."""
 
 import math
 import threading
@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from grokstore.nn.learner import Learner
 from grokstore.study import Config, Trajectory
-from grokstore.train.execution.executors import LocalPool
+from grokstore.train.execution.executors import LocalExecutor
 from grokstore.train.planning import cost
 from grokstore.train.planning.plan import Job
 from grokstore.train.trajectory import loop
@@ -36,11 +36,11 @@ class Timing:
 
 
 class Probe:
-    """Copies of one run in a pool's workers, to be timed. A pool holds one probe at a time."""
+    """Copies of one run in an executor's workers, to be timed. An executor holds one probe at a time."""
 
-    def __init__(self, pool: LocalPool, trajectory: Trajectory, engine: str, runs: int) -> None:
-        self._pool, self._flops, self._runs = pool, cost.epoch_flops(trajectory), runs
-        self._processors = min(runs, pool.processors())
+    def __init__(self, executor: LocalExecutor, trajectory: Trajectory, engine: str, runs: int) -> None:
+        self._executor, self._flops, self._runs = executor, cost.epoch_flops(trajectory), runs
+        self._processors = min(runs, executor.processors())
         built, self.warm_up = self._each(partial(_build, trajectory, engine), self._processors)
         self.engine, self.route = built[0]
         self._evaluations, self._start = self._each(partial(_start, trajectory, engine), runs)
@@ -55,24 +55,26 @@ class Probe:
 
     def _each(self, task: Callable[[str], T], slots: int) -> tuple[list[T], float]:
         started = time.perf_counter()
-        return self._pool.each(task, slots), time.perf_counter() - started
+        return self._executor.each(task, slots), time.perf_counter() - started
 
 
-def estimate_seconds(pool: LocalPool, jobs: list[Job], max_epochs: float, engine: str) -> tuple[float, float]:
+def estimate_seconds(
+    executor: LocalExecutor, jobs: list[Job], max_epochs: float, engine: str
+) -> tuple[float, float]:
     """The likely and the longest time for these jobs, from a probe of each kind of run among them."""
     probes = [_stand_in(job.trajectory) for job in jobs]
     spacings = [min(cell.protocol.eval_every for cell in job.cells) for job in jobs]
     kinds = [(cost.kind(probe), spacing) for probe, spacing in zip(probes, spacings, strict=True)]
     timings, warm_ups = {}, []
     for kind, trajectory in dict(zip(kinds, probes, strict=True)).items():
-        probe = Probe(pool, trajectory, engine, min(pool.capacity(), len(jobs)))
+        probe = Probe(executor, trajectory, engine, min(executor.capacity(), len(jobs)))
         timings[kind] = probe.timing(kind[1])
         warm_ups.append(probe.warm_up)
 
     def total(epochs: Callable[[Job, float], float]) -> float:
         pairs = zip(jobs, kinds, strict=True)
         times = [timings[kind].seconds(job.trajectory, epochs(job, max_epochs)) for job, kind in pairs]
-        return warm_ups[0] + cost.makespan(times, pool.processors())
+        return warm_ups[0] + cost.makespan(times, executor.processors())
 
     return total(cost.likely_epochs), total(cost.most_epochs)
 

@@ -132,11 +132,10 @@ def advance(work: Work) -> Progress:
 
 @contextlib.contextmanager
 def _naming_a_full_card(device: str) -> Iterator[None]:
-    """PyTorch's allocator, CUDA and cuBLAS each have their own way to say that memory ran out."""
     try:
         yield
     except RuntimeError as error:
-        if device != "cpu" and ("out of memory" in str(error) or "ALLOC_FAILED" in str(error)):
+        if device != "cpu" and devices.out_of_memory(error):
             raise OutOfMemory(f"{device} is out of memory") from None
         raise
 

@@ -1,6 +1,7 @@
 """What a manifest says about the code and machine behind a run."""
 
 import hashlib
+import inspect
 import platform
 from collections.abc import Mapping
 from functools import cache
@@ -9,34 +10,19 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from grokstore import nn, runs, stats, study
 from grokstore.nn import devices
 
-# Every file that can change a recorded number.
-_CODE = (
-    "records.py",
-    "study/cell.py",
-    "study/config.py",
-    "stats/_geometry.py",
-    "train/devices.py",
-    "train/engines/*.py",
-    "train/engines/gpu/*.py",
-    "train/lanes.py",
-    "train/learner.py",
-    "train/loop.py",
-    "train/model.py",
-    "train/stepper.py",
-    "train/task.py",
-    "train/trace.py",
-    "train/view.py",
-)
+
+def hashed_files() -> list[Path]:
+    """Every source file that can change a recorded number. They are found by import, so a move is safe."""
+    folders = [Path(file).parent for file in (*map(inspect.getfile, (nn, stats, study)), __file__)]
+    return [Path(inspect.getfile(runs)), *(path for each in folders for path in sorted(each.rglob("*.py")))]
 
 
 def _hash_code() -> str:
-    package, digest = Path(__file__).parents[1], hashlib.sha256()
-    for pattern in _CODE:
-        for path in sorted(package.glob(pattern)):
-            digest.update(f"{path.relative_to(package).as_posix()}\0{path.read_text('utf-8')}\0".encode())
-    return digest.hexdigest()
+    sources = (f"{path.name}\0{path.read_text('utf-8')}\0" for path in hashed_files())
+    return hashlib.sha256("".join(sources).encode()).hexdigest()
 
 
 CODE_SHA256 = _hash_code()  # at import, so that it describes the code that is running

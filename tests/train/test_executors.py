@@ -13,12 +13,12 @@ import pytest
 from grokstore.errors import GrokstoreError
 from grokstore.nn.engines.base import bytes_on_card
 from grokstore.study import Config, Trajectory
-from grokstore.train.execution import executors as pools
-from grokstore.train.execution.executors import LocalPool
+from grokstore.train.execution import executors
+from grokstore.train.execution.executors import LocalExecutor
 
 
 def test_runs_that_share_a_process_get_the_bits_that_they_get_alone(lab, pool, monkeypatch):
-    class SharingPool(LocalPool):
+    class SharingPool(LocalExecutor):
         slice_seconds = 0.02
 
         def __init__(self, jobs, devices):
@@ -29,7 +29,7 @@ def test_runs_that_share_a_process_get_the_bits_that_they_get_alone(lab, pool, m
 
     lab.groups('[groups.g]\nconfigs = ["slow", "quick", "wild"]\ndepths = [1, 2]\nhorizon = 60')
     lab.train("alone.h5")
-    monkeypatch.setattr(pools, "LocalPool", SharingPool)
+    monkeypatch.setattr(executors, "LocalExecutor", SharingPool)
     lab.train()
     assert lab.results() == lab.results("alone.h5")
 
@@ -37,7 +37,7 @@ def test_runs_that_share_a_process_get_the_bits_that_they_get_alone(lab, pool, m
 def test_a_worker_that_raised_is_replaced_once_its_other_slots_have_answered(lab):
     pipe = lab.folder / "pipe"
     os.mkfifo(pipe)
-    with contextlib.closing(LocalPool(2, ["cuda:0"])) as pool:
+    with contextlib.closing(LocalExecutor(2, ["cuda:0"])) as pool:
         first = pool.call(0, os.getpid).result()
         assert pool.call(1, os.getpid).result() == first
         assert pool.call(0, threading.get_ident).result() != pool.call(1, threading.get_ident).result()
@@ -57,8 +57,8 @@ def test_a_worker_that_raised_is_replaced_once_its_other_slots_have_answered(lab
 def test_runs_at_once_follow_the_fullest_cards_memory(monkeypatch, jobs, room, capacity):
     deep = Trajectory(Config(), 1, 1, 16)
     need = bytes_on_card(deep.config, deep.depth)
-    monkeypatch.setattr(LocalPool, "each", lambda *_: [100 * need, int(room * need)])
-    pool = LocalPool(jobs, ["cuda:0", "cuda:1"])
+    monkeypatch.setattr(LocalExecutor, "each", lambda *_: [100 * need, int(room * need)])
+    pool = LocalExecutor(jobs, ["cuda:0", "cuda:1"])
     pool.fit([replace(deep, depth=1), deep])
     assert (pool.capacity(), pool.processors()) == (capacity, 2)
     assert [pool.device(slot) for slot in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
@@ -66,4 +66,4 @@ def test_runs_at_once_follow_the_fullest_cards_memory(monkeypatch, jobs, room, c
 
 def test_more_jobs_than_streams_are_refused():
     with pytest.raises(GrokstoreError, match="at most 32 runs can share a card"):
-        LocalPool(33, ["cuda:0"])
+        LocalExecutor(33, ["cuda:0"])

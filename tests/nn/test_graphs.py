@@ -12,7 +12,6 @@ from torch.utils._pytree import tree_map
 
 from grokstore.errors import GrokstoreError
 from grokstore.nn import lanes, learner
-from grokstore.nn.engines import ENGINES
 from grokstore.nn.engines.tiled import Tiled
 from grokstore.nn.learner import Learner
 from grokstore.study import Config, Protocol, Trajectory
@@ -73,7 +72,6 @@ class RecordingLane(EagerLane):
 @pytest.fixture
 def graphs(monkeypatch):
     monkeypatch.setattr(learner, "take_lane", lambda device: RecordingLane())
-    monkeypatch.setattr(learner, "_triton_problems", {})
 
 
 def bits(one, epochs):
@@ -128,38 +126,6 @@ def test_a_graph_with_other_bits_falls_back_and_the_manifest_names_the_route(gra
     assert (sound.environment["route"], faulty.environment["route"]) == ("graph", "eager")
     assert "its updates are not the eager ones" in faulty.notices[0]
     assert all(array.tobytes() == faulty.state[name].tobytes() for name, array in sound.state.items())
-
-
-class WrongGradient(Tiled):
-    def backward(self):
-        loss = super().backward()
-        self.model.position.weight.grad *= 1.1
-        return loss
-
-
-class WrongLoss(Tiled):
-    def backward(self):
-        return super().backward() * 1.001
-
-
-def without_a_compiler(model, examples):
-    raise RuntimeError("Failed to find C compiler")
-
-
-@pytest.mark.parametrize(
-    ("engine", "problem"),
-    [
-        (WrongGradient, "is wrong here: its gradient of position.weight"),
-        (WrongLoss, "is wrong here: its loss is"),
-        (without_a_compiler, "cannot run: Failed to find C compiler"),
-    ],
-)
-def test_a_triton_engine_that_fails_its_check_gives_way_to_tiled(graphs, monkeypatch, engine, problem):
-    monkeypatch.setitem(ENGINES, "triton", engine)
-    monkeypatch.setattr(learner, "choose", lambda name, *_: name)
-    one = Learner(RUN, "triton")
-    assert one.engine == "tiled" and problem in one.notices[0]
-    assert bits(one, 3) == eager_bits(RUN, 3)
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """The model and its training in plain float64 NumPy, with gradients by hand. It reproduces losses.csv.
 
 It shares no code with the trainer, and takes only a config's settings from grokstore. PyTorch draws the
-initial weights. To print further rows of losses.csv: python tests/train/reference.py CONFIG DEPTH
+initial weights. To print further rows of losses.csv: python tests/nn/reference.py CONFIG DEPTH
 
 Each layer returns its output, and a function that takes the output's gradient to the input's.
 """
