@@ -60,9 +60,7 @@ def run(command, log, seconds=None):
 
 
 def tests(options):
-    chosen = (
-        ["tests/nn/test_graphs.py"] if options.device == "cpu" else ["-m", "cuda", "tests/nn", "tests/train"]
-    )
+    chosen = ["tests/nn/test_graphs.py"] if options.device == "cpu" else ["-m", "cuda"]
     return run([sys.executable, "-m", "pytest", "-q", *chosen], options.out / "tests.log", CHECK_SECONDS)
 
 
