@@ -12,7 +12,7 @@ from grokstore.errors import GrokstoreError
 from grokstore.nn import devices
 from grokstore.study import Protocol, Trajectory, paper
 from grokstore.train.benchmark import tasks
-from grokstore.train.benchmark.results import Benchmark, Check, GroupTime, Speed
+from grokstore.train.benchmark.findings import Benchmark, Check, GroupTime, Speed
 from grokstore.train.execution.display import Display
 from grokstore.train.execution.executors import LocalExecutor
 from grokstore.train.execution.speed import Probe

@@ -1,4 +1,4 @@
-"""Store what a killed command, or a failed commit, left in scratch files."""
+"""Store what a killed command, or a failed commit, left in snapshots."""
 
 from grokstore.errors import GrokstoreError
 from grokstore.store.disk.transaction import snapshots, work_folder

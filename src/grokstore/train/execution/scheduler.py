@@ -1,4 +1,4 @@
-"""Keeps an executor busy with slices of work, and the store and scratch files up to date with the results."""
+"""Keeps an executor busy with slices of work, and the store and snapshots up to date with the results."""
 
 import contextlib
 import itertools
@@ -36,6 +36,8 @@ _FORECAST_SECONDS = 5.0
 
 @dataclass(eq=False)
 class _Flight:
+    """A run in training."""
+
     claim: Claim
     slot: int
     snapshot: Snapshot  # its cells are those not yet stored as finished

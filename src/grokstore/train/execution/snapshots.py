@@ -1,4 +1,4 @@
-"""Runs in flight, in the folder beside the store: who trains each, and how far it has got.
+"""Locks and snapshots of the runs in training, kept in a folder beside the store.
 
 HDF5 gives no space back, so state that is rewritten twice a minute stays out of the store.
 """
@@ -42,11 +42,11 @@ class _Header(BaseModel):
 
 
 class DamagedSnapshot(GrokstoreError):
-    """A scratch file could not be read, and has been set aside."""
+    """A snapshot could not be read, and has been set aside."""
 
 
 class Claim:
-    """The sole right to train a trajectory into a store. It lapses when its process dies."""
+    """A file lock on one trajectory of a store, and its snapshot. The lock ends with its process."""
 
     def __init__(self, lock: Path, descriptor: int) -> None:
         self._lock, self._descriptor = lock, descriptor

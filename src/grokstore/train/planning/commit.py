@@ -14,7 +14,7 @@ from grokstore.train.trajectory.view import ENTROPY, cut, protocol_settings, vie
 
 
 def commit_cells(store: Store, sources: list[tuple[Cell, Trace]]) -> list[Run]:
-    """Store each cell's share of its trace, unless the store has got further with that cell."""
+    """Cut each cell's run from its trace and store it, unless the store has a longer one."""
     runs = []
     with store.transaction():
         index = store.records.index(cell.labels.run_id for cell, _ in sources)

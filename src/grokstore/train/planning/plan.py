@@ -11,7 +11,7 @@ from grokstore.train.trajectory.view import view
 
 @dataclass
 class Job:
-    """Cells that wait for the same copy of a trajectory."""
+    """One trajectory to train, and the cells that will be cut from it."""
 
     trajectory: Trajectory
     trace: Trace | None  # None to start at epoch 0

@@ -1,4 +1,4 @@
-"""The little that the command computes in its own process, which may be a user's IPython."""
+"""Attention entropy at a pause. It is measured in the command's process, which may be a user's IPython."""
 
 import contextlib
 

@@ -33,6 +33,8 @@ class OutOfMemory(GrokstoreError):
 
 @dataclass(frozen=True)
 class Work:
+    """A slice of training, as it is sent to a worker."""
+
     trajectory: Trajectory
     copy: str
     epoch: int
@@ -76,7 +78,7 @@ def work_on(
 
 
 def advance(work: Work) -> Progress:
-    """Make at least one update, and go on until the time is up or no goal wants more."""
+    """Make at least one update, and go on until the time is up or the requested runs have ended."""
     if work.code_sha256 != provenance.CODE_SHA256:
         raise GrokstoreError(
             f"a worker on {socket.gethostname()} has other grokstore code ({provenance.CODE_SHA256[:12]}, "

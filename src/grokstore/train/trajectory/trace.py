@@ -1,4 +1,4 @@
-"""A trace from its start, through each slice of work, to the form that is stored."""
+"""Start a trace, add each slice of training to it, and prepare it for storing."""
 
 import secrets
 from collections.abc import Iterable, Mapping
@@ -40,12 +40,13 @@ def in_memory(trace: Trace) -> Trace:
 
 
 def watching(trace: Trace, protocols: Iterable[Protocol]) -> tuple[Protocol, ...]:
-    """The protocols that this trace serves and that want more of it."""
+    """The protocols under which this trace is complete so far, and not yet finished."""
     views = {protocol: view(trace, protocol) for protocol in protocols}
     return tuple(protocol for protocol, seen in views.items() if seen and not seen.finished)
 
 
 def extended(trace: Trace, progress: Progress) -> Trace:
+    """The trace with one more slice of training."""
     checkpoints, provisional = dict(trace.checkpoints), trace.provenance["provisional"]
     if progress.checkpoints:
         checkpoints.pop(provisional, None)

@@ -1,4 +1,4 @@
-"""What a protocol would have recorded of a trajectory, whatever else was recorded along the way."""
+"""Cut one group's run out of a trace, which holds the evaluations of every group that shares it."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -17,6 +17,8 @@ _TRAIN_ACC, _TEST_ACC, _TRAIN_LOSS, ENTROPY = (
 
 @dataclass(frozen=True)
 class View:
+    """The status, evaluations and checkpoint epochs of a trace under one protocol."""
+
     status: Status
     history: History
     checkpoints: list[int]
@@ -35,7 +37,7 @@ def ends(protocol: Protocol, history: History) -> NDArray[np.bool_]:
 
 
 def view(trace: Trace, protocol: Protocol) -> View | None:
-    """The protocol's share of a trace, or None where the trace passed by something that it needs."""
+    """The run as it would be under this protocol alone. None if the trace lacks one of its records."""
     grid = np.array(protocol.evaluations(), dtype=np.int64)
     due = grid[grid < trace.epoch] if trace.diverged else grid[grid <= trace.epoch]
     recorded = np.isin(due, trace.history.epochs)
@@ -73,7 +75,7 @@ def protocol_settings(protocol: Protocol) -> dict[str, Any]:
 
 
 def cut(trace: Trace, cell: Cell, seen: View) -> Run:
-    """The cell, as a record that stands without the trace."""
+    """The run to store for a cell, with its own copy of the history and checkpoints."""
     segments = [part for part in trace.provenance["segments"] if part["from_epoch"] < seen.history.last_epoch]
     environment = {key: value for key, value in segments[0].items() if key != "from_epoch"}
     return Run(
