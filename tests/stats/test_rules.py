@@ -46,13 +46,15 @@ def test_a_run_is_censored_where_it_was_last_seen(cube, run, crosser, values):
 
 def test_the_horizon_is_the_shortest_and_an_inferred_one_is_marked(cube, crosser):
     c = cube([crosser(3000, 5000), crosser(None, 1000, seed=1, horizon_inferred=True)])
-    for result in (stats.summary(c), c.grok.rmst()):
+    for statistic in (c.grok.summary, c.grok.rmst):
+        with pytest.warns(stats.StatsWarning, match="only the last step of a log.*pass horizon="):
+            result = statistic()
         assert (result.horizon.item(), result.horizon_inferred.item(), result.rmst.item()) == (
             1000,
             True,
             1000,
         )
-    assert stats.summary(c).crossings.item() == 0
+    assert stats.summary(c, horizon=1000).crossings.item() == 0
     assert not stats.summary(c, horizon=1000).horizon_inferred.item()
     assert stats.summary(c, dim=()).horizon.values.ravel().tolist() == [5000, 1000]
 

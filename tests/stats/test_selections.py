@@ -115,7 +115,7 @@ def test_delay_and_fourier_timing(cube, run, values):
             )
         ]
     )
-    assert values(stats.grokking_delay(c)) == {"memorization": 200, "crossing": 600, "delay": 400}
+    assert values(stats.grokking_delay(c)) == {"memorization": 200, "crossing": 600, "delay": 400, "event": 1}
     assert values(stats.fourier_timing(c)) == {
         "rise": 400,
         "crossing": 600,

@@ -19,6 +19,7 @@ from grokstore.stats import (
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_CROSSING = ("threshold", "variable", "direction")
 
 
 def _on_cube(function: Callable[Concatenate[xr.Dataset, P], R]) -> Callable[Concatenate["Accessor", P], R]:
@@ -52,9 +53,9 @@ def _on_crossings(function: Callable[..., R]) -> Callable[..., R]:
     def method(self: "Accessor", *args: Any, **kwargs: Any) -> R:
         crossings = self._cube
         if "event" not in crossings:
-            options = {name: kwargs.pop(name) for name in ("threshold", "variable") if name in kwargs}
+            options = {name: kwargs.pop(name) for name in _CROSSING if name in kwargs}
             crossings = _crossing.first_crossing(crossings, **options)
-        return function(crossings["time"], crossings["event"], *args, **kwargs)
+        return function(crossings["delay" if "delay" in crossings else "time"], crossings["event"], *args, **kwargs)
 
     return method
 
@@ -63,9 +64,9 @@ def _on_crossings(function: Callable[..., R]) -> Callable[..., R]:
 class Accessor:
     """The functions of `grokstore.stats`, with this Dataset as their first argument.
 
-    Survival methods work on the result of `first_crossing`, or on a cube, where they also take its
-    `threshold` and `variable`. Measures of a table use `token_embedding`. Methods for any values take the
-    name of a variable first.
+    Survival methods work on the result of `first_crossing` or `grokking_delay`, or on a cube, where they
+    also take `threshold`, `variable` and `direction`. Measures of a table use `token_embedding`. Methods for
+    any values take the name of a variable first.
     """
 
     def __init__(self, cube: xr.Dataset) -> None:

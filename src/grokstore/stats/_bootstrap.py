@@ -1,18 +1,22 @@
 """Intervals for the mean of a crossed design."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 import xarray as xr
 
+from grokstore.stats._bounded import lower_end, upper_end
 from grokstore.stats._cells import Cells
-from grokstore.stats._options import Dims, Floats, reduced, tail, warn
+from grokstore.stats._options import Dims, Floats, numbers, reduced, tail, warn
+from grokstore.stats._resolution import are_times, restricted_times
 
 DESIGN = ("partition", "seed")
 REPLICATES = 20_000
 MAX_REPLICATES = 1_000_000
 MAX_TIES = 0.6  # fewer than 10 of 25 runs cross; see benchmarks/interval_coverage.py
+Bounds = tuple[float | xr.DataArray, float | xr.DataArray] | None
 
 
 @lru_cache(maxsize=4)
@@ -48,7 +52,27 @@ def welch_interval(table: Floats, level: float) -> tuple[float, float]:
     return mean - margin, mean + margin
 
 
-def crossed_mean(values: xr.DataArray, dims: Dims, level: float, replicates: int, seed: int) -> xr.Dataset:
+def bounded_interval(
+    values: Floats, bounds: Sequence[Floats], welch: Sequence[Floats], level: float
+) -> dict[str, Floats]:
+    """The wider of Gaffke's and Welch's interval at each end, for each row of (design, value).
+
+    Gaffke's allows for values that were not seen, and Welch's for those that share a partition or a seed.
+    """
+    least, most = (bound[:, None] for bound in bounds)
+    slack = 1e-9 * (most - least)
+    if (~np.isnan(values) & ~((least - slack <= values) & (values <= most + slack))).any():
+        raise ValueError("some values lie outside the bounds; give the least and the most that they can be")
+    values = np.clip(values, least, most)
+    return {
+        "bounded_lo": np.maximum(np.fmin(lower_end(values, bounds[0], level), welch[0]), bounds[0]),
+        "bounded_hi": np.minimum(np.fmax(upper_end(values, bounds[1], level), welch[1]), bounds[1]),
+    }
+
+
+def crossed_mean(
+    values: xr.DataArray, dims: Dims, level: float, replicates: int, seed: int, bounds: Bounds = None
+) -> xr.Dataset:
     """`crossed_bootstrap` without its warnings, and with `ties`: the share of values at an extreme."""
     tail(level)
     if not isinstance(replicates, int | np.integer) or not 1 <= replicates <= MAX_REPLICATES:
@@ -79,7 +103,12 @@ def crossed_mean(values: xr.DataArray, dims: Dims, level: float, replicates: int
                 *welch_interval(table, level),
                 max(np.mean(seen == seen.min()), np.mean(seen == seen.max())),
             )
-    result = cells.dataset({**dict(zip(names, results.T, strict=True)), "n": count, "missing": missing})
+    columns = dict(zip(names, results.T, strict=True))
+    if bounds is not None:
+        ends = [cells.gather(xr.DataArray(bound)).astype(np.float64) for bound in bounds]
+        welch = columns["welch_lo"], columns["welch_hi"]
+        columns |= bounded_interval(tables.reshape(len(cells), math.prod(shape)), ends, welch, level)
+    result = cells.dataset({**columns, "n": count, "missing": missing})
     return result.assign_attrs(level=level, replicates=replicates, random_seed=seed)
 
 
@@ -90,8 +119,9 @@ def crossed_bootstrap(
     level: float = 0.95,
     replicates: int = REPLICATES,
     seed: int = 0,
+    bounds: tuple[float, float] | None = None,
 ) -> xr.Dataset:
-    """The mean of values in a crossed design, with two intervals. Reduces `dims`.
+    """The mean of values in a crossed design, with its intervals. Reduces `dims`.
 
     A label without any value is no part of the design. Every cell of the result starts from the same random
     seed, so it does not depend on what else the array holds. With one factor, or one level of the other,
@@ -103,13 +133,22 @@ def crossed_bootstrap(
             narrow for small designs.
         welch_lo, welch_hi: mean ± t·√(var(row means)/R + var(column means)/C), with Welch's degrees of
             freedom. Both intervals are NaN for a single value.
+        bounded_lo, bounded_hi: given `bounds`, the least and the most that a value can be. The wider of
+            Welch's interval and Gaffke's, within the bounds. It holds even when few runs cross.
         missing: the holes in the design. They draw a warning, as do values that mostly tie at one extreme.
     """
     if not isinstance(values, xr.DataArray):
         raise ValueError(f"values must be a DataArray with dimensions such as {DESIGN}")
-    result = crossed_mean(values, dims, level, replicates, seed)
+    if bounds is not None and (numbers("bounds", bounds).shape != (2,) or bounds[0] > bounds[1]):
+        raise ValueError(f"bounds must be a least and a greatest value, such as (0, 50_000), not {bounds!r}")
+    if are_times(values):
+        values = restricted_times(values)
+    result = crossed_mean(values, dims, level, replicates, seed, bounds)
     if holes := int(result["missing"].sum()):
         warn(f"the crossed design lacks {holes} of its values; the mean is over the rest, see `missing`")
     if (result["ties"] > MAX_TIES).any():
-        warn("most values are tied at one extreme, as when too few runs cross, so neither interval holds")
+        warn(
+            "most values are tied at one extreme, as when too few runs cross, so only the interval from "
+            "bounds= holds"
+        )
     return result.drop_vars("ties")

@@ -1,15 +1,44 @@
 """When things happen in each run, and how well it ends."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from grokstore.stats._options import Floats, each_horizon, each_threshold
-from grokstore.stats._runs import ACCURACIES, Runs, Series
+from grokstore.stats._options import Direction, Floats, each_horizon, each_threshold, is_accuracy, is_loss
+from grokstore.stats._runs import Runs, Series
 
 
-def first_crossing(cube: xr.Dataset, threshold: ArrayLike = 0.95, variable: str = "test_acc") -> xr.Dataset:
-    """The first evaluation of each run that is strictly above the threshold. Reduces `epoch`.
+def _times(
+    series: Series, threshold: ArrayLike, start: Floats, name: str, more: Mapping[str, Floats] | None = None
+) -> xr.Dataset:
+    """The time from `start` to each crossing or censoring, with all that `rmst` needs to know of its run."""
+    runs = series.runs
+    timed = ~np.isnan(series.watched - start)
+
+    def compute(threshold: float) -> xr.Dataset:
+        crossing = series.crossing(threshold)
+        columns = {} if more is None else {**more, "crossing": crossing}
+        columns[name] = np.where(np.isnan(crossing), series.watched, crossing) - start
+        columns["event"] = np.where(timed, ~np.isnan(crossing), np.nan)
+        return runs.cells.dataset(columns | {"resolution": series.resolution(threshold)})
+
+    result = each_threshold(threshold, compute).set_coords("resolution")
+    return result.assign_coords(
+        horizon=runs.cells.scatter(np.where(timed, runs.horizon - start, np.nan)),
+        horizon_inferred=runs.cells.scatter(runs.inferred),
+        trajectory_id=runs.cells.scatter(runs.field("trajectory_id", "").astype(object)),
+    )
+
+
+def first_crossing(
+    cube: xr.Dataset, threshold: ArrayLike = 0.95, variable: str = "test_acc", *, direction: Direction = None
+) -> xr.Dataset:
+    """The first evaluation of each run that is strictly past the threshold. Reduces `epoch`.
+
+    `direction` is "above" or "below". It defaults to below for a name that ends in "loss", and else above.
 
     Returns
         time: the epoch of the crossing. For a run that did not cross, the epoch at which it is censored:
@@ -17,33 +46,23 @@ def first_crossing(cube: xr.Dataset, threshold: ArrayLike = 0.95, variable: str 
         event: 1 if it crossed and 0 if not.
 
     Both are NaN for an empty cell, and for a run that never measured the variable. Each run's `horizon`,
-    `horizon_inferred` and `trajectory_id` come along as coordinates, for `rmst` and its relatives. A list of
-    thresholds becomes a dimension.
+    `horizon_inferred`, `trajectory_id` and `resolution`, the epochs since the evaluation before its crossing,
+    come along as coordinates, for `rmst` and its relatives. A list of thresholds becomes a dimension.
     """
-    runs = Runs(cube)
-    series = runs.watch(variable, threshold)
-
-    def compute(threshold: float) -> xr.Dataset:
-        crossing = series.crossing(threshold)
-        time = np.where(np.isnan(crossing), series.watched, crossing)
-        event = np.where(np.isnan(time), np.nan, ~np.isnan(crossing))
-        return runs.cells.dataset({"time": time, "event": event})
-
-    result = each_threshold(threshold, compute).assign_attrs(variable=variable)
-    return result.assign_coords(
-        horizon=runs.cells.scatter(runs.horizon),
-        horizon_inferred=runs.cells.scatter(runs.inferred),
-        trajectory_id=runs.cells.scatter(runs.field("trajectory_id", "").astype(object)),
-    )
+    series = Runs(cube).watch(variable, threshold, direction)
+    result = _times(series, threshold, np.zeros(len(series.runs)), "time")
+    return result.assign_attrs(variable=variable, direction=series.direction)
 
 
-def accuracies(series: Series, limit: Floats) -> dict[str, Floats]:
-    runs, seen, ended = series.runs, series.through(limit), series.ended(limit)
-    best, latest = series.highest(seen), series.last(series.value, seen)
-    if series.name in ACCURACIES:
+def accuracies(series: Series, horizons: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
+    limit = horizons["horizon"]
+    seen, ended = series.through(limit), series.ended(limit, horizons["horizon_inferred"])
+    best, latest = series.best(seen), series.last(series.value, seen)
+    if is_accuracy(series.name) or is_loss(series.name):
         # Leaving a diverged run out, or keeping its last good value, would flatter its config.
-        broken = runs.diverged & (runs.last_epoch <= limit)
-        best, latest = np.where(broken, np.fmax(best, 0), best), np.where(broken, 0, latest)
+        broken = series.diverged & (series.runs.last_epoch <= limit)
+        worst = np.inf if is_loss(series.name) else 0
+        best, latest = np.where(broken & np.isnan(best), worst, best), np.where(broken, worst, latest)
     return {
         "best": np.where(ended, best, np.nan),
         "final": np.where(ended, latest, np.nan),
@@ -52,23 +71,30 @@ def accuracies(series: Series, limit: Floats) -> dict[str, Floats]:
     }
 
 
-def accuracy(cube: xr.Dataset, variable: str = "test_acc", *, horizon: ArrayLike | None = None) -> xr.Dataset:
+def accuracy(
+    cube: xr.Dataset,
+    variable: str = "test_acc",
+    *,
+    horizon: ArrayLike | None = None,
+    direction: Direction = None,
+) -> xr.Dataset:
     """Each run's best and final accuracy up to the horizon, by default its own. Reduces `epoch`.
 
     Returns
-        best, final: the highest and the last value; NaN while the run is unfinished. An early-stopped run
-            ends where it stopped. A diverged run's final accuracy is 0.
+        best, final: the highest and the last value; NaN while the run is unfinished. With
+            `direction="below"`, the default for a loss, the best is the lowest. An early-stopped run ends
+            where it stopped. A diverged run's final accuracy is 0, and its final loss is infinite.
         best_so_far, latest: the same, for unfinished runs too.
         horizon, horizon_inferred: as in `summary`.
     """
     runs = Runs(cube)
-    series = runs.series(variable)
+    series = runs.series(variable, direction)
 
     def compute(horizon: float | None) -> xr.Dataset:
         horizons = runs.own_horizons(horizon)
-        return runs.cells.dataset(accuracies(series, horizons["horizon"]) | horizons)
+        return runs.cells.dataset(accuracies(series, horizons) | horizons)
 
-    return each_horizon(horizon, compute).assign_attrs(variable=variable)
+    return each_horizon(horizon, compute).assign_attrs(variable=variable, direction=series.direction)
 
 
 def grokking_delay(
@@ -77,23 +103,22 @@ def grokking_delay(
     """The time each run takes to memorise, and the delay from there to its crossing. Reduces `epoch`.
 
     Returns
-        memorization: the first epoch with `train_acc` strictly above `train_threshold`.
-        crossing: the first epoch with `test_acc` strictly above `threshold`.
-        delay: crossing − memorization.
+        memorization: the first epoch with `train_acc` strictly above `train_threshold`; NaN if none was seen.
+        crossing: the first epoch with `test_acc` strictly above `threshold`; NaN if none was seen.
+        delay: crossing − memorization. For a run that did not cross, the time for which it was watched
+            after memorising, which its delay exceeds.
+        event: 1 if it crossed and 0 if not.
 
-    Each is NaN where it was not seen, so a mean of them is conditional on success.
+    `delay` and `event` are NaN for a run that was not seen to memorise. Give them to `rmst` for a mean. They
+    have the coordinates of `first_crossing`, with each run's horizon counted from its memorisation.
     """
     runs = Runs(cube)
     test = runs.watch("test_acc", threshold)
     memorization = runs.watch("train_acc", train_threshold).crossing(train_threshold)
-
-    def compute(threshold: float) -> xr.Dataset:
-        crossing = test.crossing(threshold)
-        return runs.cells.dataset(
-            {"memorization": memorization, "crossing": crossing, "delay": crossing - memorization}
-        )
-
-    return each_threshold(threshold, compute).assign_attrs(train_threshold=train_threshold)
+    result = _times(test, threshold, memorization, "delay", {"memorization": memorization})
+    unseen = (result["event"] == 0) & (result["delay"] < 0)  # test_acc ends before the run memorised
+    result["delay"] = result["delay"].where(~unseen, 0)
+    return result.assign_attrs(train_threshold=train_threshold)
 
 
 def fourier_timing(cube: xr.Dataset, threshold: ArrayLike = 0.95, *, gain: float = 0.05) -> xr.Dataset:
@@ -125,7 +150,7 @@ def fourier_timing(cube: xr.Dataset, threshold: ArrayLike = 0.95, *, gain: float
                 "lead": crossing - rise,
                 "fve_initial": initial,
                 "fve_at_crossing": fve.first(fve.value, fve.epoch == crossing[fve.run]),
-                "fve_peak": fve.highest(fve.through(runs.last_epoch)),
+                "fve_peak": fve.best(fve.through(runs.last_epoch)),
             }
         )
 

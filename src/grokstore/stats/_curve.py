@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from grokstore.stats._bounded import lower_end, upper_end
 from grokstore.stats._cells import Cells, Pools
-from grokstore.stats._options import Flags, Floats, normal_quantile, warn
+from grokstore.stats._options import Flags, Floats, Interval, chosen, normal_quantile, warn
 
 _ROUNDING = 1e-9
+ENOUGH = 10
+"""The runs that may speak for any number of undecided ones."""
 
 
 class Curves:
@@ -31,8 +34,18 @@ class Curves:
         # A curve is known as far as its last run was watched, or for ever once it has fallen to zero.
         self.known_to: Floats = np.where(self.survival[:, -1] == 0, np.inf, np.fmax.reduce(time, axis=1))
 
-    def rmst(self, horizon: Floats, level: float) -> dict[str, NDArray[Any]]:
-        """The area under each curve up to its horizon, with Greenwood's standard error."""
+    def extrapolated(self, horizon: Floats) -> Flags:
+        """Whether a few runs that were watched for longer decide the curve for more that left undecided."""
+        undecided = ~self.event & (self.time < horizon[:, None])
+        remaining = self.runs[:, None] - 1 - np.arange(self.time.shape[1])
+        followed = np.zeros_like(undecided)
+        followed[:, :-1] = ~undecided[:, 1:] & (remaining[:, :-1] > 0)
+        few = remaining < np.minimum(np.cumsum(undecided, axis=1), ENOUGH)
+        return np.asarray((undecided & followed & few).any(axis=1))
+
+    def rmst(self, horizon: Floats, level: float, interval: Interval = "normal") -> dict[str, NDArray[Any]]:
+        """The area under each curve up to its horizon, with Greenwood's standard error and an interval."""
+        chosen("interval", interval, "normal", "bounded")
         edges = np.fmin(self.time, horizon[:, None])
         strips = self.survival * np.diff(edges, axis=1, append=horizon[:, None])
         remaining = np.cumsum(strips[:, ::-1], axis=1)[:, ::-1]
@@ -41,6 +54,12 @@ class Curves:
         informative = known & (self.runs > 1) & (self.event & (self.time <= horizon[:, None])).any(axis=1)
         se = np.where(informative, np.sqrt((self.greenwood * remaining**2).sum(axis=1)), np.nan)
         margin = normal_quantile(level) * se
+        lo, hi = area - margin, area + margin
+        if interval == "bounded":  # an undecided run may cross at once, or never
+            earliest = np.minimum(self.time, horizon[:, None])
+            latest = np.where(self.event | np.isnan(self.time), earliest, horizon[:, None])
+            lo, hi = lower_end(earliest, 0, level), upper_end(latest, horizon, level)
+        undecided = (~self.event & (self.time < horizon[:, None])).any(axis=1)
         note = [
             "" if reach >= limit else f"watched only to epoch {np.nan_to_num(reach):,.0f} of {limit:,.0f}"
             for reach, limit in zip(self.known_to, horizon, strict=True)
@@ -48,9 +67,10 @@ class Curves:
         return {
             "rmst": area,
             "se": se,
-            "lo": area - margin,
-            "hi": area + margin,
+            "lo": lo,
+            "hi": hi,
             "note": np.array(note, dtype=object),
+            "extrapolated": self.extrapolated(horizon) | (undecided & (se == 0)),
         }
 
     def median(self) -> Floats:
@@ -60,6 +80,15 @@ class Curves:
             for slack in (_ROUNDING, -_ROUNDING)
         )
         return np.asarray(np.where(np.isnan(leaves), reaches, (reaches + leaves) / 2))
+
+
+def check_extrapolation(extrapolated: ArrayLike) -> None:
+    if np.any(extrapolated):
+        warn(
+            "a few runs that were watched for longer stand in for the undecided ones, so the estimate and "
+            "its standard error cannot be trusted; finish the runs, pass an earlier horizon=, or quote "
+            'interval="bounded" of `rmst`: see `extrapolated`'
+        )
 
 
 def check_independence(cells: Cells, pools: Pools, trajectories: NDArray[Any]) -> Flags:

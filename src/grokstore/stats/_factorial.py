@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from grokstore.stats._bootstrap import DESIGN, REPLICATES, crossed_mean
 from grokstore.stats._options import Dims, each_setting, warn
-from grokstore.stats._paired import Matched, too_few
+from grokstore.stats._paired import Matched, spans, too_few
 
 MAX_FACTORS = 8
 
@@ -33,7 +33,7 @@ def factorial_effects(
     and the intervals resample seeds.
 
     Returns
-        estimate, sd, lo, hi, welch_lo, welch_hi: as in `crossed_bootstrap`.
+        estimate, sd, lo, hi, welch_lo, welch_hi, bounded_lo, bounded_hi: as in `paired_advantage`.
         blocks: the seeds (of each partition) whose restricted time is known under every config.
         missing_blocks: the others, which are left out whole. They draw a warning.
         few_crossings: too few runs cross for the intervals to hold, as in `paired_advantage`.
@@ -70,13 +70,13 @@ def factorial_effects(
     test = matched.runs.watch("test_acc", threshold)
 
     def compute(threshold: float, horizon: float | None) -> xr.Dataset:
-        limit, shown = matched.limits(horizon)
+        limit, shown = matched.limits(test, threshold, horizon)
         times = matched.grid(test.restricted(threshold, limit))
         whole = times.count("config") == len(levels)
         effects = (xr.dot(signs, times.fillna(0), dim="config") / (len(levels) / 2)).where(whole)
         blocks = whole.sum(matched.dims)
         crossings = (matched.grid(test.crossing(threshold) <= limit) & whole).sum(["config", *matched.dims])
-        result = crossed_mean(effects, matched.dims, level, replicates, seed)
+        result = crossed_mean(effects, matched.dims, level, replicates, seed, spans(shown["horizon"]))
         result = result.drop_vars(["n", "missing", "ties"]).assign(shown)
         return result.assign(
             blocks=blocks,
@@ -91,5 +91,5 @@ def factorial_effects(
             "see `missing_blocks`"
         )
     if result["few_crossings"].any():
-        warn("too few runs cross for either interval to hold; see `few_crossings`")
+        warn("too few runs cross for any but the bounded interval to hold; see `few_crossings`")
     return result

@@ -240,7 +240,7 @@ def geometry(
             columns[name][row] = measure(table)
     for name in ("attention_entropy", "test_acc"):
         if name in cube:
-            series = runs.series(name)
+            series = runs.series(name, whole=False)
             at = {k: series.first(series.value, series.epoch == epochs[k]) for k in set(column.tolist())}
             columns[name] = np.array(
                 [at[k][r] for r, k in zip(run, column.tolist(), strict=True)], np.float64

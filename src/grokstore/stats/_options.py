@@ -4,7 +4,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from statistics import NormalDist
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -15,6 +15,9 @@ Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Dims = str | Sequence[Hashable] | None
 """The dimensions to reduce: one, several, or None for all."""
+Direction = Literal["above", "below"] | None
+"""The side of a threshold that counts as crossed. None is below for a loss, and otherwise above."""
+Interval = Literal["normal", "bounded"]
 Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
 
 LABELS = ("group", "config", "seed", "partition", "depth")
@@ -36,6 +39,19 @@ def warn(message: str) -> None:
 
 def listing(names: Any) -> str:
     return ", ".join(map(repr, names)) or "none"
+
+
+def is_accuracy(name: str) -> bool:
+    return name.lower().endswith(("acc", "accuracy"))
+
+
+def is_loss(name: str) -> bool:
+    return name.lower().endswith("loss")
+
+
+def chosen(name: str, value: object, *choices: str) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {listing(choices)}, not {value!r}")
 
 
 def numbers(name: str, value: ArrayLike) -> Floats:

@@ -8,10 +8,11 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from grokstore.stats._bootstrap import DESIGN, REPLICATES, crossed_mean
-from grokstore.stats._cells import Pools
+from grokstore.stats._cells import Cells, Pools
 from grokstore.stats._options import REPEATS, Dims, Floats, each_setting, pair, reduced, tail, warn
 from grokstore.stats._persistence import persistent
-from grokstore.stats._runs import Runs
+from grokstore.stats._resolution import are_times, check_resolution, restricted_times
+from grokstore.stats._runs import Runs, Series
 
 MIN_CROSSINGS = 10
 
@@ -31,11 +32,20 @@ class Matched:
     def sides(self, values: np.ndarray) -> tuple[xr.DataArray, xr.DataArray]:
         return _sides(self.grid(values), self.along)
 
-    def limits(self, horizon: float | None) -> tuple[Floats, dict[str, xr.Variable]]:
-        """The horizon of each run, and the variables that show it for each comparison."""
-        horizons = self.runs.horizons(self.pools, horizon)
-        shown = {name: self.pools.cells.scatter(values) for name, values in horizons.items()}
-        return horizons["horizon"][self.pools.owner], shown
+    def limits(
+        self, test: Series, threshold: float, horizon: float | None, *, timed: bool = True
+    ) -> tuple[Floats, dict[str, xr.Variable]]:
+        """The horizon of each run, and the variables that show it for each comparison.
+
+        A comparison is `timed` if it is of crossings, and not of how runs end.
+        """
+        crossing = test.crossing(threshold)
+        horizons = self.runs.horizons(self.pools, horizon, crossing, to_the_end=not timed)
+        limit = horizons["horizon"][self.pools.owner]
+        if timed:
+            step = np.where(crossing <= limit, test.resolution(threshold), np.nan)
+            check_resolution(self.pools, self.runs.cells.index[self.along], crossing, step)
+        return limit, {name: self.pools.cells.scatter(values) for name, values in horizons.items()}
 
 
 def _sides(values: xr.DataArray, along: str) -> tuple[xr.DataArray, xr.DataArray]:
@@ -58,6 +68,11 @@ def _report_missing(result: xr.Dataset) -> xr.Dataset:
             "first, so the rest may not be typical: see `missing_pairs`"
         )
     return result
+
+
+def spans(horizon: xr.Variable) -> tuple[xr.DataArray, xr.DataArray]:
+    """The bounds of a difference between restricted times."""
+    return -xr.DataArray(horizon), xr.DataArray(horizon)
 
 
 def too_few(crossings: xr.DataArray, runs: xr.DataArray) -> xr.DataArray:
@@ -84,12 +99,13 @@ def paired_advantage(
     shortest on either side. Pass `dims="seed"` for intervals within each partition.
 
     Returns
-        estimate, sd, lo, hi, welch_lo, welch_hi: as in `crossed_bootstrap`.
+        estimate, sd, lo, hi, welch_lo, welch_hi, bounded_lo, bounded_hi: as in `crossed_bootstrap`, with
+            bounds of ± the horizon.
         pairs: the pairs in which both restricted times are known.
         missing_pairs: the rest of the design, where a run is absent or undecided. They draw a warning.
         crossings_a, crossings_b: the crossings among the pairs.
-        few_crossings: on one side fewer than ten runs and fewer than half crossed, so neither interval
-            holds. It draws a warning.
+        few_crossings: on one side fewer than ten runs and fewer than half crossed, so only the bounded
+            interval holds. It draws a warning.
         by_partition, pairs_by_partition: the mean and the number of pairs within each partition.
         difference, missing: each pair's value, and whether it is one of the missing.
         horizon, horizon_inferred: as in `summary`.
@@ -99,12 +115,12 @@ def paired_advantage(
     within = [name for name in matched.dims if name != "partition"]
 
     def compute(threshold: float, horizon: float | None) -> xr.Dataset:
-        limit, shown = matched.limits(horizon)
+        limit, shown = matched.limits(test, threshold, horizon)
         first, second = matched.sides(test.restricted(threshold, limit))
         difference = first - second
         known = difference.notnull()
         missing = matched.design & ~known
-        result = crossed_mean(difference, matched.dims, level, replicates, seed)
+        result = crossed_mean(difference, matched.dims, level, replicates, seed, spans(shown["horizon"]))
         pairs = result["n"]
         crossed = [
             (side & known).sum(matched.dims) for side in matched.sides(test.crossing(threshold) <= limit)
@@ -124,7 +140,7 @@ def paired_advantage(
 
     result = _report_missing(each_setting(threshold, horizon, compute))
     if result["few_crossings"].any():
-        warn("too few runs cross on one side for either interval to hold; see `few_crossings`")
+        warn("too few runs cross on one side for any but the bounded interval to hold; see `few_crossings`")
     return result.assign_attrs(a=a, b=b)
 
 
@@ -152,7 +168,7 @@ def conditional_ratio(
     test = runs.watch("test_acc", threshold)
 
     def compute(threshold: float, horizon: float | None) -> xr.Dataset:
-        limit, shown = matched.limits(horizon)
+        limit, shown = matched.limits(test, threshold, horizon)
         crossing, undecided = test.crossing(threshold), np.isnan(test.restricted(threshold, limit))
         columns: dict[str, np.ndarray] = {}
         for position, name in enumerate("ab"):
@@ -193,7 +209,7 @@ def matched_endpoints(
     test = matched.runs.watch("test_acc", threshold)
 
     def compute(threshold: float, horizon: float | None) -> xr.Dataset:
-        limit, shown = matched.limits(horizon)
+        limit, shown = matched.limits(test, threshold, horizon, timed=False)
         first, second = matched.sides(persistent(test, threshold, limit))
         known = first.notnull() & second.notnull()
         outcomes = {"both": (1, 1), "only_a": (1, 0), "only_b": (0, 1), "neither": (0, 0)}
@@ -202,6 +218,16 @@ def matched_endpoints(
         return xr.Dataset({name: flag.sum(matched.dims) for name, flag in flags.items()}).assign(shown)
 
     return _report_missing(each_setting(threshold, horizon, compute)).assign_attrs(a=a, b=b)
+
+
+def _checked_times(times: xr.DataArray, along: str, dim: Dims) -> xr.DataArray:
+    """Crossing times or delays, without the empty cells that were filled. Warns if they are not comparable."""
+    times = restricted_times(times)
+    cells = Cells.where(times.reset_coords(drop=True).notnull())
+    step = cells.gather(times["resolution"])
+    pools = cells.pool([along, *reduced(dim, [name for name in times.dims if name != along], times)])
+    check_resolution(pools, cells.index[along], cells.gather(times), step)
+    return times
 
 
 def matched_difference(
@@ -224,7 +250,10 @@ def matched_difference(
     """
     from scipy.special import stdtrit
 
-    first, second = _sides(pair(values, a, b, along).astype(np.float64), along)
+    both = pair(values, a, b, along).astype(np.float64)
+    if are_times(both):
+        both = _checked_times(both, along, dim)
+    first, second = _sides(both, along)
     difference = first - second
     dims = reduced(dim, difference.dims, difference)
     known = difference.notnull()

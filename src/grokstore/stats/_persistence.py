@@ -1,5 +1,7 @@
 """What happens after the first crossing."""
 
+from dataclasses import replace
+
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
@@ -21,7 +23,7 @@ def persistent(test: Series, threshold: float, limit: Floats) -> Floats:
     """Whether each run is above the threshold at its limit; NaN if it was not watched so far."""
     runs, known = test.runs, test.watched >= limit
     above = test.last(test.value > threshold, test.through(limit)) == 1
-    return _answer(known & above & ~(runs.diverged & (runs.last_epoch <= limit)), known)
+    return _answer(known & above & ~(test.diverged & (runs.last_epoch <= limit)), known)
 
 
 def persistence(
@@ -51,11 +53,12 @@ def persistence(
 
     def compute(threshold: float, horizon: float | None) -> xr.Dataset:
         horizons = runs.own_horizons(horizon)
-        limit = horizons["horizon"]
+        # The end of a stopped run stands for no horizon: it was meant to go on.
+        limit = np.where(horizons["horizon_inferred"] & (runs.status == "stopped"), np.inf, horizons["horizon"])
         known = test.watched >= limit
         crossing = test.crossing(threshold)
         crossed = crossing <= limit
-        broke = crossed & runs.diverged & (runs.last_epoch <= limit)
+        broke = crossed & test.diverged & (runs.last_epoch <= limit)
         below = _relapsing(test, threshold, crossing, limit)
         relapses = test.count(below) + broke
         relapsed = relapses > 0
@@ -68,6 +71,7 @@ def persistence(
         if train is not None:
             train_fell = broke | (train.count(_relapsing(train, threshold, crossing, limit)) > 0)
             train_seen = train.count((train.epoch > crossing[train.run]) & train.through(limit)) > 0
+            train_seen &= train.shown_to >= np.minimum(limit, test.shown_to)
         return runs.cells.dataset(
             {
                 "crossed": _answer(crossed, known),
@@ -101,11 +105,11 @@ def relapse_episodes(cube: xr.Dataset, threshold: ArrayLike = 0.95) -> xr.Datase
     """
     runs = Runs(cube)
     test = runs.watch("test_acc", threshold)
-    broken = np.flatnonzero(runs.diverged)
+    broken = np.flatnonzero(test.diverged)
     at = np.searchsorted(test.run, broken, side="right")
     run, epoch = np.insert(test.run, at, broken), np.insert(test.epoch, at, runs.last_epoch[broken])
     value = np.insert(test.value, at, 0)
-    series = Series(runs, "test_acc", run, epoch, value)
+    series = replace(test, run=run, epoch=epoch, value=value)
     continues = np.append(run[1:] == run[:-1], False)[: len(run)]
     names = [name for name in dict.fromkeys([*LABELS, *runs.cells.sizes]) if name in runs.cube.coords]
     labels = {name: runs.cells.gather(runs.cube[name]) for name in names}
@@ -116,7 +120,7 @@ def relapse_episodes(cube: xr.Dataset, threshold: ArrayLike = 0.95) -> xr.Datase
         steps = np.diff(below.astype(np.int8), prepend=0, append=0)
         first, last = np.flatnonzero(steps == 1), np.flatnonzero(steps == -1) - 1
         owner, following = run[first], np.minimum(last + 1, len(run) - 1)
-        diverged = runs.diverged[owner] & ~continues[last]
+        diverged = test.diverged[owner] & ~continues[last]
         columns = {
             "start": epoch[first],
             "end": np.where(diverged, test.watched[owner], epoch[last]),

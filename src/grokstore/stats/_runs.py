@@ -10,12 +10,26 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from grokstore.stats._cells import BLOCK, Cells, Pools
-from grokstore.stats._options import Flags, Floats, Ints, listing, numbers, warn
+from grokstore.stats._cells import Cells, Pools
+from grokstore.stats._options import (
+    Direction,
+    Flags,
+    Floats,
+    Ints,
+    chosen,
+    is_accuracy,
+    is_loss,
+    listing,
+    numbers,
+    warn,
+)
+from grokstore.stats._stored import LATE_START, History, read
 
 EARLY_STOP_ACCURACY = 0.99
 ACCURACIES = ("train_acc", "test_acc")
+FRACTIONS = (*ACCURACIES, "fve_top5")
 PER_RUN = ("present", "status", "last_epoch", "horizon")
+_ROUNDING = 1e-6
 
 
 def _as_cube(curves: xr.Dataset) -> xr.Dataset:
@@ -44,25 +58,39 @@ class Runs:
                 "a selection of it, not one variable or a reduction; or a Dataset that holds only metrics, "
                 "along a coordinate 'epoch'"
             )
+        if cube["epoch"].dtype.kind not in "iuf" or not np.isfinite(cube["epoch"].values).all():
+            raise ValueError("the coordinate 'epoch' must hold finite numbers; keep the stored epochs")
         if "epoch" not in cube.dims:
+            if cube["epoch"].ndim:
+                raise ValueError(
+                    f"'epoch' is no longer a dimension, but varies along {listing(cube['epoch'].dims)}; undo "
+                    "that, as with swap_dims or unstack, and convert the result instead"
+                )
             epoch = [cube["epoch"].item()]
             cube = cube.drop_vars("epoch").assign_coords(epoch=epoch)
-        elif not cube.indexes["epoch"].is_monotonic_increasing:
+        elif (np.diff(cube["epoch"].values.astype(np.float64)) <= 0).any():
             cube = cube.sortby("epoch")
+            if (np.diff(cube["epoch"].values) == 0).any():
+                raise ValueError('some epochs appear twice; keep one of each, with drop_duplicates("epoch")')
         self.cube = cube
         self.epochs: Floats = cube["epoch"].values.astype(np.float64)
         present = cube["present"]
         if present.dtype != bool:  # `where` turns flags into floats, and can spread them along epoch
             present = present == 1
         self.cells = Cells.where(present.any("epoch") if "epoch" in present.dims else present)
+        self._unmasked = self.cells.gather(present) if "epoch" in present.dims else None
+        # Filling a masked cube can make a cell present, but leaves a number for its status.
+        real = np.array([isinstance(status, str) for status in self.field("status")], bool)
+        self.cells = self.cells.only(real)
+        self._unmasked = None if self._unmasked is None else self._unmasked[real]
         self.horizon: Floats = self.field("horizon").astype(np.float64)
         self.last_epoch: Floats = self.field("last_epoch").astype(np.float64)
         self.status = self.field("status")
         self.inferred: Flags = self.field("horizon_inferred", False) == 1
 
         end = np.full(len(self), self.epochs.max(initial=-1))
-        if "epoch" in present.dims:
-            end = np.where(self.cells.gather(present), self.epochs, -1).max(axis=1, initial=-1)
+        if self._unmasked is not None:
+            end = np.where(self._unmasked, self.epochs, -1).max(axis=1, initial=-1)
         # The epoch axis of an uncut cube ends with its longest history, which limits nothing.
         self.shown_to: Floats = end if (self.last_epoch > end).any() else np.full(len(self), np.inf)
         self.diverged: Flags = (self.status == "diverged") & (self.last_epoch <= self.shown_to)
@@ -77,18 +105,32 @@ class Runs:
         values = self.cells.gather(self.cube[name])
         if values.ndim == 1:
             return values
-        return values[np.arange(len(self)), pd.notna(values).argmax(axis=1)] if len(self) else values.ravel()
+        known = pd.notna(values) if self._unmasked is None else pd.notna(values) & self._unmasked
+        return values[np.arange(len(self)), known.argmax(axis=1)] if len(self) else values.ravel()
 
-    def horizons(self, pools: Pools, horizon: float | None) -> dict[str, NDArray[Any]]:
-        return pools.horizons(horizon, self.horizon, self.inferred)
+    @cached_property
+    def histories(self) -> list[History | None]:
+        """What each run measured, where its id knows. Whoever changes `last_epoch` has redefined the run."""
+        found = (getattr(run_id, "history", None) for run_id in self.field("run_id"))
+        return [
+            history if history and history.epochs[-1] == last else None
+            for history, last in zip(found, self.last_epoch.tolist(), strict=True)
+        ]
+
+    def horizons(
+        self, pools: Pools, horizon: float | None, crossing: Floats, *, to_the_end: bool = False
+    ) -> dict[str, NDArray[Any]]:
+        return pools.horizons(horizon, self.horizon, self.inferred, crossing, to_the_end=to_the_end)
 
     def own_horizons(self, horizon: float | None) -> dict[str, NDArray[Any]]:
         """The horizon given, or else each run's own."""
         limit = self.horizon if horizon is None else np.full(len(self), horizon)
         return {"horizon": limit, "horizon_inferred": self.inferred & (horizon is None)}
 
-    def series(self, variable: str) -> "Series":
-        """The evaluations at which the variable was measured."""
+    def series(self, variable: str, direction: Direction = None, *, whole: bool = True) -> "Series":
+        """The evaluations at which the variable was measured. Unless `whole`, single ones may be missing."""
+        if direction is not None:
+            chosen("direction", direction, "above", "below")
         metrics = [
             name
             for name, array in self.cube.data_vars.items()
@@ -97,21 +139,20 @@ class Runs:
         ]
         if variable not in metrics:
             raise ValueError(f"the cube has no metric {variable!r}; choose among {listing(metrics)}")
-        array = self.cube[variable]
-        step = max(1, BLOCK // max(1, len(self.epochs)))
-        parts = []
-        for start in range(0, max(1, len(self)), step):
-            block = self.cells.gather(array, slice(start, start + step))
-            block = block if "epoch" in array.dims else block[:, None]
-            # Values that `fillna` or `ffill` put after the end of a run were never measured.
-            trained = self.epochs <= self.last_epoch[start : start + step, None]
-            run, column = np.nonzero(~np.isnan(block) & trained)
-            parts.append((run + start, self.epochs[column], block[run, column]))
-        return Series(self, variable, *map(np.concatenate, zip(*parts, strict=True)))
+        points, shown_to, doubt = read(
+            self.cube[variable], self.cells, self.epochs, self.last_epoch, self.histories
+        )
+        if variable in FRACTIONS:
+            _require_fractions(variable, points.value)
+        if doubt and whole:
+            warn(doubt)
+        below = is_loss(variable) if direction is None else direction == "below"
+        return Series(self, variable, *points, below, np.minimum(self.shown_to, shown_to), bool(doubt))
 
-    def watch(self, variable: str, threshold: ArrayLike) -> "Series":
+    def watch(self, variable: str, threshold: ArrayLike, direction: Direction = None) -> "Series":
         """The variable's series, once it is known that crossings of these thresholds can be read from it."""
-        series, thresholds = self.series(variable), numbers("threshold", threshold)
+        thresholds = numbers("threshold", threshold)
+        series = self.series(variable, direction)
         if variable in ACCURACIES:
             if thresholds.min() < 0 or thresholds.max() > 1:
                 raise ValueError(
@@ -119,17 +160,38 @@ class Runs:
                     "so write 95% as 0.95"
                 )
             early_stop = (self.status == "stopped") | (self.field("early_stop", False) == 1)
-            if thresholds.max() > EARLY_STOP_ACCURACY and early_stop.any():
+            if thresholds.max() > EARLY_STOP_ACCURACY and early_stop.any() and not series.below:
                 warn(
                     f"threshold {thresholds.max():g} is above the early-stop level of {EARLY_STOP_ACCURACY}, "
                     "so runs are censored just when they are about to cross; use runs without early stopping"
                 )
-        if series.starts_late(thresholds.min()):
+        elif is_accuracy(variable) and thresholds.min() <= 1:
+            _require_fractions(variable, series.value)
+        easiest = float(thresholds.max() if series.below else thresholds.min())
+        at_once = series.first(series.past(easiest)) == 1
+        if not series.doubted and series.starts_late(at_once):
+            warn(LATE_START.format(name=variable))
+        if direction is None and at_once.any() and not (variable in FRACTIONS or is_accuracy(variable)):
+            side = series.direction
             warn(
-                f"the start of some histories is not shown, so their {variable} may have crossed earlier; "
-                "select epochs from the start of training, as in slice(None, 5000)"
+                f"{variable} starts {side} {easiest:g} in some runs, which therefore cross at once; check "
+                f'the threshold, and say which way it should go with direction="above" or "below"'
+            )
+        if variable not in ACCURACIES and series.stopped_short(thresholds).any():
+            warn(
+                f"some runs stopped early, on their accuracy, before {variable} crossed, so they are "
+                "censored when they may be about to; use runs without early stopping"
             )
         return series
+
+
+def _require_fractions(name: str, values: NDArray[Any]) -> None:
+    least, most = values.min(initial=0), values.max(initial=0)
+    if least < -_ROUNDING or most > 1 + _ROUNDING:
+        raise ValueError(
+            f"{name} must be a fraction from 0 to 1, but reaches {most if most > 1 else least:g}; divide "
+            "percentages by 100, and leave NaN where nothing was measured"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,29 +203,55 @@ class Series:
     run: Ints  # (evaluation,)
     epoch: Floats
     value: NDArray[np.floating[Any]]
+    below: bool  # a crossing is a fall below the threshold, and the best value is the lowest
+    shown_to: Floats  # (run,), the epoch at which the selection ends it
+    doubted: bool  # something shows that these are not the measurements as they were made
 
-    def _pick(self, values: NDArray[Any], mask: Flags | None, last: bool) -> Floats:
-        run, values = (self.run, values) if mask is None else (self.run[mask], values[mask])
-        edges = np.searchsorted(run, np.arange(len(self.runs) + 1))
+    @property
+    def direction(self) -> str:
+        return "below" if self.below else "above"
+
+    @cached_property
+    def diverged(self) -> Flags:
+        """The runs that diverged within the selection."""
+        return np.asarray(self.runs.diverged & (self.runs.last_epoch <= self.shown_to))
+
+    @cached_property
+    def _edges(self) -> Ints:
+        return np.searchsorted(self.run, np.arange(len(self.runs) + 1))
+
+    def _position(self, mask: Flags | None, last: bool = False) -> Ints:
+        """Where each run's first or last evaluation under the mask is, or -1."""
+        places = None if mask is None else np.flatnonzero(mask)
+        edges = self._edges if places is None else places.searchsorted(self._edges)
         found = edges[1:] > edges[:-1]
-        picked = np.full(len(self.runs), np.nan)
-        picked[found] = values[edges[1:][found] - 1 if last else edges[:-1][found]]
+        at = edges[1:][found] - 1 if last else edges[:-1][found]
+        position = np.full(len(self.runs), -1)
+        position[found] = at if places is None else places[at]
+        return position
+
+    @staticmethod
+    def _at(values: NDArray[Any], position: Ints) -> Floats:
+        picked = np.full(len(position), np.nan)
+        picked[position >= 0] = values[position[position >= 0]]
         return picked
 
     def first(self, values: NDArray[Any], mask: Flags | None = None) -> Floats:
         """For each run, the value at its first evaluation under the mask; NaN if it has none."""
-        return self._pick(values, mask, last=False)
+        return self._at(values, self._position(mask))
 
     def last(self, values: NDArray[Any], mask: Flags | None = None) -> Floats:
-        return self._pick(values, mask, last=True)
+        return self._at(values, self._position(mask, last=True))
 
     def count(self, mask: Flags) -> Ints:
         return np.bincount(self.run[mask], minlength=len(self.runs))
 
-    def highest(self, mask: Flags) -> Floats:
-        best = np.full(len(self.runs), -np.inf)
-        np.maximum.at(best, self.run[mask], self.value[mask])
-        return np.where(best > -np.inf, best, np.nan)
+    def best(self, mask: Flags) -> Floats:
+        """For each run, the highest value under the mask, or the lowest if it crosses by falling."""
+        best, found = np.full(len(self.runs), np.nan), np.diff(self._edges) > 0
+        values = np.where(mask, self.value, np.nan)
+        best[found] = (np.fmin if self.below else np.fmax).reduceat(values, self._edges[:-1][found])
+        return best
 
     def through(self, limit: Floats) -> Flags:
         """The evaluations up to each run's limit."""
@@ -173,25 +261,44 @@ class Series:
     def watched(self) -> Floats:
         """The epoch to which each run's state is known. A diverged run stays below any threshold."""
         runs = self.runs
-        forever = np.maximum(runs.last_epoch, np.minimum(runs.horizon, runs.shown_to))
-        return np.where(runs.diverged, forever, self.last(self.epoch))
+        forever = np.maximum(runs.last_epoch, np.minimum(runs.horizon, self.shown_to))
+        return np.where(self.diverged, forever, self.last(self.epoch))
 
-    def ended(self, limit: Floats) -> Flags:
-        """The runs of which more training would show nothing new up to the limit."""
-        stopped = (self.runs.status == "stopped") & (self.watched >= self.runs.last_epoch)
-        return np.asarray((self.watched >= limit) | stopped | self.runs.diverged)
+    def ended(self, limit: Floats, inferred: Flags) -> Flags:
+        """The runs of which more training would show nothing new up to the limit.
 
-    def starts_late(self, threshold: float) -> bool:
-        """Whether a run is first seen after its crossing, and later than its grid explains, or not at all."""
-        start = self.first(self.epoch)
-        step = np.nan_to_num(self.first(self.epoch, self.epoch > start[self.run]) - start)
-        above = self.first(self.value > float(threshold)) == 1
-        over = self.runs.last_epoch < self.runs.epochs.min(initial=np.inf)
-        return bool((above & (start > step + 1)).any() or (over.any() and len(self.runs.epochs)))
+        Where that limit is `inferred` from the longest log, a shorter log has ended as if it had stopped.
+        """
+        runs = self.runs
+        over = (runs.status == "stopped") | (inferred & runs.inferred & (runs.status == "complete"))
+        return np.asarray((self.watched >= limit) | (over & (self.watched >= runs.last_epoch)) | self.diverged)
+
+    def starts_late(self, among: Flags) -> bool:
+        """Whether one of these runs is first seen later than its grid explains."""
+        first = self._position(None)
+        second = np.where(np.diff(self._edges) > 1, first + 1, first)
+        start = self._at(self.epoch, first)
+        return bool((among & (start > self._at(self.epoch, second) - start + 1)).any())
+
+    def stopped_short(self, thresholds: Floats) -> Flags:
+        """The runs that were seen to stop early without having crossed all of these thresholds."""
+        hardest = float(thresholds.min() if self.below else thresholds.max())
+        runs = self.runs
+        stopped = (runs.status == "stopped") & (self.watched >= runs.last_epoch)
+        return np.asarray(stopped & np.isnan(self.crossing(hardest)))
+
+    def past(self, threshold: float) -> Flags:
+        """The evaluations strictly past the threshold."""
+        return self.value < threshold if self.below else self.value > threshold
 
     def crossing(self, threshold: float) -> Floats:
-        """The first epoch strictly above the threshold; NaN if none was seen."""
-        return self.first(self.epoch, self.value > threshold)
+        """The first epoch strictly past the threshold; NaN if none was seen."""
+        return self.first(self.epoch, self.past(threshold))
+
+    def resolution(self, threshold: float) -> Floats:
+        """The epochs from the evaluation before each crossing to it: 0 if there is none, NaN if no crossing."""
+        at = self._position(self.past(threshold))
+        return self._at(self.epoch, at) - self._at(self.epoch, np.where(at > self._edges[:-1], at - 1, at))
 
     def restricted(self, threshold: float, limit: Floats) -> Floats:
         """min(crossing, limit); NaN for a run that has neither crossed nor been watched so far."""

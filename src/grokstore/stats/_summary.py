@@ -5,8 +5,8 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from grokstore.stats._crossing import accuracies
-from grokstore.stats._curve import Curves, check_independence
-from grokstore.stats._options import REPEATS, Dims, each_setting
+from grokstore.stats._curve import Curves, check_extrapolation, check_independence
+from grokstore.stats._options import REPEATS, Dims, Direction, Interval, each_setting
 from grokstore.stats._runs import Runs
 
 
@@ -17,16 +17,20 @@ def summary(
     *,
     threshold: ArrayLike = 0.95,
     variable: str = "test_acc",
+    direction: Direction = None,
     level: float = 0.95,
+    interval: Interval = "normal",
 ) -> xr.Dataset:
     """The outcomes of a set of runs. Reduces `epoch` and `dim`.
 
-    Nothing after the horizon counts. It defaults to the shortest among the runs reduced. A list of horizons
-    or of thresholds becomes a dimension. Where there is no run, counts are 0 and estimates NaN.
+    Nothing after the horizon counts. It defaults to the shortest among the runs reduced, apart from logs
+    without a horizon that end after their crossing. A list of horizons or of thresholds becomes a dimension.
+    Where there is no run, counts are 0 and estimates NaN. `direction` is as in `first_crossing`, and
+    `interval` as in `rmst`.
 
     Returns
         runs: the cells that are present.
-        crossings: those strictly above the threshold by the horizon.
+        crossings: those strictly past the threshold by the horizon.
         undecided: those that have not crossed and were not watched to the horizon, so may still cross.
         unfinished: those that neither reached the horizon, stopped early nor diverged, crossed or not.
         diverged: those that diverged by the horizon.
@@ -35,6 +39,7 @@ def summary(
         median: the Kaplan–Meier median; NaN if the curve does not fall to one half by the horizon.
         rmst, rmst_se, rmst_lo, rmst_hi: as in `rmst`.
         rmst_note: why `rmst` is NaN although there are runs, and otherwise "".
+        extrapolated: as in `rmst`.
         best_mean, best_sd, final_mean, final_sd: best and final accuracy, as in `accuracy`, over the
             runs that are not unfinished.
         horizon, horizon_inferred: the horizon used, and whether it is only a log's last step.
@@ -42,13 +47,14 @@ def summary(
     """
     runs = Runs(cube)
     pools = runs.cells.pool(dim)
-    series = runs.watch(variable, threshold)
+    series = runs.watch(variable, threshold, direction)
     independent = check_independence(runs.cells, pools, runs.field("trajectory_id", ""))
 
     def compute(threshold: float, horizon: float | None) -> xr.Dataset:
-        horizons = runs.horizons(pools, horizon)
-        limit = horizons["horizon"][pools.owner]
         crossing = series.crossing(threshold)
+        horizons = runs.horizons(pools, horizon, crossing)
+        of_each = {name: values[pools.owner] for name, values in horizons.items()}
+        limit = of_each["horizon"]
         crossed = crossing <= limit
         time = np.where(crossed, crossing, np.minimum(np.nan_to_num(series.watched), limit))
         curves = Curves(pools.take(time), pools.take(crossed) == 1)
@@ -56,18 +62,20 @@ def summary(
             "runs": pools.sizes(),
             "crossings": pools.count(crossed),
             "undecided": pools.count(~crossed & (time < limit)),
-            "unfinished": pools.count(~series.ended(limit)),
-            "diverged": pools.count(runs.diverged & (runs.last_epoch <= limit)),
+            "unfinished": pools.count(~series.ended(limit, of_each["horizon_inferred"])),
+            "diverged": pools.count(series.diverged & (runs.last_epoch <= limit)),
         }
         columns["conditional_mean"], columns["conditional_sd"] = pools.mean_and_sd(
             np.where(crossed, crossing, np.nan)
         )
         columns["median"] = curves.median()
-        for name, values in curves.rmst(horizons["horizon"], level).items():
-            columns[name if name == "rmst" else f"rmst_{name}"] = values
-        reached = accuracies(series, limit)
+        for name, values in curves.rmst(horizons["horizon"], level, interval).items():
+            columns[name if name in ("rmst", "extrapolated") else f"rmst_{name}"] = values
+        reached = accuracies(series, of_each)
         for name in ("best", "final"):
             columns[f"{name}_mean"], columns[f"{name}_sd"] = pools.mean_and_sd(reached[name])
         return pools.cells.dataset(columns | horizons | {"independent": independent})
 
-    return each_setting(threshold, horizon, compute).assign_attrs(variable=variable, level=level)
+    result = each_setting(threshold, horizon, compute)
+    check_extrapolation(result["extrapolated"])
+    return result.assign_attrs(variable=variable, direction=series.direction, level=level, interval=interval)

@@ -8,11 +8,20 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from grokstore.stats._cells import Cells, check_size
-from grokstore.stats._curve import Curves, check_independence
-from grokstore.stats._options import REPEATS, Dims, each_horizon, normal_quantile, pair, warn
+from grokstore.stats._curve import Curves, check_extrapolation, check_independence
+from grokstore.stats._options import REPEATS, Dims, Interval, each_horizon, normal_quantile, pair, warn
+from grokstore.stats._resolution import check_resolution
 
 PAPER_HORIZON = 50_000.0
-CARRIED = ["horizon", "horizon_inferred", "trajectory_id"]
+CARRIED = ["horizon", "horizon_inferred", "trajectory_id", "resolution"]
+
+
+def _lost_censored(time: xr.DataArray, event: xr.DataArray) -> bool:
+    """Whether the runs without a time are those that did not cross."""
+    if "resolution" not in time.coords or "horizon" not in time.coords:
+        return "trajectory_id" not in time.coords and bool((time.isnull() & (event == 0)).any())
+    masked, crossed = time.variable.isnull() & time["horizon"].variable.notnull(), time["resolution"].notnull()
+    return bool(masked.any() and time.notnull().any() and not (masked & crossed.variable).any())
 
 
 class _Sample:
@@ -34,15 +43,22 @@ class _Sample:
             time, event = pair(time, *sides), pair(event, *sides)
             if dim is not None:
                 dim = [sides[2], *([dim] if isinstance(dim, str) else dim)]
-        cells = Cells.where(time.drop_vars(CARRIED, errors="ignore").notnull())
+        timed = time.drop_vars(CARRIED, errors="ignore").notnull()
+        self.from_cube = {"horizon", "trajectory_id"} <= time.coords.keys()
+        if self.from_cube:  # the horizon, as a coordinate, stays NaN when an empty cell is filled
+            timed = timed & time["horizon"].variable.notnull()
+        cells = Cells.where(timed)
         times, events = cells.gather(time).astype(np.float64), cells.gather(event)
         if not np.isin(events, (0, 1)).all():
             raise ValueError(
                 "event must be 1 for a crossing or 0 for a censored run wherever there is a time"
             )
         if ((times < 0) | np.isinf(times)).any():
-            raise ValueError("time must be finite and not negative; give a censored run its last epoch")
-        if "trajectory_id" not in time.coords and events.all() and (time.isnull() & (event == 0)).any():
+            raise ValueError(
+                "time must be finite and not negative; give a censored run its last epoch, and count a "
+                "negative delay as none with .clip(min=0)"
+            )
+        if events.all() and _lost_censored(time, event):
             warn(
                 "every run that did not cross has a NaN time, so is left out as an empty cell; if it is "
                 "censored, give it the epoch to which it was watched"
@@ -54,11 +70,17 @@ class _Sample:
         self.pools = cells.pool(dim)
         self.time, self.event = self.pools.take(times), self.pools.take(events) == 1
         self._own = carried("horizon", PAPER_HORIZON), carried("horizon_inferred", False) == 1
+        self._crossing = np.where(events == 1, times, np.nan)
+        self._overrun = bool((times > self._own[0]).any())
         self.independent = check_independence(cells, self.pools, carried("trajectory_id", ""))
         self._side = self.pools.take(cells.index[sides[2]]) if sides else None
+        if sides:
+            check_resolution(self.pools, cells.index[sides[2]], times, carried("resolution", np.nan))
 
     def context(self, horizon: float | None) -> dict[str, np.ndarray]:
-        return self.pools.horizons(horizon, *self._own) | {"independent": self.independent}
+        if horizon is None and self.from_cube and self._overrun:
+            warn("some times lie past their own run's horizon, as after a change of units; pass horizon=")
+        return self.pools.horizons(horizon, *self._own, self._crossing) | {"independent": self.independent}
 
     def curves(self, side: int | None = None) -> Curves:
         return Curves(
@@ -73,16 +95,21 @@ def rmst(
     dim: Dims = "seed",
     *,
     level: float = 0.95,
+    interval: Interval = "normal",
 ) -> xr.Dataset:
     """Restricted mean crossing time: the area under the Kaplan–Meier curve up to the horizon.
 
-    With complete runs it is the mean of min(T, horizon). The horizon defaults to the shortest among the runs
-    reduced, or to 50,000 for times that do not come from `first_crossing`. A list becomes a dimension.
+    With complete runs it is the mean of min(T, horizon). The horizon defaults to that of `summary`, or to
+    50,000 for times that do not come from `first_crossing`. A list becomes a dimension.
 
     Returns
         rmst: NaN where the curve does not reach the horizon, or there is no run.
-        se, lo, hi: Greenwood's standard error and the normal interval, as in R's survRM2. NaN when nothing
-            crossed by the horizon, and for a single run.
+        se: Greenwood's standard error. NaN when nothing crossed by the horizon, and for a single run.
+        lo, hi: by default the normal interval from `se`, as in R's survRM2, which is too narrow at ten
+            runs. With `interval="bounded"`, Gaffke's, which uses only that a restricted time lies between 0
+            and the horizon. It exists for any runs, and lets an undecided one cross at once or never.
+        extrapolated: True, with a warning, where undecided runs outnumber the fewer than ten that were
+            watched for longer, or leave a standard error of 0.
         note: why `rmst` is NaN although there are runs, such as "watched only to epoch 1,000 of 50,000".
         runs: how many runs were reduced.
         horizon, horizon_inferred: the horizon used, and whether it is only a log's last step.
@@ -93,9 +120,11 @@ def rmst(
 
     def compute(horizon: float | None) -> xr.Dataset:
         context = sample.context(horizon) | {"runs": curves.runs}
-        return sample.pools.cells.dataset(curves.rmst(context["horizon"], level) | context)
+        return sample.pools.cells.dataset(curves.rmst(context["horizon"], level, interval) | context)
 
-    return each_horizon(horizon, compute).assign_attrs(level=level)
+    result = each_horizon(horizon, compute)
+    check_extrapolation(result["extrapolated"])
+    return result.assign_attrs(level=level, interval=interval)
 
 
 def kaplan_meier(
@@ -114,6 +143,7 @@ def kaplan_meier(
         median, median_lo, median_hi: where the curve and its band fall to one half, without the `time`
             dimension; NaN if they do not.
         runs: how many runs each curve has.
+        extrapolated: as in `rmst`. It draws a warning for times that come from a cube.
     """
     sample = _Sample(time, event, dim)
     pool, member = np.nonzero(~np.isnan(sample.time))
@@ -144,7 +174,10 @@ def kaplan_meier(
         "median_lo": np.fmin.reduce(np.where(lo <= 0.5, times, np.nan), axis=1),
         "median_hi": np.fmin.reduce(np.where(hi <= 0.5, times, np.nan), axis=1),
         "runs": curves.runs,
+        "extrapolated": curves.extrapolated(np.full(len(curves.runs), np.inf)),
     }
+    if sample.from_cube:
+        check_extrapolation(columns["extrapolated"])
     return sample.pools.cells.dataset(columns, ["time"]).assign_coords(time=times).assign_attrs(level=level)
 
 
@@ -168,8 +201,8 @@ def rmst_contrast(
         ratio: RMST(a) / RMST(b).
         lost_ratio: the ratio of horizon − RMST, which is the mean time spent after the crossing.
         Each of the three again with `_lo`, `_hi` and `_p` added: its interval and two-sided p-value.
-            These are NaN where either side's RMST has no standard error.
-        rmst_a, rmst_b, runs_a, runs_b, horizon, horizon_inferred, independent: as in `rmst`.
+            These are NaN where either side's RMST has no standard error, or is extrapolated.
+        rmst_a, rmst_b, runs_a, runs_b, horizon, horizon_inferred, independent, extrapolated: as in `rmst`.
     """
     from scipy.special import ndtr
 
@@ -183,7 +216,8 @@ def rmst_contrast(
         limit = context["horizon"]
         first, second = curves_a.rmst(limit, level), curves_b.rmst(limit, level)
         x, y = first["rmst"], second["rmst"]
-        columns: dict[str, np.ndarray] = {}
+        columns: dict[str, np.ndarray] = {"extrapolated": first["extrapolated"] | second["extrapolated"]}
+        first["se"] = np.where(columns["extrapolated"], np.nan, first["se"])
         for name, u, v in (("difference", x, y), ("ratio", x, y), ("lost_ratio", limit - x, limit - y)):
             if name == "difference":
                 estimate, se = u - v, np.hypot(first["se"], second["se"])
@@ -196,7 +230,9 @@ def rmst_contrast(
         columns |= {"rmst_a": x, "rmst_b": y, "runs_a": curves_a.runs, "runs_b": curves_b.runs}
         return sample.pools.cells.dataset(columns | context)
 
-    return each_horizon(horizon, compute).assign_attrs(a=a, b=b, level=level)
+    result = each_horizon(horizon, compute)
+    check_extrapolation(result["extrapolated"])
+    return result.assign_attrs(a=a, b=b, level=level)
 
 
 def logrank(

@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.typing import DTypeLike, NDArray
 from xarray.core import indexing
 
-from grokstore.records import METRICS
+from grokstore.records import METRICS, History
 from grokstore.store import gather
 from grokstore.store.documents import DEFAULT_SETTINGS
 from grokstore.store.lazy import Gather, LazyArray
@@ -30,6 +30,25 @@ PER_CELL: dict[str, tuple[DTypeLike, object]] = {  # the type, and the value of 
     "horizon_inferred": (bool, False),
     "early_stop": (bool, False),
 }
+
+
+class RunId(str):
+    """A run's id in a cube, which remembers what the run measured.
+
+    xarray moves such a value around without changing it, so `grokstore.stats` can tell from it which
+    evaluations a selection has hidden, and which values were filled in.
+    """
+
+    history: History
+
+    def __deepcopy__(self, memo: object) -> "RunId":
+        return self
+
+
+def _run_id(key: str, history: History) -> RunId:
+    run_id = RunId(key)
+    run_id.history = history
+    return run_id
 
 
 def cell_values(run_id: str, document: Document) -> dict[str, Any]:
@@ -52,7 +71,7 @@ def build_cube(path: Path, selection: Mapping[str, Any], *, embeddings: bool) ->
         rows = select(stored, selection)
         documents = [stored[row] for row in rows]
         histories = session.runs.histories(rows, documents)
-        run_ids = [session.runs.key(row) for row in rows]
+        run_ids = [_run_id(session.runs.key(row), each) for row, each in zip(rows, histories, strict=True)]
         settings = {document["config"]: document["settings"] for document in session.configs.documents()}
 
     axes: dict[str, NDArray[Any]] = {}

@@ -1,15 +1,16 @@
 """Filling a selection of the cube from the runs that lie in it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from grokstore.errors import StoreError
-from grokstore.records import History
+from grokstore.records import METRICS, History
 from grokstore.store.documents import TOKENS
 from grokstore.store.lazy import Index, Shape
 from grokstore.store.session import reading
@@ -20,7 +21,7 @@ class Cells:
     """Which run lies in each cell. The runs are in order of their labels."""
 
     def __init__(self, positions: Sequence[Index], shape: Shape) -> None:
-        self._shape = shape
+        self._shape, self._positions = shape, positions
         self._places = np.append(self._flat(positions), np.iinfo(np.intp).max)
 
     def _flat(self, keys: Sequence[Index]) -> Index:
@@ -35,6 +36,25 @@ class Cells:
         found = np.searchsorted(self._places, flat)
         found[self._places[found] != flat] = -1
         return found
+
+    def located(self, keys: Sequence[Index], shape: Shape) -> tuple[Index, Index] | None:
+        """The runs in a selection and their flat places in it, at a cost that follows the runs.
+
+        None unless each axis of the selection picks from one dimension alone, and each label at most once.
+        """
+        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        free = {axis for axis, size in enumerate(shape) if size > 1}
+        flat, inside = np.zeros(len(self._places) - 1, np.intp), np.ones(len(self._places) - 1, bool)
+        for key, position, size in zip(keys, self._positions, self._shape, strict=True):
+            axes = [axis for axis, length in enumerate(key.shape) if length > 1]
+            if len(axes) > 1 or not free.issuperset(axes) or len(np.unique(key)) < key.size:
+                return None
+            free -= set(axes)
+            place = np.full(size, -1)
+            place[key.ravel()] = np.arange(key.size)
+            inside &= place[position] >= 0
+            flat += place[position] * (strides[axes[0]] if axes else 0)
+        return None if free else (np.flatnonzero(inside), flat[inside])
 
     def pieces(
         self, keys: Sequence[Index], out: NDArray[Any]
@@ -65,7 +85,24 @@ class PerCell:
     values: NDArray[Any]  # one for each run, and last the value of an empty cell
 
     def __call__(self, keys: Sequence[Index], shape: Shape) -> NDArray[Any]:
-        return self.values[np.broadcast_to(self.cells.runs(keys), shape)]
+        if (located := self.cells.located(keys, shape)) is None:
+            return self.values[np.broadcast_to(self.cells.runs(keys), shape)]
+        out = np.full(math.prod(shape), self.values[-1], self.values.dtype)
+        out[located[1]] = self.values[located[0]]
+        return out.reshape(shape)
+
+    def flatnonzero(self, keys: Sequence[Index], shape: Shape) -> Index | None:
+        if self.values.dtype != bool or (located := self.cells.located(keys, shape)) is None:
+            return None
+        return np.sort(located[1][self.values[located[0]]])
+
+
+class Origin(NamedTuple):
+    """What a selection of (run, epoch) from a metric is made of."""
+
+    metric: str
+    histories: list[History | None]  # None for an empty cell
+    epochs: NDArray[np.int64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +119,17 @@ class Metric:
             at = history.epochs[:-1].searchsorted(wanted)
             view[where] = np.where(history.epochs[at] == wanted, history.values[at, self.column], np.nan)
         return out
+
+    def origin(self, keys: Sequence[Index], shape: Shape) -> Origin | None:
+        """None unless the last axis picks the epochs, and the others pick the runs."""
+        *labels, epoch = keys
+        if not shape or epoch.size != shape[-1] or epoch.shape[-1] != shape[-1]:
+            return None
+        if any(key.shape[-1] != 1 for key in labels):
+            return None
+        runs = np.broadcast_to(self.cells.runs(labels), (*shape[:-1], 1)).ravel().tolist()
+        histories = [self.histories[run] if run >= 0 else None for run in runs]
+        return Origin(METRICS[self.column], histories, self.epochs[epoch.ravel()])
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,6 +65,17 @@ class LazyArray(indexing.ExplicitlyIndexedNDArrayMixin):
         # The extra axis spares the gatherers the case of a scalar.
         return self._gather([key[None] for key in self._keys], (1, *self._shape)).reshape(self._shape)
 
+    def flatnonzero(self) -> Index:
+        """As NumPy's, but without building the array if its source can list its filled cells."""
+        find = getattr(self._gather, "flatnonzero", None)
+        found: Index | None = find(self._keys, self._shape) if find and 0 not in self._shape else None
+        return np.flatnonzero(self.get_duck_array()) if found is None else found
+
+    def origin(self) -> Any:
+        """What the source says this selection is made of, or None. It spares statistics the dense read."""
+        describe = getattr(self._gather, "origin", None)
+        return describe(self._keys, self._shape) if describe else None
+
     async def async_get_duck_array(self) -> NDArray[Any]:
         return self.get_duck_array()
 
