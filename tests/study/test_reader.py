@@ -103,3 +103,28 @@ def test_files_that_are_no_study(read, tmp_path):
         read_study("~absent study.toml")
     with pytest.raises(StudyError, match="at most 1,000,000 bytes"):
         read(RATES + "#" * 1_000_000)
+
+
+def test_a_namesake_of_a_papers_config_without_base_is_noticed(read):
+    def notices(label, more=""):
+        return read(f'[configs.{label}]\nmodulus = 59\n{more}\n[groups.g]\nconfigs = ["{label}"]').notices
+
+    (notice,) = notices("sphere-fourier", "weight_decay = 0.5")
+    assert "norm is none, not sphere" in notice and 'Add base = "sphere-fourier"' in notice
+    assert "modulus" not in notice and "weight_decay" not in notice
+    assert not notices("sphere-fourier", 'base = "sphere-fourier"') + notices("sphere", 'base = "baseline"')
+    assert not notices("baseline") + notices("mine") + paper().notices
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("weight_decay = [0, 1.0]", "depth = [1, 2]", r"sweep: depth is not .* depths = \[1, 2\]"),
+        ("weight_decay = [0, 1.0]", "seeds = [4]", r"seeds = \[4\]"),
+        ("weight_decay = [0, 1.0]", "horizon = [10, 20]", "a group for each value"),
+        ("learning_rate = 1e-4", "depth = 2", r"configs.gentle.* depths = \[2\]"),
+    ],
+)
+def test_a_key_of_the_group_is_sent_to_its_place(read, old, new, message):
+    with pytest.raises(StudyError, match=message):
+        read(RATES.replace(old, new))

@@ -9,11 +9,14 @@ from typing import Any
 from grokstore.errors import StoreError
 from grokstore.store.documents import DEFAULT_SETTINGS
 from grokstore.store.records import RunInfo
-from grokstore.study import Cell
+from grokstore.study import Cell, Protocol
 
 
-def refuse_conflicts(cells: Iterable[Cell], index: Mapping[str, RunInfo]) -> None:
-    """Raise if a cell's labels mean something else among the stored runs, or among the cells themselves."""
+def refuse_conflicts(cells: Iterable[Cell], index: Mapping[str, RunInfo], *, shorter: bool = False) -> None:
+    """Raise if a cell's labels mean something else among the stored runs, or among the cells themselves.
+
+    A cell may have a longer horizon than the stored runs of its group and, if `shorter`, a shorter one.
+    """
     settings = {run.labels.config: run.settings for run in index.values() if run.settings}
     protocols = {run.labels.group: run.protocol for run in index.values() if run.settings}
     groups: dict[str, list[Cell]] = defaultdict(list)
@@ -26,13 +29,19 @@ def refuse_conflicts(cells: Iterable[Cell], index: Mapping[str, RunInfo]) -> Non
         asked = asdict(members[0].protocol)
         own = [run.protocol for cell in members if (run := index.get(cell.labels.run_id)) and run.settings]
         for stored in [*own, protocols[group]] if group in protocols else []:
-            _refuse(f"group {group!r}", stored, _up_to(asked, stored["horizon"]))
+            followed = _up_to(stored, asked["horizon"]) if shorter else stored
+            _refuse(f"group {group!r}", followed, _up_to(asked, stored["horizon"]))
 
 
-def _up_to(protocol: dict[str, Any], horizon: int) -> dict[str, Any]:
+def agree(one: Protocol, other: Protocol) -> bool:
+    """Whether two protocols are the same up to the shorter horizon."""
+    return _up_to(asdict(one), other.horizon) == _up_to(asdict(other), one.horizon)
+
+
+def _up_to(protocol: Mapping[str, Any], horizon: int) -> dict[str, Any]:
     """The part of a protocol that a run with this horizon has already followed."""
-    checkpoints = [epoch for epoch in protocol["checkpoints"] if epoch <= horizon]
-    return protocol | {"horizon": min(protocol["horizon"], horizon), "checkpoints": checkpoints}
+    checkpoints = [epoch for epoch in protocol.get("checkpoints", ()) if epoch <= horizon]
+    return {**protocol, "horizon": min(protocol["horizon"], horizon), "checkpoints": checkpoints}
 
 
 def _refuse(subject: str, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:

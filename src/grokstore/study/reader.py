@@ -5,7 +5,7 @@ import math
 import os
 import tomllib
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -75,6 +75,7 @@ class Study:
 
     configs: Mapping[str, Config]
     groups: Mapping[str, Group]
+    notices: tuple[str, ...] = ()  # what is valid, but probably not meant
 
 
 @cache
@@ -137,7 +138,26 @@ def _study(document: dict[str, Any], inherited: Mapping[str, Config]) -> Study:
         for label, config in group.configs.items():
             if meanings.setdefault(label, config) != config:
                 raise StudyError(f"the label {label!r} stands for two different configs. Rename one.")
-    return Study(own, groups)
+    return Study(own, groups, tuple(_namesakes(sections.configs, own, inherited)))
+
+
+def _namesakes(
+    tables: Mapping[str, dict[str, Any]], own: Mapping[str, Config], inherited: Mapping[str, Config]
+) -> Iterator[str]:
+    """A config that has only the name of one of the paper's, and not the settings that it leaves unsaid."""
+    for label, table in tables.items():
+        if label in inherited and "base" not in table:
+            lost = [
+                f"{key} is {_spelled(getattr(own[label], key))}, not {_spelled(theirs)}"
+                for key, theirs in inherited[label]
+                if key not in table and getattr(own[label], key) != theirs
+            ]
+            if lost:
+                yield (
+                    f"[configs.{label}] has no base, so it starts from the baseline and not from the paper's "
+                    f'{label}: {"; ".join(lost)}. Add base = "{label}" to start from that, or '
+                    'base = "baseline" if this is meant.'
+                )
 
 
 def _refuse_dotted(section: str, tables: Mapping[str, dict[str, Any]], valid: Collection[str]) -> None:
@@ -158,6 +178,7 @@ def _config(
     if label in chain:
         raise StudyError(f"{where}: the bases form a circle: {' -> '.join([*chain, label])}")
     table = dict(tables[label])
+    _refuse_group_keys(table, where)
     _known_keys(table, ["base", *Config.model_fields], where)
     base = table.pop("base", None)
     if base is None:
@@ -182,6 +203,7 @@ def _group(name: str, keys: _GroupKeys, available: Mapping[str, Config]) -> Grou
             f"{where}: a run would have {evaluations:,} evaluations, and the limit is {MAX_EVALUATIONS:,}. "
             "Raise eval_every."
         )
+    _refuse_group_keys(keys.sweep, f"{where} sweep")
     configs: dict[str, Config] = {}
     for label, values in product(keys.configs, product(*keys.sweep.values())):
         if label not in available:
@@ -222,6 +244,19 @@ def _known_keys(table: Mapping[str, Any], valid: Collection[str], where: str) ->
     for key in table:
         if key not in valid:
             raise StudyError(f"{where}: {unknown('key', key, valid)}")
+
+
+def _refuse_group_keys(settings: Mapping[str, Any], where: str) -> None:
+    for key, value in settings.items():
+        if (plural := f"{key.removesuffix('s')}s") in ("depths", "seeds", "partitions"):
+            values = json.dumps(value if isinstance(value, list) else [value], default=str)
+            raise StudyError(
+                f"{where}: {key} is not a setting of a config. Give the group {plural} = {values:.80}"
+            )
+        if key in Protocol.__dataclass_fields__:
+            raise StudyError(
+                f"{where}: {key} is not a setting of a config. Set it in the group, with a group for each value"
+            )
 
 
 def _checked(model: type[_Model], table: Mapping[str, Any], where: str) -> _Model:

@@ -14,7 +14,7 @@ from grokstore.errors import GrokstoreError
 from grokstore.store.meanings import refuse_conflicts
 from grokstore.store.overview import unstored
 from grokstore.store.store import Store
-from grokstore.study import Cell, Group, Protocol, Status, known_groups, read_study, select
+from grokstore.study import Cell, Group, Protocol, Status, Study, known_groups, read_study, select
 from grokstore.train import cost, options
 from grokstore.train.commit import commit_untrained
 from grokstore.train.display import Display, counted, duration
@@ -73,7 +73,10 @@ def train(
         raise GrokstoreError(f"--jobs must be at least 1, not {jobs}")
     path = Path(os.path.expanduser(store))  # noqa: PTH111 (Path's raises on "~name")
     existing = grokstore.open(path) if path.exists() else None
-    from_file = {} if study is None else read_study(study).groups
+    file = Study({}, {}) if study is None else read_study(study)
+    for notice in file.notices:
+        Display(quiet=False).say(notice)
+    from_file = file.groups
     groups = {**known_groups(existing.records.groups() if existing else {}), **from_file}
     studied = from_file or groups
     if all_groups == bool(names := _listed(group)):
@@ -121,6 +124,7 @@ def train(
                 pass
         recover_all(target, display)
         plan = make_plan(target, cells, limit)
+        refuse_conflicts(cells, target.records.index())  # another command may have stored runs meanwhile
         remembered = {*from_file, *names}
         target.records.put_groups(_to_remember(target, {name: groups[name] for name in remembered}, names))
         commit_untrained(target, plan)

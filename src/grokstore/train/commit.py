@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from grokstore.records import History, Run, Trace
+from grokstore.store.meanings import agree, refuse_conflicts
 from grokstore.store.store import Store
-from grokstore.study import Cell, Protocol, Status, Trajectory
+from grokstore.study import Cell, Group, Protocol, Status, Trajectory
 from grokstore.train.plan import Plan
 from grokstore.train.trace import trimmed
 from grokstore.train.view import ENTROPY, cut, protocol_settings, view
@@ -17,7 +18,9 @@ def commit_cells(store: Store, sources: list[tuple[Cell, Trace]]) -> list[Run]:
     """Store each cell's share of its trace, unless the store has got further with that cell."""
     runs = []
     with store.transaction():
-        index = store.records.index(cell.labels.run_id for cell, _ in sources)
+        index = store.records.index()
+        # Since these cells were planned, another command may have given their group its own protocol.
+        refuse_conflicts([cell for cell, _ in sources], index, shorter=True)
         for cell, trace in sources:
             seen = view(trace, cell.protocol)
             if seen is None or not seen.history.last_epoch:
@@ -30,7 +33,17 @@ def commit_cells(store: Store, sources: list[tuple[Cell, Trace]]) -> list[Run]:
                     continue
             runs.append(cut(trace, cell, seen))
             store.records.put_run(runs[-1])
+            _remember_protocol(store, cell)
     return runs
+
+
+def _remember_protocol(store: Store, cell: Cell) -> None:
+    """The first run to be stored settles a group's protocol, whichever command defined the group last."""
+    if text := store.records.groups().get(cell.labels.group):
+        group = Group.model_validate_json(text)
+        if not agree(group.protocol, cell.protocol):
+            settled = group.model_copy(update={"protocol": cell.protocol})
+            store.records.put_groups({group.name: settled.model_dump_json()})
 
 
 def commit_trace(

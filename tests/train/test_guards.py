@@ -1,0 +1,54 @@
+"""What `train` says of a doubtful study, and what it does when two commands disagree."""
+
+import pytest
+
+from grokstore.errors import GrokstoreError
+from grokstore.train import train
+
+GROUP = '[groups.g]\nconfigs = ["slow"]\nseeds = [{seed}]\nhorizon = {horizon}\neval_every = {every}\n'
+
+
+def test_a_namesake_without_base_is_named_before_training(lab, pool, capsys):
+    lab.groups('[configs.sphere-fourier]\nmodulus = 11\n[groups.g]\nconfigs = ["sphere-fourier"]')
+    lab.train(dry_run=True, quiet=True)
+    assert 'Add base = "sphere-fourier"' in capsys.readouterr().err
+
+
+def meanwhile(lab, pool, text, **options):
+    """Have another command run, with its own study, once this one has made its plan."""
+
+    def other(work):
+        pool.before_slice = lambda work: None
+        lab.groups(text)
+        lab.train(**options)
+
+    pool.before_slice = other
+
+
+def test_the_second_protocol_to_reach_a_group_is_refused_at_its_commit(lab, pool):
+    lab.groups(GROUP.format(seed=1, horizon=40, every=10))
+    meanwhile(lab, pool, GROUP.format(seed=2, horizon=40, every=20))
+    with pytest.raises(GrokstoreError, match="eval_every is 20 there and 10 here"):
+        lab.train()
+    assert lab.open().runs().seed.tolist() == [2]
+    assert train(lab.folder / "runs.h5", group="g").done == 1
+
+    pool.updates = 0  # what the refused command trained is kept, for a group of another name
+    lab.groups(GROUP.format(seed=1, horizon=40, every=10).replace("groups.g", "groups.h"))
+    assert (lab.train().done, pool.updates) == (1, 0)
+
+
+def test_the_store_remembers_the_protocol_that_its_runs_have(lab, pool):
+    lab.groups(GROUP.format(seed=1, horizon=40, every=10))
+    meanwhile(lab, pool, GROUP.format(seed="1, 2", horizon=40, every=20), reuse_only=True)
+    lab.train()
+    assert train(lab.folder / "runs.h5", group="g").done == 2
+    assert lab.open().cube().epoch.values.tolist() == [1, 10, 20, 30, 40]
+
+
+def test_a_horizon_raised_by_another_command_is_no_conflict(lab, pool):
+    lab.groups(GROUP.format(seed=1, horizon=40, every=10))
+    meanwhile(lab, pool, GROUP.format(seed=2, horizon=60, every=10))
+    lab.train()
+    lab.groups(GROUP.format(seed="1, 2", horizon=60, every=10))
+    assert lab.train().done == 2
