@@ -8,11 +8,17 @@ import signal
 
 import psutil
 import pytest
+import torch
 
 import grokstore
 from grokstore import stats
+from grokstore.study import Config, Protocol, Trajectory
 from grokstore.train import train
+from grokstore.train.loop import work_on
+from grokstore.train.pools import DaskPool
+from grokstore.train.trace import extended, new_trace
 
+LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 STUDY = '[groups.g]\nconfigs = ["slow"]\nhorizon = 400\neval_every = 100\n'
 
 
@@ -70,15 +76,57 @@ def test_two_commands_share_a_store_without_training_a_run_twice(lab, straight):
     assert lab.results() == straight
 
 
-def test_a_dask_cluster_that_loses_a_worker_and_then_its_scheduler(lab, straight):
-    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+def dask_scheduler(lab):
     file = lab.folder / "scheduler.json"
-    head = lab.spawn("-m", "dask", "scheduler", *local, "--port", "0", "--scheduler-file", file)
+    head = lab.spawn("-m", "dask", "scheduler", *LOCAL, "--port", "0", "--scheduler-file", file)
     lab.wait_for(lambda: file.exists() and file.read_text().endswith("}"))
-    address = json.loads(file.read_text())["address"]
-    workers = [
-        lab.spawn("-m", "dask", "worker", address, *local, "--no-nanny", "--nthreads", "1") for _ in "ab"
-    ]
+    return head, json.loads(file.read_text())["address"]
+
+
+def dask_worker(lab, address):
+    return lab.spawn("-m", "dask", "worker", address, *LOCAL, "--no-nanny", "--nthreads", "1")
+
+
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() == "DEFAULT", reason="needs two instruction sets")
+def test_a_run_keeps_to_one_kind_of_dask_worker_while_any_is_left(lab, monkeypatch):
+    _, address = dask_scheduler(lab)
+    dask_worker(lab, address)
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
+    unlike = dask_worker(lab, address)
+    config, goal = Config(modulus=11, width=16, heads=2, mlp_width=16), (Protocol(),)
+    runs = [Trajectory(config, seed, 1, 1) for seed in (1, 2)]
+    traces = list(map(new_trace, runs))
+
+    def submit(slot):
+        return pool.submit(slot, work_on(traces[slot], runs[slot], goal, goal, seconds=0, engine="plain"))
+
+    def collect(slot, future):
+        lab.wait_for(lambda: pool.capacity() and future.done())
+        traces[slot] = extended(traces[slot], future.result())
+        return " ".join(future.result().notices)
+
+    def kinds(slot):
+        return [part["runtime"]["cpu_capability"] for part in traces[slot].provenance["segments"]]
+
+    with contextlib.closing(DaskPool(address, None)) as pool:
+        lab.wait_for(lambda: pool.capacity() == 2)
+        for slot in (0, 1, 1, 0, 0, 1, 0, 1):  # one at a time, so that either worker is free for each
+            assert "Each run stays on one kind" in collect(slot, submit(slot))
+        assert sorted([kinds(0), kinds(1)]) == sorted(
+            [["DEFAULT"], [torch.backends.cpu.get_cpu_capability()]]
+        )
+
+        slot = int(kinds(1) == ["DEFAULT"])
+        unlike.send_signal(signal.SIGSTOP)
+        stranded = submit(slot)
+        unlike.kill()
+        assert "will not replay bit for bit" in collect(slot, stranded)
+        assert len(kinds(slot)) == 2 and not collect(slot, submit(slot))
+
+
+def test_a_dask_cluster_that_loses_a_worker_and_then_its_scheduler(lab, straight):
+    head, address = dask_scheduler(lab)
+    workers = [dask_worker(lab, address) for _ in "ab"]
     command = lab.command("--scheduler", address)
     lab.wait_for(lambda: len(lab.snapshots()) == 2)
     os.kill(workers[0].pid, signal.SIGKILL)

@@ -1,21 +1,23 @@
 """Where slices of work run: local processes, or the workers of a Dask scheduler."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import subprocess
 import sys
 import typing
 import warnings
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from functools import partial
 from multiprocessing import Pipe
 
 from grokstore.errors import GrokstoreError
 from grokstore.study import Trajectory
-from grokstore.train import options
+from grokstore.train import options, provenance
 from grokstore.train.devices import free_memory
 from grokstore.train.engines.base import bytes_on_card
 from grokstore.train.loop import Work, advance
@@ -28,6 +30,10 @@ _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
 _QUEUES = {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}  # further streams wait for each other; the default is 8
+_UNLIKE = (
+    "The workers differ in hardware or libraries ({}). Each run stays on one kind, and replays only on that."
+)
+_MOVED = "The last worker of one kind ({}) has gone, so its runs go on elsewhere. They will not replay bit for bit."
 
 T = typing.TypeVar("T")
 
@@ -170,8 +176,43 @@ def _worth_showing(record: logging.LogRecord) -> bool:
     return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
 
 
+class _Kind(typing.NamedTuple):
+    """What workers must share for a run to have the same bits on each."""
+
+    hardware: str
+    rest: str
+
+
+def _kind(device: str) -> _Kind:
+    environment = provenance.environment("plain", "eager", device)
+    return _Kind(environment["hardware"], repr(environment))
+
+
+@dataclass(eq=False)
+class _Slice:
+    work: Work
+    kind: _Kind | None  # on which its run has been so far
+    answer: Future[Progress] = field(default_factory=Future)
+    workers: set[str] = field(default_factory=set)  # those that may take it
+    attempt: Future[Progress] | None = None
+    notices: tuple[str, ...] = ()
+
+    def settle(self, attempt: Future[Progress]) -> None:
+        if attempt is self.attempt:
+            with contextlib.suppress(InvalidStateError):  # an earlier attempt answered at the last moment
+                try:
+                    progress = attempt.result()
+                except Exception as error:
+                    self.answer.set_exception(error)
+                else:
+                    self.answer.set_result(replace(progress, notices=progress.notices + self.notices))
+
+
 class DaskPool:
-    """The workers of a Dask scheduler, which itself moves a lost worker's slice to another."""
+    """The workers of a Dask scheduler. A run stays on the kind of machine that it started on, while any is left.
+
+    Dask itself moves a lost worker's slice to another of those that it was offered to.
+    """
 
     slice_seconds = 30.0
 
@@ -189,31 +230,77 @@ class DaskPool:
         except (OSError, ValueError) as error:
             raise GrokstoreError(f"cannot reach a Dask scheduler at {address}: {error}") from None
         logging.getLogger("distributed.client").addFilter(_worth_showing)
-        self._executor = self._client.get_executor(pure=False)
         self._address, self._most = address, most
+        self._kinds: dict[str, _Kind] = {}  # by worker
+        self._slices: dict[int, _Slice] = {}  # the latest of each slot
 
     def fit(self, trajectories: Iterable[Trajectory]) -> None:
         """A cluster's workers have the threads that they were started with."""
 
     def capacity(self) -> int:
+        """Also hands out again the slices whose workers have all gone, for which Dask would wait for ever."""
+        workers = self._workers()
+        for each in self._slices.values():
+            if not each.answer.done() and each.workers.isdisjoint(workers):
+                self._place(each, workers)
+        threads = sum(workers.values())
+        return min(threads, self._most or threads)
+
+    def _workers(self) -> dict[str, int]:
+        """The threads of each worker."""
+        with self._connected():
+            return dict(self._client.nthreads())
+
+    @contextlib.contextmanager
+    def _connected(self) -> Iterator[None]:
         try:
             if self._client.status == "closed":
                 raise ConnectionError("the connection is closed")
-            threads: int = sum(self._client.nthreads().values())
+            yield
         except (OSError, AttributeError) as error:  # a client that is reconnecting has no scheduler
             raise GrokstoreError(
                 f"lost the Dask scheduler at {self._address}: {error}. The same command continues."
             ) from None
-        return min(threads, self._most or threads)
 
     def processors(self) -> int:
         return max(1, self.capacity())
 
     def submit(self, slot: int, work: Work) -> Future[Progress]:
+        last = self._slices.get(slot)
+        self._slices[slot] = _Slice(work, last.kind if last and last.work.copy == work.copy else None)
+        self._place(self._slices[slot], self._workers())
+        return self._slices[slot].answer
+
+    def _place(self, part: _Slice, workers: dict[str, int]) -> None:
+        """Offer a slice to the workers of its run's kind. A new run takes the kind with the most room."""
+        if new := [worker for worker in workers if worker not in self._kinds]:
+            with self._connected():
+                found = self._client.run(_kind, part.work.device, workers=new, on_error="ignore")
+            # One that cannot say what it is will fail its slice, and say why.
+            self._kinds |= {worker: found.get(worker, _Kind("an unknown machine", "")) for worker in new}
+        room = Counter[_Kind]()
+        for worker, threads in workers.items():
+            room[self._kinds[worker]] += threads
+        if not room:
+            return
+        if len(room) > 1:
+            part.notices += (_UNLIKE.format(", ".join(sorted(kind.hardware for kind in room))),)
+        if part.kind not in room:
+            room.subtract(other.kind for other in self._slices.values() if other.kind and other.kind in room)
+            if part.kind and part.work.epoch:
+                part.notices += (_MOVED.format(part.kind.hardware),)
+            part.kind = max(room, key=room.__getitem__)
+        part.workers = {worker for worker in workers if self._kinds[worker] == part.kind}
+        executor, abandoned = (
+            self._client.get_executor(pure=False, workers=sorted(part.workers)),
+            part.attempt,
+        )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # a deep model's state, and meant
-            future: Future[Progress] = self._executor.submit(advance, work)
-        return future
+            part.attempt = attempt = executor.submit(advance, part.work)
+        attempt.add_done_callback(part.settle)
+        if abandoned:
+            abandoned.cancel()
 
     def close(self) -> None:
         self._client.close()
