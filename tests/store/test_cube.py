@@ -98,6 +98,25 @@ def test_xarray_opens_the_same_cube(full):
     xr.testing.assert_identical(opened, full.cube(group="b", embeddings=True).drop_vars("status"))
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"decode_times": False, "mask_and_scale": False, "decode_coords": "all", "decode_timedelta": False},
+        {"decode_cf": False, "cache": False},
+        {"chunks": "auto"},
+        {"chunks": {"seed": "auto"}},
+        {"chunks": {"seed": 1}},
+        {"chunks": {}},
+    ],
+    ids=str,
+)
+def test_xarrays_own_options_change_no_value(full, options):
+    opened = xr.open_dataset(full.path, engine="grokstore", group="b", embeddings=True, **options)
+    cube = full.cube(group="b", embeddings=True)
+    xr.testing.assert_identical(opened.grok.first_crossing(), cube.grok.first_crossing())
+    xr.testing.assert_identical(opened.compute(), cube)
+
+
 def test_a_cube_can_be_copied_pickled_and_changed(full):
     cube = full.cube(embeddings=True)
     xr.testing.assert_identical(pickle.loads(pickle.dumps(cube)), cube)

@@ -3,8 +3,10 @@
 xarray imports this module whenever it lists its engines, so the store itself is imported only on use.
 """
 
+import inspect
 import os
 from collections.abc import Iterable
+from types import FrameType
 from typing import Any
 
 from xarray import Dataset
@@ -13,8 +15,17 @@ from xarray.backends import BackendEntrypoint
 from grokstore.errors import StoreError
 
 
+def _sizes_chunks(caller: FrameType | None) -> bool:
+    """Whether Dask is to size the chunks, which it cannot for objects. xarray tells no backend of `chunks`."""
+    chunks = caller.f_locals.get("chunks") if caller else None
+    return any(isinstance(size, str) for size in (chunks.values() if isinstance(chunks, dict) else [chunks]))
+
+
 class GrokstoreBackend(BackendEntrypoint):
-    """Opens a store as its cube. It takes the arguments of `Store.cube`."""
+    """Opens a store as its cube. It takes the arguments of `Store.cube`.
+
+    Nothing in a store is encoded, so xarray's decoding options are accepted and change nothing.
+    """
 
     description = "Open a grokstore store of training runs as a cube"
 
@@ -29,12 +40,20 @@ class GrokstoreBackend(BackendEntrypoint):
         partition: int | Iterable[int] | None = None,
         depth: int | Iterable[int] | None = None,
         embeddings: bool = False,
+        mask_and_scale: object = None,
+        decode_times: object = None,
+        decode_timedelta: object = None,
+        decode_coords: object = None,
+        concat_characters: object = None,
+        use_cftime: object = None,
     ) -> Dataset:
+        from grokstore.store.cube import build_cube
         from grokstore.store.store import Store
 
         if not isinstance(filename_or_obj, str | os.PathLike):
             raise StoreError(f"A store is opened by its path, not from a {type(filename_or_obj).__name__}.")
-        cube = Store(filename_or_obj).cube(
-            group=group, config=config, seed=seed, partition=partition, depth=depth, embeddings=embeddings
-        )
+        frame = inspect.currentframe()
+        text = str if _sizes_chunks(frame and frame.f_back) else object
+        selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
+        cube = build_cube(Store(filename_or_obj).path, selection, embeddings=embeddings, text=text)
         return cube.drop_vars(drop_variables or (), errors="ignore")

@@ -63,8 +63,13 @@ def cell_values(run_id: str, document: Document) -> dict[str, Any]:
     }
 
 
-def build_cube(path: Path, selection: Mapping[str, Any], *, embeddings: bool) -> xr.Dataset:
-    """The selected runs' histories are read now, so later changes to the store cannot reach them."""
+def build_cube(
+    path: Path, selection: Mapping[str, Any], *, embeddings: bool, text: type = object
+) -> xr.Dataset:
+    """The selected runs' histories are read now, so later changes to the store cannot reach them.
+
+    With `text=str`, ids and statuses have a fixed width, and an id no longer remembers its history.
+    """
     importlib.import_module("grokstore.stats")  # registers `cube.grok`
     with reading(path) as session:
         stored = session.runs.documents()
@@ -98,8 +103,8 @@ def build_cube(path: Path, selection: Mapping[str, Any], *, embeddings: bool) ->
     }
     values = [{"present": True, **cell_values(*run)} for run in zip(run_ids, documents, strict=True)]
     for name, (dtype, empty) in PER_CELL.items():
-        per_run = np.array([*(run[name] for run in values), empty], dtype)
-        variables[name] = variable(gather.PerCell(cells, per_run), dtype)
+        per_run = np.array([*(run[name] for run in values), empty], text if dtype is object else dtype)
+        variables[name] = variable(gather.PerCell(cells, per_run), per_run.dtype)
     if embeddings:
         tables = _token_tables(cells, path, documents)
         axes["checkpoint"] = tables.checkpoints

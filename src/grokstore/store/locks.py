@@ -1,7 +1,7 @@
 """Opening a store's file under a lock: many readers or one writer.
 
 The lock is `flock` on the store itself. It needs no second file, dies with its process, follows links, and is
-the lock that HDF5's own tools take.
+the lock that HDF5's own tools take, unless they are told not to.
 """
 
 import errno
@@ -25,6 +25,7 @@ NOTICE_AFTER = 2.0  # seconds
 _GIVE_WAY = 0.5  # the longest that a reader stands back for a waiting writer
 _ASK_FOR, _ASK_EVERY = 3.0, 15.0  # a writer stuck behind an idle handle must not slow every read
 _TIMEOUT_VARIABLE = "GROKSTORE_LOCK_TIMEOUT"
+_HDF5_LOCKING = "HDF5_USE_FILE_LOCKING"
 _DEFAULT_TIMEOUT = "600"
 _jitter = random.Random()  # the global generator is the user's
 
@@ -89,6 +90,16 @@ def close(fd: int) -> None:
 @cache
 def _say_unlocked(path: Path) -> None:
     print(f"Reading {path} without a lock: its file system gives none.", file=sys.stderr)
+
+
+@cache
+def _say_hdf5_takes_no_lock(path: Path) -> None:
+    print(
+        f"Warning: {_HDF5_LOCKING} is off, so grokstore cannot tell whether an h5py.File or HDF5 viewer has "
+        f"{path} open. One that is open for writing during this commit can destroy the store. Close any, "
+        "or unset the variable.",
+        file=sys.stderr,
+    )
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:
@@ -185,6 +196,8 @@ def _turnstile(path: Path, *, shut: bool) -> Iterator[bool]:
 
 
 def _hold_to_write(path: Path) -> Hold:
+    if os.environ.get(_HDF5_LOCKING) in ("FALSE", "0"):  # the two spellings that HDF5 knows
+        _say_hdf5_takes_no_lock(path)
     with ExitStack() as asking:
         asked = False
         for waited in waiting(path):

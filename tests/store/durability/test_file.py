@@ -2,6 +2,7 @@ import errno
 import fcntl
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -322,3 +323,17 @@ def test_one_ctrl_c_waits_for_the_commit_and_a_second_abandons_it(made, presses,
     finally:
         signal.signal(signal.SIGINT, usual)
     assert names(made) == kept
+
+
+@pytest.mark.parametrize("setting", ["FALSE", "0", "TRUE", "BEST_EFFORT", "false"])
+def test_writing_warns_exactly_when_hdf5_takes_no_lock(path, monkeypatch, capsys, setting):
+    with writing(path, create=fill):
+        pass
+    monkeypatch.setenv("HDF5_USE_FILE_LOCKING", setting)
+    with reading(path):
+        opener = [sys.executable, "-c", "import h5py, sys; h5py.File(sys.argv[1], 'r+')", path]
+        unlocked = subprocess.run(opener, capture_output=True).returncode == 0
+    assert unlocked == (setting in ("FALSE", "0")) and not capsys.readouterr().err
+    put(path, "second")
+    put(path, "third")
+    assert capsys.readouterr().err.count("HDF5_USE_FILE_LOCKING is off") == unlocked
