@@ -9,7 +9,11 @@ from scipy.stats import norm
 
 from grokstore import stats
 
-pytestmark = pytest.mark.parametrize("sample", ["ten-seeds", "cut-short", "ties"])
+# In "ties", three runs outlast six that were censored.
+FEW_LEFT = pytest.mark.filterwarnings("ignore:a few runs that were watched for longer")
+pytestmark = pytest.mark.parametrize(
+    "sample", ["ten-seeds", "cut-short", pytest.param("ties", marks=FEW_LEFT)]
+)
 
 
 def from_r(name, sample):

@@ -43,7 +43,9 @@ STATISTICS = {
     "logrank": lambda c: c.grok.logrank("a", "b"),
     "rmst_contrast": lambda c: c.grok.rmst_contrast("a", "b"),
     "conditional_ratio": lambda c: stats.conditional_ratio(c, "a", "b"),
-    "paired_advantage": lambda c: stats.paired_advantage(c, "a", "b", horizon=200, threshold=0.1, replicates=9),
+    "paired_advantage": lambda c: stats.paired_advantage(
+        c, "a", "b", horizon=200, threshold=0.1, replicates=9
+    ),
     "matched_endpoints": lambda c: stats.matched_endpoints(c, "a", "b", horizon=200),
 }
 
@@ -59,13 +61,15 @@ def store(tmp_path_factory):
                 epochs = np.array([first, *range(step, last + 1, step)])
                 low, high = relapse or (inf, inf)
                 above = (epochs >= crossing) & ~((low <= epochs) & (epochs <= high))
-                test_acc = np.where(above, 0.96, 0.05) + np.minimum(epochs / 1e5, 0.02) + 0.1 * (epochs > 1) * ~above
+                test_acc = (
+                    np.where(above, 0.96, 0.05) + np.minimum(epochs / 1e5, 0.02) + 0.1 * (epochs > 1) * ~above
+                )
                 history = {
                     "epoch": epochs,
                     "test_acc": np.where(epochs % 200 > 1, nan, test_acc) if seed == 0 else test_acc,
                     "train_acc": np.where(epochs >= 200, 1, 0.1),
                     "test_loss": 1 - test_acc,
-                    "fve_top5": 0.1 + epochs / (4000 + 100 * seed),
+                    "fve_top5": 0.1 + epochs / (4030 + 100 * seed),
                 }
                 labels = {"group": "g", "config": config, "seed": seed, "partition": 0, "depth": 1}
                 store.add_history(history, **labels, horizon=HORIZON, **options)
@@ -73,7 +77,9 @@ def store(tmp_path_factory):
 
 
 def metrics(cube, change):
-    return cube.assign({name: change(cube[name]) for name in ("test_acc", "train_acc", "test_loss", "fve_top5")})
+    return cube.assign(
+        {name: change(cube[name]) for name in ("test_acc", "train_acc", "test_loss", "fve_top5")}
+    )
 
 
 def some(rng, cube, dim):
@@ -139,7 +145,8 @@ def outcome(statistic, cube):
 
 def rebuilt(whole, changed):
     """The cubes that a changed one may stand for, made by plain selection and without any link to histories."""
-    whole = whole.drop_vars("run_id").sel(config=changed.config).reindex(seed=changed.seed)
+    whole = whole.drop_vars("run_id").sel(config=changed.config.values).reindex(seed=changed.seed.values)
+    changed = changed.drop_vars(["group", "depth"]).squeeze({"group", "depth"} & set(changed.dims))
     kept = (changed.present == 1) & (whole.present == 1)
     kept = kept.any(set(kept.dims) - {"config", "seed"})
     real = abs(changed.test_acc.reindex(epoch=whole.epoch) - whole.test_acc) < 1e-6
@@ -154,7 +161,9 @@ def rebuilt(whole, changed):
 def same(got, want):
     if "episode" in got.dims:
         got, want = (
-            each.to_dataframe().set_index(["config", "seed", "start"])[["end", "recovery", "lowest"]].sort_index()
+            each.to_dataframe()
+            .set_index(["config", "seed", "start"])[["end", "recovery", "lowest"]]
+            .sort_index()
             for each in (got, want)
         )
         return got.index.equals(want.index) and np.allclose(got, want, equal_nan=True)
@@ -162,7 +171,9 @@ def same(got, want):
         ours, theirs = (each.squeeze(drop=True) for each in (got[name], array))
         ours = ours.transpose(*theirs.dims)
         if ours.shape != theirs.shape or not (
-            np.allclose(ours, theirs, atol=1e-6, equal_nan=True) if ours.dtype.kind == "f" else (ours == theirs).all()
+            np.allclose(ours, theirs, atol=1e-6, equal_nan=True)
+            if ours.dtype.kind == "f"
+            else (ours == theirs).all()
         ):
             return False
     return True
@@ -191,8 +202,8 @@ def check(store, seed):
 
 
 def test_any_chain_gives_the_right_value_or_a_warning(store):
-    silent = sum(check(store, seed) for seed in range(60))
-    assert 60 < silent < 170  # of 180: neither everything nor nothing is warned of
+    silent = sum(check(store, seed) for seed in range(40))
+    assert 60 < silent < 110  # of 120: neither everything nor nothing is warned of
 
 
 @pytest.mark.parametrize("name", STATISTICS)

@@ -20,6 +20,7 @@ def warns(cause):
 
 @pytest.fixture(scope="module")
 def b():
+    """Ten finished runs, to which no training can add."""
     return grokstore.example().cube(group="depth", config="baseline", depth=1)
 
 
@@ -55,7 +56,9 @@ def test_a_cube_that_is_only_moved_gives_the_truth_in_silence(b):
         assert (row.crossings.item(), row.runs.item(), row.rmst.item()) == approx((4, 10, 47_540))
 
 
-@pytest.mark.parametrize("link", [lambda c: c, xr.Dataset.compute, unlinked], ids=["lazy", "loaded", "netcdf"])
+@pytest.mark.parametrize(
+    "link", [lambda c: c, xr.Dataset.compute, unlinked], ids=["lazy", "loaded", "netcdf"]
+)
 @pytest.mark.parametrize(
     ("change", "statistic", "cause"),
     [
@@ -79,7 +82,10 @@ def test_masked_and_edited_values_are_named(b):
     smooth = b.assign(test_acc=b.test_acc.rolling(epoch=3, min_periods=1).mean())
     with warns("differs from the stored values.*drop_vars"):
         edited = stats.first_crossing(smooth)
-    assert_equal(stats.first_crossing(unlinked(smooth)), edited)
+    with warns("goes on changing after `last_epoch`"):
+        stats.first_crossing(unlinked(smooth))
+    masked = smooth.assign(test_acc=smooth.test_acc.where(b.epoch <= b.last_epoch))
+    assert_equal(stats.first_crossing(unlinked(masked)), edited)
 
 
 def test_a_consistent_change_of_units_is_followed(b):
@@ -94,8 +100,8 @@ def test_a_loss_crosses_by_falling(b):
     loss = b.test_loss.squeeze()
     falls = loss.epoch.where(loss < 0.1).min("epoch")
     row = stats.summary(b, variable="test_loss", threshold=0.1).squeeze()
-    assert (row.crossings, row.conditional_mean) == approx((falls.count(), falls.mean()))
-    assert row.best_mean == approx(loss.min("epoch").mean()) and row.attrs["direction"] == "below"
+    assert (row.crossings, row.conditional_mean) == approx((int(falls.count()), float(falls.mean())))
+    assert row.best_mean == approx(float(loss.min("epoch").mean())) and row.attrs["direction"] == "below"
     assert b.grok.rmst(variable="test_loss", threshold=0.1).rmst.item() == approx(row.rmst.item())
     assert b.grok.rmst(variable="test_loss", threshold=0.1, direction="above").rmst == 1
     assert (stats.accuracy(b, "test_loss", direction="above").best.squeeze() == loss.max("epoch")).all()
@@ -156,6 +162,8 @@ def test_filling_two_grids_invents_no_relapse(added):
     for filled in (unlinked(c).fillna(0), c[["test_acc"]].fillna(0)):
         with warns("after fillna"):
             stats.persistence(filled)
+    with warns("after fillna"):
+        stats.first_crossing(c.assign(error=1 - c.test_acc).fillna(0), 0.05, "error", direction="below")
 
 
 def test_filling_crossings_makes_no_run(added):
@@ -165,7 +173,8 @@ def test_filling_crossings_makes_no_run(added):
     time, event = crossings.time.fillna(50_000), crossings.event.fillna(0)
     for area in (stats.rmst(time, event), crossings.fillna(0).grok.rmst()):
         assert (area.rmst.sel(config="few"), area.runs.sel(config="few")) == approx((4000 / 3, 3))
-    assert stats.crossed_bootstrap(time.drop_sel(config="many")).estimate == approx(4000 / 3)
+    with warns("tied at one extreme"):
+        assert stats.crossed_bootstrap(time.drop_sel(config="many")).estimate == approx(4000 / 3)
     with warns("missing_pairs"):
         assert stats.matched_difference(time, "few", "many").estimate == approx(1000 / 3)
 
@@ -182,7 +191,7 @@ def test_a_delay_is_censored_with_its_run(b):
     assert (delays.delay.mean("seed"), delays.event.sum()) == (46_980, 4)
     area = stats.rmst(delays.delay, delays.event)
     assert area.horizon == 50_000 - delays.memorization.max()
-    assert area.rmst == approx(delays.delay.clip(max=area.horizon).mean())
+    assert area.rmst == approx(float(delays.delay.clip(max=area.horizon).mean()))
     assert_equal(delays.grok.rmst(), area)
 
 

@@ -1,6 +1,8 @@
 """What the factorial says of projection, and of each factor."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from grokstore import stats
 from grokstore.report import notation
@@ -12,11 +14,17 @@ from grokstore.report.table import Record, Table
 from grokstore.study import paper
 
 CONTRASTS = ("C0T0W1", "C0T1W1", "C1T0W1", "C1T1W1")
-INTERVALS = ("estimate", "sd", "lo", "hi", "welch_lo", "welch_hi")
+INTERVALS = ("estimate", "sd", "lo", "hi", "welch_lo", "welch_hi", "bounded_lo", "bounded_hi")
+INTERVAL_COLUMNS = {"Bounded 95%": "bounded_", "Bootstrap 95%": "", "t 95%": "welch_"}
 INTERVAL_NOTE = (
-    "The bootstrap is the paper's, and is too narrow for designs of this size; prefer the t interval."
+    "Quote the bounded interval, which holds however few runs cross. The bootstrap is the paper's, and is "
+    "too narrow for designs of this size; the t interval needs most runs to cross."
 )
-FEW_CROSSINGS = "too few runs cross for either interval to hold"
+FEW_CROSSINGS = "too few runs cross for the bootstrap or the t interval to hold"
+
+
+def interval_cells(values: Mapping[str, Any]) -> list[str]:
+    return [notation.interval(values[f"{kind}lo"], values[f"{kind}hi"]) for kind in INTERVAL_COLUMNS.values()]
 
 
 def projection(results: Measures) -> Table:
@@ -56,7 +64,7 @@ def projection(results: Measures) -> Table:
 def effects(results: Measures) -> Table:
     group, cube = paper().groups["factorial"], results.cube("factorial")
     outcomes = [results.outcome(Row("factorial", label)) for label in group.configs]
-    title, header = "Factorial effects", ["Term", "Effect on min(T, 50K)", "Bootstrap 95%", "t 95%"]
+    title, header = "Factorial effects", ["Term", "Effect on min(T, 50K)", *INTERVAL_COLUMNS]
     provenance, fill = list(provenance_notes(results, outcomes)), list(fill_notes(results, outcomes))
     result = None
     if cube is not None and all(outcome.runs for outcome in outcomes):
@@ -75,15 +83,15 @@ def effects(results: Measures) -> Table:
                 notation.spread(each["estimate"], each["sd"]),
                 notation.share(each["blocks"], len(group.seeds), "seeds"),
             ),
-            notation.interval(each["lo"], each["hi"]),
-            notation.interval(each["welch_lo"], each["welch_hi"]),
+            *interval_cells(each),
         ]
         for each in records
     ]
     notes = [
         "Mean ± SD over the seeds that have all 16 runs. With levels coded -1 and +1, an effect is the mean "
         "where the term is +1 less the mean where it is -1, so a negative main effect is a speed-up.",
-        f"Here {FEW_CROSSINGS}." if result["few_crossings"].any() else INTERVAL_NOTE,
+        INTERVAL_NOTE,
+        *([f"Here {FEW_CROSSINGS}."] if result["few_crossings"].any() else []),
     ]
     notes += [*provenance, *(["To fill it:", *fill] if fill else [])]
     return Table("effects", title, header, rows, notes, records=records)

@@ -40,7 +40,7 @@ def _notes(name: str, group: Group | None, outcomes: Named) -> Iterator[str]:
         yield f"Rows pool the seeds of partitions {notation.listing(map(str, partitions), ', ')}."
     if any(outcome.summary.get("horizon_inferred") for outcome in outcomes.values()):
         yield (
-            "An inferred horizon is only the last step of the row's shortest log. "
+            "An inferred horizon is only the last step of one of the row's logs. "
             "To set one, import the logs again with --horizon."
         )
     uneven = [
@@ -75,11 +75,14 @@ def group_table(results: Results, group_name: str, name: str) -> Table:
             each.crossings(),
             each.conditional(),
             each.rmst(),
+            each.rmst_interval(),
             *[horizon if each.runs else ""] * (not shared),
             each.best(),
         ]
 
-    rmst = [f"RMST-{notation.horizon(min(horizons)[0])}"] if shared else ["RMST", "Horizon"]
+    rmst = ["RMST", "Bounded 95%", "Horizon"]
+    if shared:
+        rmst = [f"RMST-{notation.horizon(min(horizons)[0])}", "Bounded 95%"]
     header = ["Config", *["Depth"] * depths, "Crossings", "Conditional epoch", *rmst, "Best test accuracy"]
     wanted = [
         each.row

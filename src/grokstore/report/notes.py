@@ -59,6 +59,8 @@ def run_notes(outcomes: Named, rmst: bool) -> Iterator[str]:
             reasons[outcome.summary["rmst_note"]].append(name)
     for reason, names in reasons.items():
         yield f"RMST is unknown for {notation.listing(names)}: {reason}."
+    if rmst and any("extrapolated" in outcome.rmst() for outcome in started.values()):
+        yield "An extrapolated RMST lets a few runs that went further stand in for the undecided ones."
     if any(outcome["diverged"] for outcome in started.values()):
         yield "A diverged run counts as below 95% from then on, with a final accuracy of 0."
 

@@ -82,7 +82,16 @@ class Outcome:
         return "diverged" if self["diverged"] == len(self.runs) else f">{notation.horizon(self['horizon'])}"
 
     def rmst(self) -> str:
-        return notation.number(self["rmst"]) if self.runs else ""
+        remark = "extrapolated" if self["extrapolated"] == 1 and not math.isnan(self["rmst"]) else ""
+        return notation.remarked(notation.number(self["rmst"]), remark) if self.runs else ""
+
+    @property
+    def bounded(self) -> tuple[float, float]:
+        """The ends of RMST's bounded interval, which needs independent runs."""
+        return (self["rmst_lo"], self["rmst_hi"]) if self["independent"] == 1 else (math.nan, math.nan)
+
+    def rmst_interval(self) -> str:
+        return notation.interval(*self.bounded) if self.runs else ""
 
     def best(self) -> str:
         return self._accuracy("best")
@@ -114,4 +123,7 @@ class Outcome:
             **estimates,
             "horizon_inferred": self.summary.get("horizon_inferred"),
             "rmst_note": self.summary.get("rmst_note"),
+            "rmst_bounded_lo": self.bounded[0],
+            "rmst_bounded_hi": self.bounded[1],
+            "extrapolated": self.summary.get("extrapolated"),
         }

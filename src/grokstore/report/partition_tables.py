@@ -4,7 +4,13 @@ from collections.abc import Mapping
 
 from grokstore.report import notation
 from grokstore.report.crossing_tables import NAMES
-from grokstore.report.factorial_tables import FEW_CROSSINGS, INTERVAL_NOTE, INTERVALS
+from grokstore.report.factorial_tables import (
+    FEW_CROSSINGS,
+    INTERVAL_COLUMNS,
+    INTERVAL_NOTE,
+    INTERVALS,
+    interval_cells,
+)
 from grokstore.report.measures import Measures, scalars
 from grokstore.report.notes import Named, paper_table
 from grokstore.report.outcome import Outcome, Row
@@ -100,15 +106,14 @@ def advantage(results: Measures) -> Table:
         estimates = {name: each.get(name) for name in (*INTERVALS, "few_crossings")}
         records.append({"depth": depth, "planned": _PAIRS, "pairs": each["pairs"], **estimates})
         if not each["pairs"]:
-            rows.append([str(depth), _no_pair(results, depth), "", ""])
+            rows.append([str(depth), _no_pair(results, depth), *[""] * len(INTERVAL_COLUMNS)])
             continue
         mean = notation.spread(each["estimate"], each["sd"])
         rows.append(
             [
                 str(depth),
                 notation.remarked(mean, notation.share(each["pairs"], _PAIRS, "pairs")),
-                notation.interval(each["lo"], each["hi"]),
-                notation.interval(each["welch_lo"], each["welch_hi"]),
+                *interval_cells(each),
             ]
         )
         if each["few_crossings"]:
@@ -118,7 +123,7 @@ def advantage(results: Measures) -> Table:
         INTERVAL_NOTE,
         *notes,
     ]
-    header = ["Depth", "Advantage", "Bootstrap 95%", "t 95%"]
+    header = ["Depth", "Advantage", *INTERVAL_COLUMNS]
     table = Table("advantage", "Paired advantage", header, rows, notes, records=records)
     return paper_table(results, table, _outcomes(results))
 

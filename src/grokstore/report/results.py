@@ -88,7 +88,7 @@ def cube_of(store: Store, runs: Sequence[RunInfo], embeddings: bool = False) -> 
 
 def summaries(cube: xr.Dataset, horizon: int | None) -> dict[Row, dict[str, Any]]:
     """`stats.summary` over seeds and partitions, for each row that has runs."""
-    summary = stats.summary(cube, horizon=horizon).transpose(*Row._fields)
+    summary = stats.summary(cube, horizon=horizon, interval="bounded").transpose(*Row._fields)
     columns = {str(name): array.values for name, array in summary.data_vars.items()}
     axes = [summary[dim].values.tolist() for dim in Row._fields]
     return {

@@ -55,7 +55,9 @@ def _on_crossings(function: Callable[..., R]) -> Callable[..., R]:
         if "event" not in crossings:
             options = {name: kwargs.pop(name) for name in _CROSSING if name in kwargs}
             crossings = _crossing.first_crossing(crossings, **options)
-        return function(crossings["delay" if "delay" in crossings else "time"], crossings["event"], *args, **kwargs)
+        return function(
+            crossings["delay" if "delay" in crossings else "time"], crossings["event"], *args, **kwargs
+        )
 
     return method
 

@@ -57,3 +57,11 @@ def upper_end(values: Floats, bound: ArrayLike, level: float) -> Floats:
 
 def lower_end(values: Floats, bound: ArrayLike, level: float) -> Floats:
     return 0.0 - upper_end(-values, np.negative(bound), level)
+
+
+def least_share(count: ArrayLike, total: ArrayLike, level: float) -> Floats:
+    """The lower end for `total` values of which `count` are 1 and the rest 0. It is Clopper and Pearson's."""
+    from scipy.special import betaincinv
+
+    ones, total = np.asarray(count, np.float64), np.asarray(total)
+    return np.where(ones > 0, betaincinv(np.maximum(ones, 1), total - ones + 1, tail(level)), 0)

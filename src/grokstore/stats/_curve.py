@@ -13,6 +13,8 @@ from grokstore.stats._options import Flags, Floats, Interval, chosen, normal_qua
 _ROUNDING = 1e-9
 ENOUGH = 10
 """The runs that may speak for any number of undecided ones."""
+MATERIAL = 0.2
+"""The share of a sample that fewer runs may speak for."""
 
 
 class Curves:
@@ -36,11 +38,12 @@ class Curves:
 
     def extrapolated(self, horizon: Floats) -> Flags:
         """Whether a few runs that were watched for longer decide the curve for more that left undecided."""
-        undecided = ~self.event & (self.time < horizon[:, None])
-        remaining = self.runs[:, None] - 1 - np.arange(self.time.shape[1])
+        runs, undecided = self.runs[:, None], ~self.event & (self.time < horizon[:, None])
+        remaining = runs - 1 - np.arange(self.time.shape[1])
+        spoken_for = self.survival * runs - remaining - _ROUNDING
         followed = np.zeros_like(undecided)
         followed[:, :-1] = ~undecided[:, 1:] & (remaining[:, :-1] > 0)
-        few = remaining < np.minimum(np.cumsum(undecided, axis=1), ENOUGH)
+        few = (remaining < ENOUGH) & (spoken_for > np.maximum(remaining, MATERIAL * runs))
         return np.asarray((undecided & followed & few).any(axis=1))
 
     def rmst(self, horizon: Floats, level: float, interval: Interval = "normal") -> dict[str, NDArray[Any]]:
@@ -53,13 +56,15 @@ class Curves:
         area = np.where(known, edges[:, 0] + remaining[:, 0], np.nan)
         informative = known & (self.runs > 1) & (self.event & (self.time <= horizon[:, None])).any(axis=1)
         se = np.where(informative, np.sqrt((self.greenwood * remaining**2).sum(axis=1)), np.nan)
+        undecided = (~self.event & (self.time < horizon[:, None])).any(axis=1)
+        blind = undecided & (se == 0)  # all that were watched to the end tie, which says nothing of the rest
+        se[blind] = np.nan
         margin = normal_quantile(level) * se
         lo, hi = area - margin, area + margin
         if interval == "bounded":  # an undecided run may cross at once, or never
             earliest = np.minimum(self.time, horizon[:, None])
             latest = np.where(self.event | np.isnan(self.time), earliest, horizon[:, None])
             lo, hi = lower_end(earliest, 0, level), upper_end(latest, horizon, level)
-        undecided = (~self.event & (self.time < horizon[:, None])).any(axis=1)
         note = [
             "" if reach >= limit else f"watched only to epoch {np.nan_to_num(reach):,.0f} of {limit:,.0f}"
             for reach, limit in zip(self.known_to, horizon, strict=True)
@@ -70,7 +75,7 @@ class Curves:
             "lo": lo,
             "hi": hi,
             "note": np.array(note, dtype=object),
-            "extrapolated": self.extrapolated(horizon) | (undecided & (se == 0)),
+            "extrapolated": self.extrapolated(horizon) | blind,
         }
 
     def median(self) -> Floats:

@@ -54,7 +54,9 @@ def persistence(
     def compute(threshold: float, horizon: float | None) -> xr.Dataset:
         horizons = runs.own_horizons(horizon)
         # The end of a stopped run stands for no horizon: it was meant to go on.
-        limit = np.where(horizons["horizon_inferred"] & (runs.status == "stopped"), np.inf, horizons["horizon"])
+        limit = np.where(
+            horizons["horizon_inferred"] & (runs.status == "stopped"), np.inf, horizons["horizon"]
+        )
         known = test.watched >= limit
         crossing = test.crossing(threshold)
         crossed = crossing <= limit

@@ -271,7 +271,9 @@ class Series:
         """
         runs = self.runs
         over = (runs.status == "stopped") | (inferred & runs.inferred & (runs.status == "complete"))
-        return np.asarray((self.watched >= limit) | (over & (self.watched >= runs.last_epoch)) | self.diverged)
+        return np.asarray(
+            (self.watched >= limit) | (over & (self.watched >= runs.last_epoch)) | self.diverged
+        )
 
     def starts_late(self, among: Flags) -> bool:
         """Whether one of these runs is first seen later than its grid explains."""

@@ -26,6 +26,14 @@ RELABELLED = (
     "the epochs are not those at which {name} was measured, as after rescaling or interpolating them, so "
     "they do not match `last_epoch` and `horizon`; keep the stored epochs, and convert the result instead"
 )
+OVERRUN = (
+    "{name} goes on changing after `last_epoch`, as after stretching the epochs or smoothing; keep the stored "
+    "epochs, and mask a smoothed metric with .where(cube.epoch <= cube.last_epoch)"
+)
+FILLED = (
+    "{name} has one value wherever its run was not evaluated, as after fillna, which invents crossings and "
+    "relapses; leave NaN where nothing was measured"
+)
 EDITED = (
     "{name} differs from the stored values, as after smoothing, shifting or filling it; if that is meant, "
     'drop the link to them with cube.drop_vars("run_id")'
@@ -77,7 +85,8 @@ def read(
         if stored is not None:
             reading = _verify(stored, shown, epochs)
         if stored is None or not all(histories):
-            doubt = _lost_epochs(histories, epochs) or _signs(shown, epochs, last_epoch, histories, name)
+            doubt = _lost_epochs(histories, epochs) or _filled(within, histories)
+            doubt = doubt or _signs(shown, epochs, last_epoch, histories, name)
             reading = Reading(within, reading.shown_to, reading.doubt or doubt)
         elif reading.doubt:
             reading = reading._replace(points=within)
@@ -95,7 +104,9 @@ def _measured(histories: Sequence[History | None], name: str) -> Points | None:
     return Points(run, np.concatenate(epochs, dtype=np.float64), value).only(~np.isnan(value))
 
 
-def _untouched(array: xr.DataArray, cells: Cells, epochs: Floats, histories: Sequence[History | None]) -> bool:
+def _untouched(
+    array: xr.DataArray, cells: Cells, epochs: Floats, histories: Sequence[History | None]
+) -> bool:
     """Whether the array is still a lazy selection from these very histories, so that it need not be read."""
     if "epoch" not in array.dims or not hasattr(backing(array.variable), "origin"):
         return False
@@ -139,6 +150,8 @@ def _compare(stored: Points, kept: Flags, epochs: Floats) -> Reading:
         return Reading(points, np.inf, LATE_START)
     if hidden <= points.epoch.max(initial=-1):
         return Reading(points, np.inf, LATE_START if hidden < points.epoch.min() else HOLES)
+    if hidden < epochs.max(initial=-1) and hidden not in epochs:  # thinned until only their start is left
+        return Reading(points, np.inf, HOLES)
     return Reading(points, epochs[epochs < hidden].max(initial=-1), "")
 
 
@@ -165,6 +178,17 @@ def _lost_epochs(histories: Sequence[History | None], epochs: Floats) -> str:
     return LATE_START if evaluated.min() < epochs.min() else HOLES
 
 
+def _filled(shown: Points, histories: Sequence[History | None]) -> str:
+    """A variable of the user's own may have been measured at other epochs, but hardly with one result."""
+    edges = shown.run.searchsorted(np.arange(len(histories) + 1))
+    extra = [
+        shown.value[start:stop][~np.isin(shown.epoch[start:stop], history.epochs)]
+        for history, start, stop in zip(histories, edges, edges[1:], strict=False)
+        if history
+    ]
+    return FILLED if len(np.unique(np.concatenate([np.zeros(0), *extra]))) == 1 else ""
+
+
 def _signs(
     shown: Points, epochs: Floats, last_epoch: Floats, histories: Sequence[History | None], name: str
 ) -> str:
@@ -173,7 +197,7 @@ def _signs(
     follows, trained = run[1:] == run[:-1], epoch <= last_epoch[run]
     # Filling leaves one value after the end of a run. Stretched epochs leave its curve there.
     if (follows & ~trained[:-1] & (value[1:] != value[:-1])).any():
-        return RELABELLED
+        return OVERRUN
     if not _among(last_epoch[(last_epoch <= epochs.max(initial=-1)) & (last_epoch >= 0)], epochs).all():
         return LATE_START if last_epoch.min() < epochs.min() else HOLES
     if len(epochs) and (epochs % 1).any() and not (last_epoch % 1).any() and last_epoch.max() > epochs.max():

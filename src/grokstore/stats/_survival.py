@@ -7,9 +7,19 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from grokstore.stats._bounded import least_share
 from grokstore.stats._cells import Cells, check_size
 from grokstore.stats._curve import Curves, check_extrapolation, check_independence
-from grokstore.stats._options import REPEATS, Dims, Interval, each_horizon, normal_quantile, pair, warn
+from grokstore.stats._options import (
+    REPEATS,
+    Dims,
+    Interval,
+    chosen,
+    each_horizon,
+    normal_quantile,
+    pair,
+    warn,
+)
 from grokstore.stats._resolution import check_resolution
 
 PAPER_HORIZON = 50_000.0
@@ -20,7 +30,10 @@ def _lost_censored(time: xr.DataArray, event: xr.DataArray) -> bool:
     """Whether the runs without a time are those that did not cross."""
     if "resolution" not in time.coords or "horizon" not in time.coords:
         return "trajectory_id" not in time.coords and bool((time.isnull() & (event == 0)).any())
-    masked, crossed = time.variable.isnull() & time["horizon"].variable.notnull(), time["resolution"].notnull()
+    masked, crossed = (
+        time.variable.isnull() & time["horizon"].variable.notnull(),
+        time["resolution"].notnull(),
+    )
     return bool(masked.any() and time.notnull().any() and not (masked & crossed.variable).any())
 
 
@@ -104,12 +117,13 @@ def rmst(
 
     Returns
         rmst: NaN where the curve does not reach the horizon, or there is no run.
-        se: Greenwood's standard error. NaN when nothing crossed by the horizon, and for a single run.
+        se: Greenwood's standard error. NaN when nothing crossed by the horizon, for a single run, and where
+            it would be 0 although some runs are undecided.
         lo, hi: by default the normal interval from `se`, as in R's survRM2, which is too narrow at ten
             runs. With `interval="bounded"`, Gaffke's, which uses only that a restricted time lies between 0
             and the horizon. It exists for any runs, and lets an undecided one cross at once or never.
-        extrapolated: True, with a warning, where undecided runs outnumber the fewer than ten that were
-            watched for longer, or leave a standard error of 0.
+        extrapolated: True, with a warning, where fewer than ten runs that were watched for longer stand in
+            for a greater number of undecided ones, which is over a fifth of all; or where they all tie.
         note: why `rmst` is NaN although there are runs, such as "watched only to epoch 1,000 of 50,000".
         runs: how many runs were reduced.
         horizon, horizon_inferred: the horizon used, and whether it is only a log's last step.
@@ -128,7 +142,12 @@ def rmst(
 
 
 def kaplan_meier(
-    time: xr.DataArray, event: xr.DataArray, dim: Dims = REPEATS, *, level: float = 0.95
+    time: xr.DataArray,
+    event: xr.DataArray,
+    dim: Dims = REPEATS,
+    *,
+    level: float = 0.95,
+    interval: Interval = "normal",
 ) -> xr.Dataset:
     """The share of runs that have not yet crossed, along a new `time` dimension.
 
@@ -138,13 +157,15 @@ def kaplan_meier(
     Returns
         survival, se: the estimate and Greenwood's standard error.
         lo, hi: the pointwise band on the log scale, which is R's default. NaN where the estimate is zero,
-            and for a curve in which nothing crossed.
+            and for a curve in which nothing crossed. With `interval="bounded"` it is Clopper and Pearson's,
+            which is Gaffke's for a share, and lets a censored run cross at once or never.
         at_risk, events, censored: the runs watched up to each time, and those that cross or leave at it.
         median, median_lo, median_hi: where the curve and its band fall to one half, without the `time`
             dimension; NaN if they do not.
         runs: how many runs each curve has.
         extrapolated: as in `rmst`. It draws a warning for times that come from a cube.
     """
+    chosen("interval", interval, "normal", "bounded")
     sample = _Sample(time, event, dim)
     pool, member = np.nonzero(~np.isnan(sample.time))
     times = np.union1d(sample.time[pool, member], [0])
@@ -162,6 +183,11 @@ def kaplan_meier(
     log_se[~(survival > 0) | ~events.any(axis=1, keepdims=True)] = np.nan
     spread = np.exp(normal_quantile(level) * log_se)
     lo, hi = survival / spread, np.minimum(survival * spread, 1)
+    if interval == "bounded":
+        runs = curves.runs[:, None]
+        lo = least_share(at_risk - events, runs, level)
+        hi = 1 - least_share(np.cumsum(events, axis=1), runs, level)
+        lo[np.isnan(survival)] = hi[np.isnan(survival)] = np.nan
     columns = {
         "survival": survival,
         "se": survival * log_se,
@@ -178,7 +204,8 @@ def kaplan_meier(
     }
     if sample.from_cube:
         check_extrapolation(columns["extrapolated"])
-    return sample.pools.cells.dataset(columns, ["time"]).assign_coords(time=times).assign_attrs(level=level)
+    result = sample.pools.cells.dataset(columns, ["time"]).assign_coords(time=times)
+    return result.assign_attrs(level=level, interval=interval)
 
 
 def rmst_contrast(
@@ -201,7 +228,7 @@ def rmst_contrast(
         ratio: RMST(a) / RMST(b).
         lost_ratio: the ratio of horizon − RMST, which is the mean time spent after the crossing.
         Each of the three again with `_lo`, `_hi` and `_p` added: its interval and two-sided p-value.
-            These are NaN where either side's RMST has no standard error, or is extrapolated.
+            These are NaN where either side's RMST has no standard error.
         rmst_a, rmst_b, runs_a, runs_b, horizon, horizon_inferred, independent, extrapolated: as in `rmst`.
     """
     from scipy.special import ndtr
@@ -217,7 +244,6 @@ def rmst_contrast(
         first, second = curves_a.rmst(limit, level), curves_b.rmst(limit, level)
         x, y = first["rmst"], second["rmst"]
         columns: dict[str, np.ndarray] = {"extrapolated": first["extrapolated"] | second["extrapolated"]}
-        first["se"] = np.where(columns["extrapolated"], np.nan, first["se"])
         for name, u, v in (("difference", x, y), ("ratio", x, y), ("lost_ratio", limit - x, limit - y)):
             if name == "difference":
                 estimate, se = u - v, np.hypot(first["se"], second["se"])

@@ -129,7 +129,7 @@ def mark_crossings(ax: Axes, along: Direction, runs: pd.DataFrame, across: Float
 
 
 def mark_rmst(ax: Axes, along: Direction, series: Sequence[Series], across: Sequence[float]) -> None:
-    """Each series' RMST where it is known, with its interval where the runs are independent.
+    """Each series' RMST where it is known, with its bounded interval where the runs are independent.
 
     Where nothing crossed it is the horizon, and the mark would only hide the censored runs.
     """
@@ -143,11 +143,11 @@ def mark_rmst(ax: Axes, along: Direction, series: Sequence[Series], across: Sequ
     x, y = (times, places) if along == "x" else (places, times)
     mark(ax, x, y, label, INK, "|" if along == "x" else "_", markersize=10, markeredgewidth=1.5)
     for row, at in known:
-        if row["independent"] and row["rmst_se"] > 0:
-            ends = [max(row["rmst_lo"], 0), row["rmst_hi"]]
+        if row["independent"]:
+            ends = [row["rmst_lo"], row["rmst_hi"]]
             x, y = (ends, [at, at]) if along == "x" else ([at, at], ends)
             ax.add_line(Line2D(x, y, gid="interval", zorder=4, **style))
-            entry(ax, "its 95% interval", **style)
+            entry(ax, "its 95% bounded interval", **style)
 
 
 def note(ax: Axes, along: Direction, at: float, text: str, offset: float = 0, **style: Any) -> None:

@@ -61,7 +61,7 @@ PARTITIONS = Entry(
     "Figure 2. Independent partitions",
     "partitions",
     "Each run's first crossing by depth and partition. The paired advantage is the mean of min(T, horizon) "
-    "for the first config less that for the second; its interval is the two-factor percentile bootstrap.",
+    "for the first config less that for the second; its interval is the bounded one, Gaffke's.",
 )
 DEPTH = Entry(
     "figure-3-depth",

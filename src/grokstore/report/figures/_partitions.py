@@ -1,6 +1,5 @@
 """Figure 2: two configs on matched seeds, in each partition and at each depth."""
 
-import math
 import warnings
 from collections.abc import Sequence
 from typing import Unpack
@@ -26,10 +25,12 @@ def _heading(cube: xr.Dataset, series: Sequence[Series]) -> str:
     if len(series) != 2:
         return layers(first.depth)
     both = cube.sel({dim: getattr(first, dim) for dim in ("group", "depth") if dim in cube.dims})
-    with warnings.catch_warnings():  # the heading says as much
+    with warnings.catch_warnings():  # the heading counts the pairs, and its interval holds
         warnings.filterwarnings("ignore", "some pairs lack|too few runs cross", stats.StatsWarning)
         result = stats.paired_advantage(both, first.config, series[1].config, threshold=first.threshold)
-    pairs, estimate, lo, hi = (result[name].item() for name in ("pairs", "estimate", "lo", "hi"))
+    pairs, estimate, lo, hi = (
+        result[name].item() for name in ("pairs", "estimate", "bounded_lo", "bounded_hi")
+    )
     if not pairs:
         return f"{layers(first.depth)}: no pair is decided yet"
     text = f"{layers(first.depth)}: paired advantage {estimate:,.0f} epochs"
@@ -39,10 +40,7 @@ def _heading(cube: xr.Dataset, series: Sequence[Series]) -> str:
         )
     if pairs < first.planned:
         return f"{text} in {pairs} of {first.planned} pairs"
-    if math.isnan(lo):
-        return text
-    text += f", 95% bootstrap interval [{lo:,.0f}, {hi:,.0f}]"
-    return text + " (unreliable: few runs crossed)" * bool(result["few_crossings"])
+    return f"{text}, 95% bounded interval [{lo:,.0f}, {hi:,.0f}]"
 
 
 def partitions(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:

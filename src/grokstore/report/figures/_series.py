@@ -74,7 +74,7 @@ class Series:
     def summary(self) -> dict[Hashable, Any]:
         with warnings.catch_warnings():  # figures read `independent`, and draw no interval without it
             warnings.filterwarnings("ignore", "this reduction", stats.StatsWarning)
-            summary = stats.summary(self.cube, threshold=self.threshold)
+            summary = stats.summary(self.cube, threshold=self.threshold, interval="bounded")
         return {name: array.item() for name, array in summary.data_vars.items()}
 
 

@@ -18,7 +18,7 @@ MOST_BANDS = 3  # more would hide the curves
 def draw_kaplan_meier(series: Sequence[Series], ax: Axes) -> None:
     for index, (each, linestyle) in enumerate(zip(series, name_series(ax, series), strict=True)):
         time, event = (xr.DataArray(each.runs[name].to_numpy(), dims="run") for name in ("time", "event"))
-        curve = stats.kaplan_meier(time, event, dim="run")
+        curve = stats.kaplan_meier(time, event, dim="run", interval="bounded")
         epochs, survival = curve["time"].values, curve["survival"].values
         # Every curve starts from all its runs, even if some cross at step 0. Later curves are thinner, so
         # that curves which coincide all show.
@@ -31,11 +31,18 @@ def draw_kaplan_meier(series: Sequence[Series], ax: Axes) -> None:
             linewidth=1.1 + 1.1 * (len(series) - 1 - index) / max(len(series) - 1, 2),
             gid="survival",
         )
-        if len(series) <= MOST_BANDS and (curve["lo"] < curve["hi"]).any() and each.summary["independent"]:
+        if len(series) <= MOST_BANDS and len(each) > 1 and each.summary["independent"]:
             lo, hi = (np.repeat(curve[name].values[:-1], 2) for name in ("lo", "hi"))
             edges = np.repeat(epochs, 2)[1:-1]
             ax.fill_between(edges, lo, hi, color=each.colour, alpha=0.13, linewidth=0, gid="band")
-            entry(ax, "95% pointwise band", color=_axes.GREY, alpha=0.2, linewidth=7, solid_capstyle="butt")
+            entry(
+                ax,
+                "95% pointwise band\n(Clopper–Pearson)",
+                color=_axes.GREY,
+                alpha=0.2,
+                linewidth=7,
+                solid_capstyle="butt",
+            )
         leaving = each.runs[each.runs["event"] == 0]
         for label, marker, runs in (
             (_axes.CENSORED, ">", leaving[~leaving["diverged"]]),
