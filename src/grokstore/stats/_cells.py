@@ -13,9 +13,13 @@ from numpy.typing import NDArray
 from xarray.core import indexing
 
 from grokstore.stats._options import Dims, Flags, Floats, Ints, reduced, warn
+from grokstore.stats._scattered import Scattered
 
 MAX_VALUES = 2**27
 """The most values in one variable of a result: a gibibyte of floats. A whole result may have twice that."""
+
+LAZY_CELLS = 2**20
+"""The variables of a result with more cells than this are built when they are read."""
 
 BLOCK = 2**19
 """Values read at once. A lazy array may hold an index for each dimension of each."""
@@ -85,10 +89,13 @@ class Cells:
         """Rows back on the grid. An empty cell gets NaN, 0, False or "", according to the type."""
         cells, rest = math.prod(self.sizes.values()), values.shape[1:]
         check_size(cells * math.prod(rest))
-        grid = np.full((cells, *rest), _EMPTY[values.dtype.kind], values.dtype)
+        dims, shape = (*self.sizes, *extra[: len(rest)]), (*self.sizes.values(), *rest)
+        empty = _EMPTY[values.dtype.kind]
+        if cells > LAZY_CELLS:
+            return xr.Variable(dims, Scattered(values, list(self.index.values()), shape, empty).lazily())
+        grid = np.full((cells, *rest), empty, values.dtype)
         grid[self.flat] = values
-        dims = (*self.sizes, *extra[: len(rest)])
-        return xr.Variable(dims, grid.reshape((*self.sizes.values(), *rest)), fastpath=True)
+        return xr.Variable(dims, grid.reshape(shape), fastpath=True)
 
     def dataset(self, columns: Mapping[str, NDArray[Any]], extra: Sequence[Hashable] = ()) -> xr.Dataset:
         each = [math.prod(self.sizes.values()) * math.prod(values.shape[1:]) for values in columns.values()]

@@ -23,7 +23,7 @@ from grokstore.stats._options import (
     numbers,
     warn,
 )
-from grokstore.stats._stored import LATE_START, History, read
+from grokstore.stats._stored import LATE_START, Measured, read
 
 EARLY_STOP_ACCURACY = 0.99
 ACCURACIES = ("train_acc", "test_acc")
@@ -109,13 +109,15 @@ class Runs:
         return values[np.arange(len(self)), known.argmax(axis=1)] if len(self) else values.ravel()
 
     @cached_property
-    def histories(self) -> list[History | None]:
+    def measured(self) -> Measured:
         """What each run measured, where its id knows. Whoever changes `last_epoch` has redefined the run."""
         found = (getattr(run_id, "history", None) for run_id in self.field("run_id"))
-        return [
-            history if history and history.epochs[-1] == last else None
-            for history, last in zip(found, self.last_epoch.tolist(), strict=True)
-        ]
+        return Measured(
+            [
+                history if history and history.epochs[-1] == last else None
+                for history, last in zip(found, self.last_epoch.tolist(), strict=True)
+            ]
+        )
 
     def horizons(
         self, pools: Pools, horizon: float | None, crossing: Floats, *, to_the_end: bool = False
@@ -140,7 +142,7 @@ class Runs:
         if variable not in metrics:
             raise ValueError(f"the cube has no metric {variable!r}; choose among {listing(metrics)}")
         points, shown_to, doubt = read(
-            self.cube[variable], self.cells, self.epochs, self.last_epoch, self.histories
+            self.cube[variable], self.cells, self.epochs, self.last_epoch, self.measured
         )
         if variable in FRACTIONS:
             _require_fractions(variable, points.value)

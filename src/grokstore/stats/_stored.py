@@ -5,6 +5,7 @@ any xarray operation. Other cubes are judged by signs alone.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -70,14 +71,35 @@ class Reading(NamedTuple):
     doubt: str  # why statistics of these points may be wrong, or ""
 
 
+class Measured:
+    """The history of each run, or None where it is not known."""
+
+    def __init__(self, histories: Sequence[History | None]) -> None:
+        self.histories = histories
+        self._known = {row: history for row, history in enumerate(histories) if history}
+
+    @cached_property
+    def _evaluations(self) -> tuple[Ints, Floats]:
+        epochs = [history.epochs for history in self._known.values()]
+        return np.repeat(list(self._known), list(map(len, epochs))), np.concatenate(epochs, dtype=np.float64)
+
+    def points(self, name: str) -> Points | None:
+        try:
+            value = np.concatenate([history[name] for history in self._known.values()])
+        except ValueError:  # no history, or a variable of the user's own
+            return None
+        return Points(*self._evaluations, value).only(~np.isnan(value))
+
+
 def read(
-    array: xr.DataArray, cells: Cells, epochs: Floats, last_epoch: Floats, histories: Sequence[History | None]
+    array: xr.DataArray, cells: Cells, epochs: Floats, last_epoch: Floats, measured: Measured
 ) -> Reading:
     """The values of a metric that were really measured, as far as the cube shows them."""
-    name = str(array.name)
-    stored = _measured(histories, name)
-    if stored is not None and _untouched(array, cells, epochs, histories):
-        reading = _compare(stored, _among(stored.epoch, epochs), epochs)
+    name, histories = str(array.name), measured.histories
+    stored = measured.points(name)
+    if stored is not None and (origin := _untouched(array, cells, epochs, histories)):
+        kept = np.ones(len(stored.epoch), bool) if origin.every_epoch else _among(stored.epoch, epochs)
+        reading = _compare(stored, kept, epochs)
     else:
         shown = _shown(array, cells, epochs)
         within = shown.only(shown.epoch <= last_epoch[shown.run])
@@ -93,31 +115,19 @@ def read(
     return reading._replace(doubt=reading.doubt.format(name=name))
 
 
-def _measured(histories: Sequence[History | None], name: str) -> Points | None:
-    known = {row: history for row, history in enumerate(histories) if history}
-    try:
-        value = np.concatenate([history[name] for history in known.values()])
-    except ValueError:  # no history, or a variable of the user's own
-        return None
-    epochs = [history.epochs for history in known.values()]
-    run = np.repeat(list(known), list(map(len, epochs)))
-    return Points(run, np.concatenate(epochs, dtype=np.float64), value).only(~np.isnan(value))
-
-
-def _untouched(
-    array: xr.DataArray, cells: Cells, epochs: Floats, histories: Sequence[History | None]
-) -> bool:
-    """Whether the array is still a lazy selection from these very histories, so that it need not be read."""
+def _untouched(array: xr.DataArray, cells: Cells, epochs: Floats, histories: Sequence[History | None]) -> Any:
+    """The array's origin, if it is still a lazy selection from these very histories and so need not be read."""
     if "epoch" not in array.dims or not hasattr(backing(array.variable), "origin"):
-        return False
+        return None
     rows = array.variable.isel(cells.points(array.dims))
     origin = backing(rows.transpose(..., "epoch")).origin()
-    return bool(
+    same = (
         origin
         and origin.metric == array.name
         and np.array_equal(origin.epochs, epochs)
         and all(theirs is ours for theirs, ours in zip(origin.histories, histories, strict=True))
     )
+    return origin if same else None
 
 
 def _shown(array: xr.DataArray, cells: Cells, epochs: Floats) -> Points:

@@ -30,6 +30,7 @@ PER_CELL: dict[str, tuple[DTypeLike, object]] = {  # the type, and the value of 
     "horizon_inferred": (bool, False),
     "early_stop": (bool, False),
 }
+_READ = (*DIMS, "trajectory_id", "status", "last_epoch", "protocol", "horizon_inferred", "history_sha256")
 
 
 class RunId(str):
@@ -39,6 +40,7 @@ class RunId(str):
     evaluations a selection has hidden, and which values were filled in.
     """
 
+    __slots__ = ("history",)
     history: History
 
     def __deepcopy__(self, memo: object) -> "RunId":
@@ -72,7 +74,7 @@ def build_cube(
     """
     importlib.import_module("grokstore.stats")  # registers `cube.grok`
     with reading(path) as session:
-        stored = session.runs.documents()
+        stored = session.runs.documents(keys=[*_READ, "checkpoints"] if embeddings else _READ)
         rows = select(stored, selection)
         documents = [stored[row] for row in rows]
         histories = session.runs.histories(rows, documents)

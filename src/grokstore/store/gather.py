@@ -103,6 +103,7 @@ class Origin(NamedTuple):
     metric: str
     histories: list[History | None]  # None for an empty cell
     epochs: NDArray[np.int64]
+    every_epoch: bool  # as many as the cube has
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +130,9 @@ class Metric:
             return None
         runs = np.broadcast_to(self.cells.runs(labels), (*shape[:-1], 1)).ravel().tolist()
         histories = [self.histories[run] if run >= 0 else None for run in runs]
-        return Origin(METRICS[self.column], histories, self.epochs[epoch.ravel()])
+        return Origin(
+            METRICS[self.column], histories, self.epochs[epoch.ravel()], epoch.size == len(self.epochs)
+        )
 
 
 @dataclass(frozen=True, eq=False)

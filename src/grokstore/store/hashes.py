@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,18 @@ from numpy.typing import NDArray
 from grokstore.records import History
 
 
+@lru_cache(maxsize=1024)
+def _header(name: str, dtype: str, shape: tuple[int, ...]) -> bytes:
+    return json.dumps([name, dtype, shape]).encode()
+
+
 def arrays_hash(arrays: Mapping[str, NDArray[Any]]) -> str:
     """For each array in order of name: the JSON of [name, dtype, shape], then its little-endian bytes."""
     digest = hashlib.sha256()
     for name in sorted(arrays):
         array = arrays[name]
         array = np.asarray(array, dtype=array.dtype.newbyteorder("<"), order="C")
-        digest.update(json.dumps([name, array.dtype.str, array.shape]).encode())
+        digest.update(_header(name, array.dtype.str, array.shape))
         digest.update(array.data)
     return digest.hexdigest()
 

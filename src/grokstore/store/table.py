@@ -70,14 +70,15 @@ class Table:
         row = self.find(key)
         return None if row is None else self.documents([row])[0]
 
-    def documents(self, rows: Sequence[int] | None = None) -> list[Document]:
-        """The documents in these rows, or in all."""
+    def documents(self, rows: Sequence[int] | None = None, keys: Sequence[str] = ()) -> list[Document]:
+        """The documents in these rows, or in all. Naming the keys to keep saves most of their memory."""
         rows = range(len(self.keys)) if rows is None else rows
         documents = []
         for row, (text, intact) in zip(rows, self.texts(rows), strict=True):
             if not intact:
                 raise DamageError(self._path, f"record {self.key(row)} of {self.name} differs from its hash")
-            documents.append(json.loads(text))
+            document = json.loads(text.decode())
+            documents.append({key: document[key] for key in keys} if keys else document)
         return documents
 
     def texts(self, rows: Sequence[int]) -> list[tuple[bytes, bool]]:
