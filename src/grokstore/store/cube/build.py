@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.typing import DTypeLike, NDArray
 from xarray.core import indexing
 
-from grokstore.runs import METRICS
+from grokstore.runs import METRICS, History
 from grokstore.store.cube import gather
 from grokstore.store.cube.lazy import Gather, LazyArray
 from grokstore.store.schema.documents import DEFAULT_SETTINGS
@@ -30,6 +30,27 @@ PER_CELL: dict[str, tuple[DTypeLike, object]] = {  # the type, and the value of 
     "horizon_inferred": (bool, False),
     "early_stop": (bool, False),
 }
+_READ = (*DIMS, "trajectory_id", "status", "last_epoch", "protocol", "horizon_inferred", "history_sha256")
+
+
+class RunId(str):
+    """A run's id in a cube, which remembers what the run measured.
+
+    xarray moves such a value around without changing it, so `grokstore.stats` can tell from it which
+    evaluations a selection has hidden, and which values were filled in.
+    """
+
+    __slots__ = ("history",)
+    history: History
+
+    def __deepcopy__(self, memo: object) -> "RunId":
+        return self
+
+
+def _run_id(key: str, history: History) -> RunId:
+    run_id = RunId(key)
+    run_id.history = history
+    return run_id
 
 
 def cell_values(run_id: str, document: Document) -> dict[str, Any]:
@@ -44,15 +65,20 @@ def cell_values(run_id: str, document: Document) -> dict[str, Any]:
     }
 
 
-def build_cube(path: Path, selection: Mapping[str, Any], *, embeddings: bool) -> xr.Dataset:
-    """The selected runs' histories are read now, so later changes to the store cannot reach them."""
+def build_cube(
+    path: Path, selection: Mapping[str, Any], *, embeddings: bool, text: type = object
+) -> xr.Dataset:
+    """The selected runs' histories are read now, so later changes to the store cannot reach them.
+
+    With `text=str`, ids and statuses have a fixed width, and an id no longer remembers its history.
+    """
     importlib.import_module("grokstore.stats")  # registers `cube.grok`
     with reading(path) as session:
-        stored = session.runs.documents()
+        stored = session.runs.documents(keys=[*_READ, "checkpoints"] if embeddings else _READ)
         rows = select(stored, selection)
         documents = [stored[row] for row in rows]
         histories = session.runs.histories(rows, documents)
-        run_ids = [session.runs.key(row) for row in rows]
+        run_ids = [_run_id(session.runs.key(row), each) for row, each in zip(rows, histories, strict=True)]
         settings = {document["config"]: document["settings"] for document in session.configs.documents()}
 
     axes: dict[str, NDArray[Any]] = {}
@@ -79,8 +105,8 @@ def build_cube(path: Path, selection: Mapping[str, Any], *, embeddings: bool) ->
     }
     values = [{"present": True, **cell_values(*run)} for run in zip(run_ids, documents, strict=True)]
     for name, (dtype, empty) in PER_CELL.items():
-        per_run = np.array([*(run[name] for run in values), empty], dtype)
-        variables[name] = variable(gather.PerCell(cells, per_run), dtype)
+        per_run = np.array([*(run[name] for run in values), empty], text if dtype is object else dtype)
+        variables[name] = variable(gather.PerCell(cells, per_run), per_run.dtype)
     if embeddings:
         tables = _token_tables(cells, path, documents)
         axes["checkpoint"] = tables.checkpoints

@@ -5,7 +5,13 @@ from collections.abc import Mapping
 from grokstore.report.paper.quantities import Measures, scalars
 from grokstore.report.paper.runs import MAIN
 from grokstore.report.paper.tables.crossings import NAMES
-from grokstore.report.paper.tables.factorial import FEW_CROSSINGS, INTERVAL_NOTE, INTERVALS
+from grokstore.report.paper.tables.factorial import (
+    FEW_CROSSINGS,
+    INTERVAL_COLUMNS,
+    INTERVAL_NOTE,
+    INTERVALS,
+    interval_cells,
+)
 from grokstore.report.render import notation
 from grokstore.report.render.document import Record, Table
 from grokstore.report.rows.notes import Named, paper_table
@@ -100,15 +106,14 @@ def advantage(results: Measures) -> Table:
         estimates = {name: each.get(name) for name in (*INTERVALS, "few_crossings")}
         records.append({"depth": depth, "planned": _PAIRS, "pairs": each["pairs"], **estimates})
         if not each["pairs"]:
-            rows.append([str(depth), _no_pair(results, depth), "", ""])
+            rows.append([str(depth), _no_pair(results, depth), *[""] * len(INTERVAL_COLUMNS)])
             continue
         mean = notation.spread(each["estimate"], each["sd"])
         rows.append(
             [
                 str(depth),
                 notation.remarked(mean, notation.share(each["pairs"], _PAIRS, "pairs")),
-                notation.interval(each["lo"], each["hi"]),
-                notation.interval(each["welch_lo"], each["welch_hi"]),
+                *interval_cells(each),
             ]
         )
         if each["few_crossings"]:
@@ -118,7 +123,7 @@ def advantage(results: Measures) -> Table:
         INTERVAL_NOTE,
         *notes,
     ]
-    header = ["Depth", "Advantage", "Bootstrap 95%", "t 95%"]
+    header = ["Depth", "Advantage", *INTERVAL_COLUMNS]
     table = Table("advantage", "Paired advantage", header, rows, notes, records=records)
     return paper_table(results, table, _outcomes(results))
 
