@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv-oldest
 
-.PHONY: demo test lint setup
+.PHONY: demo test test-oldest lint setup
 
 demo: setup
 	$(BIN)/grokstore demo
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# The lowest version of each library that pyproject.toml allows. TESTS narrows it to some files.
+test-oldest: $(OLDEST)/.installed
+	$(OLDEST)/bin/pytest $(TESTS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -19,4 +24,10 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+$(OLDEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(OLDEST)
+	sed -nE '/^(dev|requires) = /d; s/.*"([a-z0-9-]+)>=([0-9.]+)".*/\1==\2/p' pyproject.toml > $(OLDEST)/lowest.txt
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/lowest.txt --editable ".[cluster]" hypothesis pytest
 	touch $@
