@@ -7,15 +7,16 @@ weighted sum over tables already multiplied by `mlp_in` gives the MLP's input.
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from grokstore.study import Config
-from grokstore.train.engines import kernels
+from grokstore.train.engines import mixing
 from grokstore.train.engines.base import distinct_inputs, input_rows
+from grokstore.train.engines.products import BLOCK, NARROW, PANEL
 from grokstore.train.model import EPSILON, Transformer
 from grokstore.train.task import Examples
 
@@ -53,17 +54,18 @@ def by_operands(examples: Examples, modulus: int, tile: int) -> Examples:
 
 
 class Tables(NamedTuple):
-    """What the examples share. Autograd differentiates these; the kernels supply their gradients."""
+    """What the examples share. Autograd differentiates these; the kernels supply their gradients.
+
+    The entries are the neurons and then the stream's columns, each padded with zeros to whole panels.
+    """
 
     weights: Tensor  # (operand × head, row), attention on a and b
-    stream_start: Tensor  # (query, column)
-    stream_table: Tensor  # (head × operand value, column)
-    hidden_start: Tensor  # (query, neuron)
-    hidden_table: Tensor  # (head × operand value, neuron)
-    hidden_bias: Tensor  # (neuron,)
-    out_weight: Tensor  # (column, neuron)
-    out_bias: Tensor  # (column,)
-    gain: Tensor | None  # (column,), of the norm after attention
+    start: Tensor  # (query, entry)
+    values: Tensor  # (head, operand value, head width)
+    maps: Tensor  # (head, head width, entry); the table is values @ maps
+    bias: Tensor  # (1, entry), of `mlp_in` and `mlp_out`
+    gain: Tensor  # (1, padded column), of the norm after attention
+    out_weight: Tensor  # (panel, column, neuron of the panel)
 
 
 class FirstBlock:
@@ -89,19 +91,34 @@ class FirstBlock:
         queries = 2 * p + 1 if every_position else 1
         # Where each (key position, head, row) finds its score in the table of (head, query, key).
         self.score_index = ((head * queries + own) * (2 * p + 1) + keys).flatten()
-        self.own = own.numpy()  # (row,), each row's query
-        # (row, operand × head), the table rows that each row sums
-        self.terms = (head * 2 * p + keys[:2]).flatten(0, 1).T.contiguous().numpy()
-        # Each tile's rows sorted by `a`, and by `b`.
-        self.orders = {
-            part.start: keys[:2, 0, self._rows(part)[0]].argsort(stable=True).contiguous().numpy()
-            for part in examples.tiles(tile)
-        }
+        self.tiles: dict[int, mixing.Rows] = {}
+        for part in examples.tiles(tile):
+            rows = slice(part.start * self.positions, part.stop * self.positions)
+            used, operands = keys[:2, :, rows].unique(return_inverse=True)
+            terms = (head * len(used) + operands).flatten(0, 1).T.contiguous()
+            self.tiles[part.start] = mixing.Rows(rows.start, own[rows].numpy(), terms.numpy(), used.numpy())
 
-        empty, rows = model.readout.weight.new_empty, tile * self.positions
-        self.stream, self.out = empty(rows, columns), empty(rows, columns)
-        self.hidden, self.d_hidden = empty(rows, config.mlp_width), empty(rows, config.mlp_width)
-        self.scales = empty(rows).numpy()
+        zeros, self.columns, self.count = model.readout.weight.new_zeros, columns, len(own)
+        height, used = tile * self.positions, max(len(rows.used) for rows in self.tiles.values())
+        panels, column_panels = math.ceil(config.mlp_width / PANEL), math.ceil(columns / PANEL)
+        padded, head_width = column_panels * PANEL, math.ceil(config.width / self.heads / NARROW) * NARROW
+        self.transposed = zeros(panels, PANEL, padded)  # `Tables.out_weight`, for the forward product
+        self.ones = zeros(padded) + 1
+        self.out, stream = zeros(height, padded), zeros(height, padded)
+        self.stream = stream[:, :columns]
+        self.work = mixing.Work(
+            stream=stream.numpy(),
+            scales=zeros(height).numpy(),
+            values=zeros(self.heads, used, head_width).numpy(),
+            d_values=zeros(self.heads, used, head_width).numpy(),
+            map_columns=zeros(PANEL, head_width).numpy(),
+            tables=zeros(column_panels, self.heads * used, PANEL).numpy(),
+            d_tables=zeros(column_panels, self.heads * used, PANEL).numpy(),
+            radial=zeros(height).numpy(),
+            hidden=zeros(BLOCK, PANEL).numpy(),
+            d_hidden=zeros(BLOCK, PANEL).numpy(),
+            d_stream=zeros(1, padded).numpy(),
+        )
 
     def prepare(self, readout: Tensor | None = None) -> None:
         """Build the tables. Without a norm, `readout` may be folded in, so that the rows are logits."""
@@ -110,40 +127,37 @@ class FirstBlock:
         queries = inputs if self.positions == 3 else inputs[-1:]
         operands, equals = inputs.split([len(inputs) - 1, 1])
         values = block.value(operands - equals).unflatten(1, (self.heads, -1)).transpose(0, 1)
-        start = queries + block.output(block.value(equals))
-        output = block.output.weight.T
+        # What is added to the stream: each query's start row, then the rows of the output projection.
+        sources = torch.cat([queries + block.output(block.value(equals)), block.output.weight.T])
         if self.scaling.centred:
-            start, output = start - start.mean(1, keepdim=True), output - output.mean(1, keepdim=True)
-
-        def through(weight: Tensor | None) -> tuple[Tensor, Tensor]:
-            """The start rows and the table, multiplied by `weight`."""
-            first, second = (start, output) if weight is None else (start @ weight.T, output @ weight.T)
-            return first, torch.bmm(values, torch.unflatten(second, 0, (self.heads, -1))).flatten(0, 1)
+            sources = sources - sources.mean(1, keepdim=True)
 
         in_weight, in_bias = fold_norm(norm, block.mlp_in.weight, block.mlp_in.bias)
         assert in_bias is not None
-        out_weight: Tensor = block.mlp_out.weight
+        stream, out_weight = sources, block.mlp_out.weight
         out_bias = block.mlp_out.bias + getattr(norm, "bias", 0.0)
         if readout is not None:
-            out_weight, out_bias = readout @ out_weight, readout @ out_bias
+            stream, out_weight, out_bias = sources @ readout.T, readout @ out_weight, readout @ out_bias
+        entries = torch.cat([padded_to_panels(sources @ in_weight.T), padded_to_panels(stream)], 1)
+        start, maps = entries.split([len(queries), len(sources) - len(queries)])
         self.tables = Tables(
             self.attention(queries, inputs),
-            *through(readout),
-            *through(in_weight),
-            in_bias,
-            out_weight,
-            out_bias,
-            getattr(norm, "weight", None),
+            start,
+            values,
+            maps.unflatten(0, (self.heads, -1)),
+            torch.cat([padded_to_panels(in_bias), padded_to_panels(out_bias)])[None],
+            padded_to_panels(getattr(norm, "weight", self.ones))[None],
+            padded_to_panels(out_weight).unflatten(1, (-1, PANEL)).transpose(0, 1).contiguous(),
         )
-        self.values = Tables._make(t if t is None else t.detach() for t in self.tables)
-        self.arrays = _kernel_arrays(self.values)
+        self.transposed[:, :, : self.columns] = self.tables.out_weight.detach().mT
+        self.arrays = mixing.Arrays._make(t.detach().contiguous().numpy() for t in self.tables)
         if torch.is_grad_enabled():
-            self.d = Tables._make(t if t is None else torch.zeros_like(t) for t in self.values)
-            self.d_arrays = _kernel_arrays(self.d)
+            self.d = Tables._make(t.new_zeros(t.shape) for t in self.tables)
+            self.d_arrays = mixing.Arrays._make(d.numpy() for d in self.d)
 
     def attention(self, queries: Tensor, inputs: Tensor) -> Tensor:
         if self.block.uniform:
-            return inputs.new_full((2, len(self.own)), 1 / 3)
+            return inputs.new_full((2, self.count), 1 / 3)
         query = self.block.query(queries).unflatten(1, (self.heads, -1)).transpose(0, 1)
         key = torch.unflatten(self.block.key.weight, 0, (self.heads, -1))
         scores = (query / math.sqrt(key.shape[1])) @ key @ inputs.T  # (head, query, key)
@@ -152,64 +166,38 @@ class FirstBlock:
 
     def forward(self, tile: slice) -> Tensor:
         """The tile's rows, in a buffer that the caller may overwrite and the next call will."""
-        rows, count = self._rows(tile)
-        t, stream, hidden, out = self.values, self.stream[:count], self.hidden[:count], self.out[:count]
-        kernels.mix(
-            self.own[rows],
-            self.terms[rows],
-            t.weights.numpy()[:, rows],
+        out, scaling = self.out[: (tile.stop - tile.start) * self.positions], self.scaling
+        mixing.mix(
+            self.tiles[tile.start],
             self.arrays,
-            self.scaling.share,
-            self.scaling.eps,
-            stream.numpy(),
-            hidden.numpy(),
-            self.scales,
+            self.transposed.numpy(),
+            scaling.share,
+            scaling.eps,
+            self.work,
+            out.numpy(),
         )
-        if t.gain is None:
-            torch.add(t.out_bias, stream, out=out)
-        else:
-            torch.addcmul(t.out_bias, stream, t.gain, out=out)
-        return out.addmm_(hidden, t.out_weight.T)
+        return out[:, : self.columns]
 
     def backward(self, tile: slice, d_out: Tensor, d_stream: Tensor | None = None) -> None:
-        """Take the gradient of the last `forward`, which is overwritten, and any more on `self.stream`."""
-        rows, count = self._rows(tile)
-        t, d, stream, hidden = self.values, self.d, self.stream[:count], self.hidden[:count]
-        d.out_weight.addmm_(d_out.T, hidden)
-        d.out_bias.add_(d_out.sum(0))
-        d_hidden = torch.mm(d_out, t.out_weight, out=self.d_hidden[:count])
-        if t.gain is not None and d.gain is not None:
-            d.gain.add_((d_out * stream).sum(0))
-            d_out.mul_(t.gain)
-        if d_stream is not None:
-            d_out.add_(d_stream)
-        kernels.mix_backward(
-            self.own[rows],
-            self.terms[rows],
-            t.weights.numpy()[:, rows],
-            self.orders[tile.start],
+        """Take the gradient of the last `forward`, and any more on `self.stream`."""
+        mixing.mix_backward(
+            self.tiles[tile.start],
             self.arrays,
             self.scaling.share,
-            stream.numpy(),
-            hidden.numpy(),
-            self.scales,
-            d_out.numpy(),
-            d_hidden.numpy(),
-            d.weights.numpy()[:, rows],
+            self.work,
+            d_out.contiguous().numpy(),
+            (d_out[:0] if d_stream is None else d_stream).contiguous().numpy(),
             self.d_arrays,
         )
 
     def finish(self, *more: tuple[Tensor | None, Tensor]) -> None:
         """Carry the tables' gradients, and those of any `more` tensors, back to the parameters."""
         pairs = [*zip(self.tables, self.d, strict=True), *more]
-        trained = [(t, d) for t, d in pairs if t is not None and d is not None and t.requires_grad]
+        trained = [(t, d) for t, d in pairs if t is not None and t.requires_grad]
         torch.autograd.backward([t for t, _ in trained], [d for _, d in trained])
 
-    def _rows(self, tile: slice) -> tuple[slice, int]:
-        start, stop = tile.start * self.positions, tile.stop * self.positions
-        return slice(start, stop), stop - start
 
-
-def _kernel_arrays(t: Tables) -> Any:
-    shared = t.stream_start, t.stream_table, t.hidden_start, t.hidden_table, t.hidden_bias
-    return tuple(table.numpy() for table in shared)
+def padded_to_panels(x: Tensor) -> Tensor:
+    """x with zeros after its last dimension's entries, up to whole panels."""
+    missing = -x.shape[-1] % PANEL
+    return F.pad(x, (0, missing)) if missing else x

@@ -4,15 +4,23 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from grokstore.train.engines import kernels
 from grokstore.train.engines.base import Engine, tile_size
-from grokstore.train.engines.first_block import FirstBlock, Scaling, by_operands, fold_norm
+from grokstore.train.engines.first_block import FirstBlock, Scaling, by_operands, fold_norm, padded_to_panels
+from grokstore.train.engines.products import multiply
 from grokstore.train.model import Transformer
 from grokstore.train.task import Examples
 
 TILE = 1_920
+
+
+def cross_entropy(logits: Tensor, targets: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
+    """The summed loss and `share` times its gradient: the calls autograd would make, without its graph."""
+    logs = logits.log_softmax(1)
+    loss, count = torch.ops.aten.nll_loss_forward.default(logs, targets, None, 2, -100)
+    d_logs = torch.ops.aten.nll_loss_backward.default(share, logs, targets, None, 2, -100, count)
+    return loss, torch._log_softmax_backward_data(d_logs, logs, 1, logs.dtype)
 
 
 class Fused(Engine):
@@ -27,48 +35,55 @@ class Fused(Engine):
         self.block = FirstBlock(
             model, self.examples, tile, False, config.modulus if self.folded else config.width
         )
-        self.scales = model.readout.weight.new_empty(tile).numpy()
+        zeros = model.readout.weight.new_zeros
+        self.scales = zeros(tile).numpy()
+        self.logits, self.d_rows = padded_to_panels(zeros(tile, config.modulus)), zeros(self.block.out.shape)
 
     def backward(self) -> Tensor:
         readout, offset = self.prepare()
-        d_readout, d_offset = torch.zeros_like(readout), readout.new_zeros(len(readout))
         loss, share = readout.new_zeros(()), readout.new_tensor(1 / len(self.examples))
-        for tile in self.tiles:
-            with torch.no_grad():
-                rows, logits = self.forward(tile, readout, offset)
-            logits = logits.detach().requires_grad_()
-            part = F.cross_entropy(logits, self.examples.targets[tile], reduction="sum")
-            (d_rows,) = torch.autograd.grad(part, logits, share)
-            with torch.no_grad():
+        with torch.no_grad():
+            wide = padded_to_panels(readout.detach())
+            d_wide, d_offset = torch.zeros_like(wide), readout.new_zeros(len(readout))
+            for tile in self.tiles:
+                part, d_rows = cross_entropy(self.forward(tile, offset), self.examples.targets[tile], share)
                 loss += part
                 if not self.folded:
-                    d_readout.addmm_(d_rows.T, rows)
+                    d_logits, rows = d_rows, self.block.out[: len(d_rows)]
                     if offset is not None:
-                        d_offset += d_rows.sum(0)
-                    d_rows = d_rows @ readout
+                        d_offset += d_logits.sum(0)
+                    d_rows = self.d_rows[: len(rows)].zero_()
+                    multiply(d_logits.T.numpy(), rows.numpy(), d_wide.numpy())
+                    multiply(d_logits.numpy(), wide.numpy(), d_rows.numpy())
+                    d_rows, rows = d_rows[:, : self.block.columns], rows[:, : self.block.columns]
                     kernels.normalise_backward(
                         d_rows.numpy(), rows.numpy(), self.scales, self.scaling.share, self.scaling.centred
                     )
                 self.block.backward(tile, d_rows)
+        d_readout = d_wide[:, : readout.shape[1]]
         self.block.finish(*([] if self.folded else [(readout, d_readout), (offset, d_offset)]))
         return loss * share
 
     def predictions(self) -> Iterator[tuple[Tensor, Tensor]]:
-        readout, offset = self.prepare()
+        _, offset = self.prepare()
         for tile in self.tiles:
-            yield self.forward(tile, readout, offset)[1], self.examples.targets[tile]
+            yield self.forward(tile, offset), self.examples.targets[tile]
 
     def prepare(self) -> tuple[Tensor, Tensor | None]:
         """Build the tables, and return the map from the normalised stream to the logits."""
         readout, offset = fold_norm(self.block.block.mlp_norm, self.model.readout_matrix(), None)
         self.block.prepare(readout if self.folded else None)
+        if not self.folded:
+            self.transposed = padded_to_panels(readout.detach().T).contiguous().numpy()
         return readout, offset
 
-    def forward(self, tile: slice, readout: Tensor, offset: Tensor | None) -> tuple[Tensor, Tensor]:
-        """A tile's final stream and its logits."""
+    def forward(self, tile: slice, offset: Tensor | None) -> Tensor:
+        """A tile's logits. Its final stream stays in the block's buffer."""
         rows = self.block.forward(tile)
         if self.folded:
-            return rows, rows
-        scaling = self.scaling
+            return rows
+        scaling, wide = self.scaling, self.logits[: len(rows)].zero_()
         kernels.normalise(rows.numpy(), self.scales, scaling.share, scaling.eps, scaling.centred)
-        return rows, F.linear(rows, readout, offset)
+        multiply(rows.numpy(), self.transposed, wide.numpy())
+        logits = wide[:, : self.model.config.modulus]
+        return logits if offset is None else logits.add_(offset)

@@ -1,0 +1,199 @@
+"""The first block's kernels: each row's table sum, then the norm and the MLP, and their gradients.
+
+They take the neurons a panel at a time, so that the panel's table and weights stay in the core's own
+cache. The activations of a few rows go straight into the products. The gradient makes the table and the
+activations again, which is quicker than fetching them from memory.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from grokstore.train.engines.compiling import kernel
+from grokstore.train.engines.kernels import Array, rescale, rescale_backward
+from grokstore.train.engines.products import BLOCK, NARROW, PANEL, WIDE, product
+from grokstore.train.engines.vectors import gate, item, lane_sum, load, store, zeros
+
+
+class Rows(NamedTuple):
+    """What each row of a tile sums."""
+
+    first: int  # where the tile starts in `Arrays.weights`
+    own: Array  # (row,), its start row
+    terms: Array  # (row, operand × head), its table rows
+    used: Array  # the operand values in the tile; the table has a row for each head and each of these
+
+
+class Arrays(NamedTuple):
+    """`first_block.Tables`, or their gradients."""
+
+    weights: Array
+    start: Array
+    values: Array
+    maps: Array
+    bias: Array
+    gain: Array
+    out_weight: Array
+
+
+class Work(NamedTuple):
+    """The kernels' memory. `mix` leaves the first three for `mix_backward`."""
+
+    stream: Array  # (row of the tile, padded column), after the norm and before its gain
+    scales: Array  # (row of the tile,), the norm's factor
+    values: Array  # (head, used value, padded head width)
+    d_values: Array
+    map_columns: Array  # (PANEL, padded head width), one head's and panel's maps, transposed
+    tables: Array  # (panel, head × used value, PANEL), enough for the stream's panels
+    d_tables: Array
+    radial: Array  # (row of the tile,), ∂loss/∂log(scale) by way of the MLP
+    hidden: Array  # (BLOCK, PANEL)
+    d_hidden: Array  # (BLOCK, PANEL)
+    d_stream: Array  # (1, padded column)
+
+
+@kernel()
+def add(matrix: Array, row: int, column: int, x: Any) -> None:
+    store(matrix, row, column, load(matrix, row, column, PANEL) + x)
+
+
+@kernel()
+def clear(matrix: Array) -> None:
+    for r in range(len(matrix)):
+        for i in range(0, matrix.shape[1], NARROW):
+            store(matrix, r, i, zeros(matrix, NARROW))
+
+
+@kernel(inline=False)
+def tabulate(values: Array, used: int, maps: Array, panel: int, table: Array) -> None:
+    """One panel of the table, values @ maps."""
+    clear(table[: len(values) * used])
+    for head in range(len(values)):
+        columns = maps[head, :, panel * PANEL : (panel + 1) * PANEL]
+        product(values[head, :used], columns, table[head * used : (head + 1) * used], WIDE)
+
+
+@kernel(inline=False)
+def tabulate_backward(work: Work, used: int, maps: Array, panel: int, d_table: Array, d_maps: Array) -> None:
+    """Add the gradient of `tabulate` to work.d_values and d_maps, and clear d_table."""
+    width, low = maps.shape[1], panel * PANEL
+    for head in range(len(maps)):
+        d_part = d_table[head * used : (head + 1) * used]
+        product(work.values[head, :used, :width].T, d_part, d_maps[head, :, low : low + PANEL], WIDE)
+        for k in range(width):
+            for i in range(PANEL):
+                work.map_columns[i, k] = item(maps[head], k, low + i)
+        product(d_part, work.map_columns, work.d_values[head, :used], NARROW)
+        clear(d_part)
+
+
+@kernel()
+def gather(rows: Rows, r: int, t: Arrays, panel: int, table: Array) -> Any:
+    """One panel of row r's table sum."""
+    total = load(t.start, rows.own[r], panel * PANEL, PANEL)
+    for j in range(len(t.weights)):
+        total = item(t.weights, j, rows.first + r) * load(table, item(rows.terms, r, j), 0, PANEL) + total
+    return total
+
+
+@kernel()
+def scatter(
+    rows: Rows, r: int, t: Arrays, panel: int, table: Array, d_total: Any, d: Arrays, d_table: Array
+) -> None:
+    """Add the gradient of `gather` to d and d_table."""
+    n = np.uintp(rows.first + r)
+    add(d.start, rows.own[r], panel * PANEL, d_total)
+    for j in range(len(t.weights)):
+        term = item(rows.terms, r, j)
+        d.weights[j, n] += lane_sum(d_total * load(table, term, 0, PANEL))
+        add(d_table, term, 0, item(t.weights, j, n) * d_total)
+
+
+@kernel()
+def mix(rows: Rows, t: Arrays, transposed: Array, share: float, eps: float, work: Work, out: Array) -> None:
+    """The block's output for a tile. `transposed` is `t.out_weight`, each panel transposed and padded."""
+    panels, used, stream, scales = len(t.out_weight), len(rows.used), work.stream, work.scales
+    for head in range(len(t.values)):
+        for v in range(used):
+            source, value = t.values[head, rows.used[v]], work.values[head, v]
+            for k in range(len(source)):
+                value[k] = source[k]
+
+    for i in range(len(work.tables)):
+        tabulate(work.values, used, t.maps, panels + i, work.tables[i])
+    for r in range(len(out)):
+        for i in range(len(work.tables)):
+            store(stream, r, i * PANEL, gather(rows, r, t, panels + i, work.tables[i]))
+        scales[r] = rescale(stream[r], share, eps) if share else 1
+        for i in range(0, out.shape[1], PANEL):
+            bias = load(t.bias, 0, panels * PANEL + i, PANEL)
+            store(out, r, i, load(t.gain, 0, i, PANEL) * load(stream, r, i, PANEL) + bias)
+
+    table, hidden = work.tables[0], work.hidden
+    for panel in range(panels):
+        tabulate(work.values, used, t.maps, panel, table)
+        for low in range(0, len(out), BLOCK):
+            high = min(low + BLOCK, len(out))
+            for r in range(low, high):
+                x = scales[r] * gather(rows, r, t, panel, table) + load(t.bias, 0, panel * PANEL, PANEL)
+                store(hidden, r - low, 0, gate(x, x))
+            product(hidden[: high - low], transposed[panel], out[low:high], WIDE)
+
+
+@kernel()
+def mix_backward(
+    rows: Rows, t: Arrays, share: float, work: Work, d_out: Array, d_more: Array, d: Arrays
+) -> None:
+    """Add the gradient of the last `mix` to d. `d_more` is any more on the stream, or has no rows."""
+    panels, used, scales, radial = len(t.out_weight), len(rows.used), work.scales, work.radial
+    for r in range(len(d_out)):
+        radial[r] = 0
+
+    table, d_table, hidden, d_hidden = work.tables[0], work.d_tables[0], work.hidden, work.d_hidden
+    for panel in range(panels):
+        tabulate(work.values, used, t.maps, panel, table)
+        for low in range(0, len(d_out), BLOCK):
+            high = min(low + BLOCK, len(d_out))
+            product(d_out[low:high], t.out_weight[panel], d_hidden, WIDE)
+            for r in range(low, high):
+                scaled = scales[r] * gather(rows, r, t, panel, table)
+                x = scaled + load(t.bias, 0, panel * PANEL, PANEL)
+                store(hidden, r - low, 0, gate(x, x))
+                d_x = gate(load(d_hidden, r - low, 0, PANEL), x)
+                store(d_hidden, r - low, 0, zeros(d_hidden, PANEL))
+                add(d.bias, 0, panel * PANEL, d_x)
+                if share:
+                    radial[r] += lane_sum(d_x * scaled)
+                scatter(rows, r, t, panel, table, scales[r] * d_x, d, d_table)
+            product(d_out[low:high].T, hidden[: high - low], d.out_weight[panel], WIDE)
+        tabulate_backward(work, used, t.maps, panel, d_table, d.maps)
+
+    stream, d_stream = work.stream, work.d_stream
+    d_row = d_stream[0, : d_out.shape[1]]  # the padding stays zero
+    for i in range(len(work.tables)):
+        tabulate(work.values, used, t.maps, panels + i, work.tables[i])
+    for r in range(len(d_out)):
+        for i in range(len(d_row)):
+            d_row[i] = d_out[r, i]
+        for i in range(0, stream.shape[1], PANEL):
+            d_x = load(d_stream, 0, i, PANEL)
+            add(d.bias, 0, panels * PANEL + i, d_x)
+            add(d.gain, 0, i, d_x * load(stream, r, i, PANEL))
+            store(d_stream, 0, i, d_x * load(t.gain, 0, i, PANEL))
+        if len(d_more):
+            for i in range(len(d_row)):
+                d_row[i] += d_more[r, i]
+        if share:
+            rescale_backward(d_row, stream[r, : len(d_row)], scales[r], share, radial[r])
+        for i in range(len(work.tables)):
+            d_x = load(d_stream, 0, i * PANEL, PANEL)
+            scatter(rows, r, t, panels + i, work.tables[i], d_x, d, work.d_tables[i])
+    for i in range(len(work.tables)):
+        tabulate_backward(work, used, t.maps, panels + i, work.d_tables[i], d.maps)
+
+    for head in range(len(t.values)):
+        for v in range(used):
+            d_source, d_value = d.values[head, rows.used[v]], work.d_values[head, v]
+            for k in range(len(d_source)):
+                d_source[k] += d_value[k]
+        clear(work.d_values[head, :used])

@@ -1,0 +1,48 @@
+"""Matrix products for the kernels, on blocks small enough to stay in the core's nearest cache.
+
+BLAS is slower on these thin shapes, and its operands would have to pass through memory.
+"""
+
+from grokstore.train.engines.compiling import kernel
+from grokstore.train.engines.kernels import Array
+from grokstore.train.engines.vectors import AVX512, item, load, store, zeros
+
+PANEL = 64  # columns taken at once
+BLOCK = 48  # rows taken at once
+# `product` holds six vectors of sums: 24 of the 32 registers of AVX-512 or NEON, 12 of the 16 of AVX2.
+# The narrow vectors are for rows as short as a head.
+WIDE, NARROW = (64, 32) if AVX512 else (16, 16)
+
+
+@kernel(inline=False)
+def product(x: Array, y: Array, out: Array, lanes: int) -> None:
+    """out += x @ y, six rows at a time. The rows of y and out are contiguous, and whole vectors."""
+    last = len(x) - 1
+    for j in range(0, y.shape[1], lanes):
+        for a in range(0, len(x), 6):
+            # Past the end the last row repeats, and is stored again with the same value.
+            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            e, f = min(a + 4, last), min(a + 5, last)
+            sa = sb = sc = sd = se = sf = zeros(out, lanes)
+            for k in range(len(y)):
+                row = load(y, k, j, lanes)
+                sa, sb = item(x, a, k) * row + sa, item(x, b, k) * row + sb
+                sc, sd = item(x, c, k) * row + sc, item(x, d, k) * row + sd
+                se, sf = item(x, e, k) * row + se, item(x, f, k) * row + sf
+            sa, sb = sa + load(out, a, j, lanes), sb + load(out, b, j, lanes)
+            sc, sd = sc + load(out, c, j, lanes), sd + load(out, d, j, lanes)
+            se, sf = se + load(out, e, j, lanes), sf + load(out, f, j, lanes)
+            store(out, a, j, sa)
+            store(out, b, j, sb)
+            store(out, c, j, sc)
+            store(out, d, j, sd)
+            store(out, e, j, se)
+            store(out, f, j, sf)
+
+
+@kernel()
+def multiply(x: Array, y: Array, out: Array) -> None:
+    """out += x @ y at any size. The rows of y and out are contiguous, and whole panels."""
+    for r in range(0, len(x), 4 * BLOCK):
+        for k in range(0, len(y), PANEL):
+            product(x[r : r + 4 * BLOCK, k : k + PANEL], y[k : k + PANEL], out[r : r + 4 * BLOCK], WIDE)
