@@ -59,7 +59,7 @@ class Tables(NamedTuple):
     The entries are the neurons and then the stream's columns, each padded with zeros to whole panels.
     """
 
-    weights: Tensor  # (operand × head, row), attention on a and b
+    weights: Tensor  # (operand, row × head), attention on a and b
     start: Tensor  # (query, entry)
     values: Tensor  # (head, operand value, head width)
     maps: Tensor  # (head, head width, entry); the table is values @ maps
@@ -86,17 +86,17 @@ class FirstBlock:
 
         inputs = input_rows(examples, p)
         own = inputs.flatten() if every_position else torch.zeros_like(examples.targets)
-        keys = inputs.repeat_interleave(self.positions, 0).T[:, None]  # (key position, 1, row)
-        head = torch.arange(self.heads)[:, None]
-        queries = 2 * p + 1 if every_position else 1
-        # Where each (key position, head, row) finds its score in the table of (head, query, key).
-        self.score_index = ((head * queries + own) * (2 * p + 1) + keys).flatten()
+        keys = inputs.repeat_interleave(self.positions, 0)  # (row, key position)
+        queries = torch.arange(self.heads) * (2 * p + 1 if every_position else 1) + own[:, None]
+        # Where each (key position, row, head) finds its score in the table of (head, query, key).
+        self.score_index = (queries * (2 * p + 1) + keys.T[:, :, None]).flatten()
         self.tiles: dict[int, mixing.Rows] = {}
         for part in examples.tiles(tile):
             rows = slice(part.start * self.positions, part.stop * self.positions)
-            used, operands = keys[:2, :, rows].unique(return_inverse=True)
-            terms = (head * len(used) + operands).flatten(0, 1).T.contiguous()
-            self.tiles[part.start] = mixing.Rows(rows.start, own[rows].numpy(), terms.numpy(), used.numpy())
+            used, operands = keys[rows, :2].contiguous().unique(return_inverse=True)
+            self.tiles[part.start] = mixing.Rows(
+                rows.start, own[rows].numpy(), operands.numpy(), used.numpy()
+            )
 
         zeros, self.columns, self.count = model.readout.weight.new_zeros, columns, len(own)
         height, used = tile * self.positions, max(len(rows.used) for rows in self.tiles.values())
@@ -112,8 +112,8 @@ class FirstBlock:
             values=zeros(self.heads, used, head_width).numpy(),
             d_values=zeros(self.heads, used, head_width).numpy(),
             map_columns=zeros(PANEL, head_width).numpy(),
-            tables=zeros(column_panels, self.heads * used, PANEL).numpy(),
-            d_tables=zeros(column_panels, self.heads * used, PANEL).numpy(),
+            tables=zeros(column_panels, used, self.heads * PANEL).numpy(),
+            d_tables=zeros(column_panels, used, self.heads * PANEL).numpy(),
             radial=zeros(height).numpy(),
             hidden=zeros(BLOCK, PANEL).numpy(),
             d_hidden=zeros(BLOCK, PANEL).numpy(),
@@ -162,7 +162,7 @@ class FirstBlock:
         key = torch.unflatten(self.block.key.weight, 0, (self.heads, -1))
         scores = (query / math.sqrt(key.shape[1])) @ key @ inputs.T  # (head, query, key)
         weights: Tensor = scores.flatten().index_select(0, self.score_index).view(3, -1).softmax(0)
-        return weights[:2].view(2 * self.heads, -1)
+        return weights[:2]
 
     def forward(self, tile: slice) -> Tensor:
         """The tile's rows, in a buffer that the caller may overwrite and the next call will."""

@@ -52,9 +52,9 @@ class Fused(Engine):
                     d_logits, rows = d_rows, self.block.out[: len(d_rows)]
                     if offset is not None:
                         d_offset += d_logits.sum(0)
-                    d_rows = self.d_rows[: len(rows)].zero_()
-                    multiply(d_logits.T.numpy(), rows.numpy(), d_wide.numpy())
-                    multiply(d_logits.numpy(), wide.numpy(), d_rows.numpy())
+                    d_rows = self.d_rows[: len(rows)]
+                    multiply(d_logits.T.numpy(), rows.numpy(), d_wide.numpy(), True)
+                    multiply(d_logits.numpy(), wide.numpy(), d_rows.numpy(), False)
                     d_rows, rows = d_rows[:, : self.block.columns], rows[:, : self.block.columns]
                     kernels.normalise_backward(
                         d_rows.numpy(), rows.numpy(), self.scales, self.scaling.share, self.scaling.centred
@@ -82,8 +82,8 @@ class Fused(Engine):
         rows = self.block.forward(tile)
         if self.folded:
             return rows
-        scaling, wide = self.scaling, self.logits[: len(rows)].zero_()
+        scaling, wide = self.scaling, self.logits[: len(rows)]
         kernels.normalise(rows.numpy(), self.scales, scaling.share, scaling.eps, scaling.centred)
-        multiply(rows.numpy(), self.transposed, wide.numpy())
+        multiply(rows.numpy(), self.transposed, wide.numpy(), False)
         logits = wide[:, : self.model.config.modulus]
         return logits if offset is None else logits.add_(offset)

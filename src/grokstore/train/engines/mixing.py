@@ -11,7 +11,7 @@ import numpy as np
 
 from grokstore.train.engines.compiling import kernel
 from grokstore.train.engines.kernels import Array, rescale, rescale_backward
-from grokstore.train.engines.products import BLOCK, NARROW, PANEL, WIDE, product
+from grokstore.train.engines.products import NARROW, PANEL, WIDE, product
 from grokstore.train.engines.vectors import gate, item, lane_sum, load, store, zeros
 
 
@@ -20,8 +20,8 @@ class Rows(NamedTuple):
 
     first: int  # where the tile starts in `Arrays.weights`
     own: Array  # (row,), its start row
-    terms: Array  # (row, operand × head), its table rows
-    used: Array  # the operand values in the tile; the table has a row for each head and each of these
+    operands: Array  # (row, 2), where its a and b are in `used`
+    used: Array  # the operand values in the tile, each of which has a row in the table
 
 
 class Arrays(NamedTuple):
@@ -44,7 +44,7 @@ class Work(NamedTuple):
     values: Array  # (head, used value, padded head width)
     d_values: Array
     map_columns: Array  # (PANEL, padded head width), one head's and panel's maps, transposed
-    tables: Array  # (panel, head × used value, PANEL), enough for the stream's panels
+    tables: Array  # (panel, used value, head × PANEL), enough for the stream's panels
     d_tables: Array
     radial: Array  # (row of the tile,), ∂loss/∂log(scale) by way of the MLP
     hidden: Array  # (BLOCK, PANEL)
@@ -57,20 +57,12 @@ def add(matrix: Array, row: int, column: int, x: Any) -> None:
     store(matrix, row, column, load(matrix, row, column, PANEL) + x)
 
 
-@kernel()
-def clear(matrix: Array) -> None:
-    for r in range(len(matrix)):
-        for i in range(0, matrix.shape[1], NARROW):
-            store(matrix, r, i, zeros(matrix, NARROW))
-
-
 @kernel(inline=False)
 def tabulate(values: Array, used: int, maps: Array, panel: int, table: Array) -> None:
     """One panel of the table, values @ maps."""
-    clear(table[: len(values) * used])
     for head in range(len(values)):
         columns = maps[head, :, panel * PANEL : (panel + 1) * PANEL]
-        product(values[head, :used], columns, table[head * used : (head + 1) * used], WIDE)
+        product(values[head, :used], columns, table[:used, head * PANEL : (head + 1) * PANEL], WIDE, False)
 
 
 @kernel(inline=False)
@@ -78,21 +70,25 @@ def tabulate_backward(work: Work, used: int, maps: Array, panel: int, d_table: A
     """Add the gradient of `tabulate` to work.d_values and d_maps, and clear d_table."""
     width, low = maps.shape[1], panel * PANEL
     for head in range(len(maps)):
-        d_part = d_table[head * used : (head + 1) * used]
-        product(work.values[head, :used, :width].T, d_part, d_maps[head, :, low : low + PANEL], WIDE)
+        d_part = d_table[:used, head * PANEL : (head + 1) * PANEL]
+        product(work.values[head, :used, :width].T, d_part, d_maps[head, :, low : low + PANEL], WIDE, True)
         for k in range(width):
             for i in range(PANEL):
                 work.map_columns[i, k] = item(maps[head], k, low + i)
-        product(d_part, work.map_columns, work.d_values[head, :used], NARROW)
-        clear(d_part)
+        product(d_part, work.map_columns, work.d_values[head, :used], NARROW, True)
+        for v in range(used):
+            store(d_part, v, 0, zeros(d_part, PANEL))
 
 
 @kernel()
 def gather(rows: Rows, r: int, t: Arrays, panel: int, table: Array) -> Any:
     """One panel of row r's table sum."""
     total = load(t.start, rows.own[r], panel * PANEL, PANEL)
-    for j in range(len(t.weights)):
-        total = item(t.weights, j, rows.first + r) * load(table, item(rows.terms, r, j), 0, PANEL) + total
+    heads = len(t.values)
+    first, a, b = (rows.first + r) * heads, item(rows.operands, r, 0), item(rows.operands, r, 1)
+    for head in range(heads):
+        total = item(t.weights, 0, first + head) * load(table, a, head * PANEL, PANEL) + total
+        total = item(t.weights, 1, first + head) * load(table, b, head * PANEL, PANEL) + total
     return total
 
 
@@ -101,12 +97,16 @@ def scatter(
     rows: Rows, r: int, t: Arrays, panel: int, table: Array, d_total: Any, d: Arrays, d_table: Array
 ) -> None:
     """Add the gradient of `gather` to d and d_table."""
-    n = np.uintp(rows.first + r)
     add(d.start, rows.own[r], panel * PANEL, d_total)
-    for j in range(len(t.weights)):
-        term = item(rows.terms, r, j)
-        d.weights[j, n] += lane_sum(d_total * load(table, term, 0, PANEL))
-        add(d_table, term, 0, item(t.weights, j, n) * d_total)
+    heads = len(t.values)
+    first, a, b = (rows.first + r) * heads, item(rows.operands, r, 0), item(rows.operands, r, 1)
+    for head in range(heads):
+        n, i = np.uintp(first + head), head * PANEL
+        d_a, d_b = lane_sum(d_total * load(table, a, i, PANEL)), lane_sum(d_total * load(table, b, i, PANEL))
+        d.weights[0, n] += d_a
+        d.weights[1, n] += d_b
+        add(d_table, a, i, item(t.weights, 0, n) * d_total)
+        add(d_table, b, i, item(t.weights, 1, n) * d_total)
 
 
 @kernel()
@@ -132,12 +132,12 @@ def mix(rows: Rows, t: Arrays, transposed: Array, share: float, eps: float, work
     table, hidden = work.tables[0], work.hidden
     for panel in range(panels):
         tabulate(work.values, used, t.maps, panel, table)
-        for low in range(0, len(out), BLOCK):
-            high = min(low + BLOCK, len(out))
+        for low in range(0, len(out), len(hidden)):
+            high = min(low + len(hidden), len(out))
             for r in range(low, high):
                 x = scales[r] * gather(rows, r, t, panel, table) + load(t.bias, 0, panel * PANEL, PANEL)
                 store(hidden, r - low, 0, gate(x, x))
-            product(hidden[: high - low], transposed[panel], out[low:high], WIDE)
+            product(hidden[: high - low], transposed[panel], out[low:high], WIDE, True)
 
 
 @kernel()
@@ -152,20 +152,19 @@ def mix_backward(
     table, d_table, hidden, d_hidden = work.tables[0], work.d_tables[0], work.hidden, work.d_hidden
     for panel in range(panels):
         tabulate(work.values, used, t.maps, panel, table)
-        for low in range(0, len(d_out), BLOCK):
-            high = min(low + BLOCK, len(d_out))
-            product(d_out[low:high], t.out_weight[panel], d_hidden, WIDE)
+        for low in range(0, len(d_out), len(hidden)):
+            high = min(low + len(hidden), len(d_out))
+            product(d_out[low:high], t.out_weight[panel], d_hidden, WIDE, False)
             for r in range(low, high):
                 scaled = scales[r] * gather(rows, r, t, panel, table)
                 x = scaled + load(t.bias, 0, panel * PANEL, PANEL)
                 store(hidden, r - low, 0, gate(x, x))
                 d_x = gate(load(d_hidden, r - low, 0, PANEL), x)
-                store(d_hidden, r - low, 0, zeros(d_hidden, PANEL))
                 add(d.bias, 0, panel * PANEL, d_x)
                 if share:
                     radial[r] += lane_sum(d_x * scaled)
                 scatter(rows, r, t, panel, table, scales[r] * d_x, d, d_table)
-            product(d_out[low:high].T, hidden[: high - low], d.out_weight[panel], WIDE)
+            product(d_out[low:high].T, hidden[: high - low], d.out_weight[panel], WIDE, True)
         tabulate_backward(work, used, t.maps, panel, d_table, d.maps)
 
     stream, d_stream = work.stream, work.d_stream
@@ -196,4 +195,4 @@ def mix_backward(
             d_source, d_value = d.values[head, rows.used[v]], work.d_values[head, v]
             for k in range(len(d_source)):
                 d_source[k] += d_value[k]
-        clear(work.d_values[head, :used])
+                d_value[k] = 0

@@ -9,14 +9,15 @@ from grokstore.train.engines.vectors import AVX512, item, load, store, zeros
 
 PANEL = 64  # columns taken at once
 BLOCK = 48  # rows taken at once
+DEPTH = 128  # terms of a long sum taken at once
 # `product` holds six vectors of sums: 24 of the 32 registers of AVX-512 or NEON, 12 of the 16 of AVX2.
 # The narrow vectors are for rows as short as a head.
 WIDE, NARROW = (64, 32) if AVX512 else (16, 16)
 
 
 @kernel(inline=False)
-def product(x: Array, y: Array, out: Array, lanes: int) -> None:
-    """out += x @ y, six rows at a time. The rows of y and out are contiguous, and whole vectors."""
+def product(x: Array, y: Array, out: Array, lanes: int, add: bool) -> None:
+    """Write or add x @ y to out, six rows at a time. Rows of y and out are contiguous, whole vectors."""
     last = len(x) - 1
     for j in range(0, y.shape[1], lanes):
         for a in range(0, len(x), 6):
@@ -29,9 +30,10 @@ def product(x: Array, y: Array, out: Array, lanes: int) -> None:
                 sa, sb = item(x, a, k) * row + sa, item(x, b, k) * row + sb
                 sc, sd = item(x, c, k) * row + sc, item(x, d, k) * row + sd
                 se, sf = item(x, e, k) * row + se, item(x, f, k) * row + sf
-            sa, sb = sa + load(out, a, j, lanes), sb + load(out, b, j, lanes)
-            sc, sd = sc + load(out, c, j, lanes), sd + load(out, d, j, lanes)
-            se, sf = se + load(out, e, j, lanes), sf + load(out, f, j, lanes)
+            if add:
+                sa, sb = sa + load(out, a, j, lanes), sb + load(out, b, j, lanes)
+                sc, sd = sc + load(out, c, j, lanes), sd + load(out, d, j, lanes)
+                se, sf = se + load(out, e, j, lanes), sf + load(out, f, j, lanes)
             store(out, a, j, sa)
             store(out, b, j, sb)
             store(out, c, j, sc)
@@ -41,8 +43,7 @@ def product(x: Array, y: Array, out: Array, lanes: int) -> None:
 
 
 @kernel()
-def multiply(x: Array, y: Array, out: Array) -> None:
-    """out += x @ y at any size. The rows of y and out are contiguous, and whole panels."""
-    for r in range(0, len(x), 4 * BLOCK):
-        for k in range(0, len(y), PANEL):
-            product(x[r : r + 4 * BLOCK, k : k + PANEL], y[k : k + PANEL], out[r : r + 4 * BLOCK], WIDE)
+def multiply(x: Array, y: Array, out: Array, add: bool) -> None:
+    """`product` for a long y, whose rows are whole panels."""
+    for k in range(0, len(y), DEPTH):
+        product(x[:, k : k + DEPTH], y[k : k + DEPTH], out, WIDE, add or k > 0)
