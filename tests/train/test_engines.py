@@ -1,10 +1,10 @@
 import csv
+import itertools
 import os
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
+import numba
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from grokstore.errors import GrokstoreError
 from grokstore.study import Config, Trajectory
-from grokstore.train.engines import ENGINES, choose, fused, hybrid, kernels, plain, tiled, usable
+from grokstore.train.engines import ENGINES, choose, fused, hybrid, plain, tiled, usable
+from grokstore.train.engines.products import product
 from grokstore.train.learner import Learner
 from grokstore.train.model import Transformer
 from grokstore.train.task import split
@@ -162,21 +163,30 @@ def test_a_wrong_engine_is_refused_with_the_choices(engine, problem):
         choose(engine, Config(), 2, "cpu")
 
 
-def test_kernels_are_cached_where_possible_and_run_where_not(tmp_path):
-    def cache_hits(folder, home):
-        code = (
-            "import numpy, kernels; assert kernels.dot(numpy.ones(3), numpy.ones(3)) == 3;"
-            "print(len(kernels.dot.stats.cache_hits))"
-        )
-        env = {key: value for key, value in os.environ.items() if not key.startswith(("NUMBA", "XDG"))}
-        env["HOME"] = str(home)
-        return int(subprocess.check_output([sys.executable, "-c", code], cwd=folder, env=env))
+@pytest.mark.parametrize("lanes", [16, 32, 64])
+def test_products_are_right_at_every_cpus_vector_width(lanes):
+    narrowed = numba.njit(lambda x, y, out, add: product(x, y, out, lanes, add))
+    random = np.random.default_rng(0)
+    for rows, terms, add in itertools.product([1, 5, 6, 13], [1, 7], [False, True]):
+        # Small whole numbers, so that every order of summing is exact. The last row is not the product's.
+        shapes = (rows, terms), (terms, 128), (rows + 1, 128)
+        x, y, out = (random.integers(-9, 9, shape).astype(np.float32) for shape in shapes)
+        expected = np.vstack([x @ y + add * out[:-1], out[-1:]])
+        narrowed(x, y, out[:-1], add)
+        np.testing.assert_array_equal(out, expected)
 
-    writable, locked = tmp_path / "writable", tmp_path / "locked"
-    for folder in writable, locked:
-        folder.mkdir()
-        shutil.copy(kernels.__file__, folder)
-    assert [cache_hits(writable, tmp_path), cache_hits(writable, tmp_path)] == [0, 1]
-    obstacle = locked / "__pycache__"
-    obstacle.touch()  # a file in the way stops even root from making either cache folder
-    assert cache_hits(locked, obstacle) == 0
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_nan_passes_the_relu_and_leaves_nothing_behind(depth):
+    config = Config(modulus=7, width=12, mlp_width=20)
+    model, (examples, _) = Transformer.seeded(config, depth, 1), split(config, 1)
+    engine, bias = ENGINES[choose("auto", config, depth, "cpu")](model, examples), model.blocks[0].mlp_in.bias
+
+    def outcome(first_bias):
+        model.zero_grad()
+        bias.data[0] = first_bias
+        return torch.cat([engine.backward()[None], *(p.grad.flatten() for p in model.parameters())])
+
+    expected = outcome(0.1)
+    assert outcome(torch.nan)[0].isnan()
+    assert torch.equal(outcome(0.1), expected)

@@ -1,4 +1,4 @@
-"""One-layer models on the CPU: table sums in compiled kernels, products in BLAS."""
+"""One-layer models on the CPU: compiled kernels for all but the small tables, the softmax and the loss."""
 
 from collections.abc import Iterator
 

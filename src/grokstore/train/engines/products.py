@@ -8,7 +8,7 @@ from grokstore.train.engines.kernels import Array
 from grokstore.train.engines.vectors import AVX512, item, load, store, zeros
 
 PANEL = 64  # columns taken at once
-BLOCK = 48  # rows taken at once
+BLOCK = 48 if AVX512 else 96  # rows taken at once
 DEPTH = 128  # terms of a long sum taken at once
 # `product` holds six vectors of sums: 24 of the 32 registers of AVX-512 or NEON, 12 of the 16 of AVX2.
 # The narrow vectors are for rows as short as a head.
