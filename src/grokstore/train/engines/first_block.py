@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from grokstore.study import Config
 from grokstore.train.engines import mixing
 from grokstore.train.engines.base import distinct_inputs, input_rows
-from grokstore.train.engines.products import BLOCK, NARROW, PANEL
+from grokstore.train.engines.products import BLOCK, GAP, NARROW, PANEL
 from grokstore.train.model import EPSILON, Transformer
 from grokstore.train.task import Examples
 
@@ -102,7 +102,7 @@ class FirstBlock:
         height, used = tile * self.positions, max(len(rows.used) for rows in self.tiles.values())
         panels, column_panels = math.ceil(config.mlp_width / PANEL), math.ceil(columns / PANEL)
         padded, head_width = column_panels * PANEL, math.ceil(config.width / self.heads / NARROW) * NARROW
-        self.transposed = zeros(panels, PANEL, padded)  # `Tables.out_weight`, for the forward product
+        self.transposed = zeros(panels, PANEL, padded + GAP)  # `Tables.out_weight`, for the forward product
         self.ones = zeros(padded) + 1
         self.out, stream = zeros(height, padded), zeros(height, padded)
         self.stream = stream[:, :columns]
@@ -179,7 +179,7 @@ class FirstBlock:
         return out[:, : self.columns]
 
     def backward(self, tile: slice, d_out: Tensor, d_stream: Tensor | None = None) -> None:
-        """Take the gradient of the last `forward`, and any more on `self.stream`."""
+        """Take the gradient of the last `forward`, and any more on `self.stream`. d_out may be padded."""
         mixing.mix_backward(
             self.tiles[tile.start],
             self.arrays,

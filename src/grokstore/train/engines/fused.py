@@ -8,7 +8,7 @@ from torch import Tensor
 from grokstore.train.engines import kernels
 from grokstore.train.engines.base import Engine, tile_size
 from grokstore.train.engines.first_block import FirstBlock, Scaling, by_operands, fold_norm, padded_to_panels
-from grokstore.train.engines.products import multiply
+from grokstore.train.engines.products import GAP, multiply
 from grokstore.train.model import Transformer
 from grokstore.train.task import Examples
 
@@ -37,7 +37,8 @@ class Fused(Engine):
         )
         zeros = model.readout.weight.new_zeros
         self.scales = zeros(tile).numpy()
-        self.logits, self.d_rows = padded_to_panels(zeros(tile, config.modulus)), zeros(self.block.out.shape)
+        self.logits = padded_to_panels(zeros(tile, config.modulus))
+        self.d_rows = zeros(tile, self.block.out.shape[1] + GAP)
 
     def backward(self) -> Tensor:
         readout, offset = self.prepare()
@@ -54,8 +55,8 @@ class Fused(Engine):
                         d_offset += d_logits.sum(0)
                     d_rows = self.d_rows[: len(rows)]
                     multiply(d_logits.T.numpy(), rows.numpy(), d_wide.numpy(), True)
-                    multiply(d_logits.numpy(), wide.numpy(), d_rows.numpy(), False)
-                    d_rows, rows = d_rows[:, : self.block.columns], rows[:, : self.block.columns]
+                    multiply(d_logits.numpy(), wide.numpy(), d_rows[:, : rows.shape[1]].numpy(), False)
+                    rows = rows[:, : self.block.columns]
                     kernels.normalise_backward(
                         d_rows.numpy(), rows.numpy(), self.scales, self.scaling.share, self.scaling.centred
                     )

@@ -66,9 +66,10 @@ def normalise(rows: Array, scales: Array, share: float, eps: float, centred: boo
 @kernel()
 def normalise_backward(d_rows: Array, rows: Array, scales: Array, share: float, centred: bool) -> None:
     for r in range(len(rows)):
-        rescale_backward(d_rows[r], rows[r], scales[r], share, 0.0)
+        d_row = d_rows[r, : rows.shape[1]]
+        rescale_backward(d_row, rows[r], scales[r], share, 0.0)
         if centred:
-            centre(d_rows[r])
+            centre(d_row)
 
 
 @kernel()

@@ -142,10 +142,11 @@ def mix(rows: Rows, t: Arrays, transposed: Array, share: float, eps: float, work
 
 @kernel()
 def mix_backward(
-    rows: Rows, t: Arrays, share: float, work: Work, d_out: Array, d_more: Array, d: Arrays
+    rows: Rows, t: Arrays, share: float, work: Work, d_padded: Array, d_more: Array, d: Arrays
 ) -> None:
     """Add the gradient of the last `mix` to d. `d_more` is any more on the stream, or has no rows."""
     panels, used, scales, radial = len(t.out_weight), len(rows.used), work.scales, work.radial
+    d_out = d_padded[:, : t.out_weight.shape[1]]
     for r in range(len(d_out)):
         radial[r] = 0
 
@@ -173,7 +174,7 @@ def mix_backward(
         tabulate(work.values, used, t.maps, panels + i, work.tables[i])
     for r in range(len(d_out)):
         for i in range(len(d_row)):
-            d_row[i] = d_out[r, i]
+            d_row[i] = d_padded[r, i]
         for i in range(0, stream.shape[1], PANEL):
             d_x = load(d_stream, 0, i, PANEL)
             add(d.bias, 0, panels * PANEL + i, d_x)

@@ -9,6 +9,7 @@ from grokstore.train.engines.vectors import AVX512, item, load, store, zeros
 
 PANEL = 64  # columns taken at once
 BLOCK = 48 if AVX512 else 96  # rows taken at once
+GAP = 16  # unused entries after a row: rows a power of two apart would evict each other from the cache
 DEPTH = 128  # terms of a long sum taken at once
 # `product` holds six vectors of sums: 24 of the 32 registers of AVX-512 or NEON, 12 of the 16 of AVX2.
 # The narrow vectors are for rows as short as a head.
@@ -17,9 +18,12 @@ WIDE, NARROW = (64, 32) if AVX512 else (16, 16)
 
 @kernel(inline=False)
 def product(x: Array, y: Array, out: Array, lanes: int, add: bool) -> None:
-    """Write or add x @ y to out, six rows at a time. Rows of y and out are contiguous, whole vectors."""
+    """Write or add x @ y to out, six rows at a time.
+
+    The rows of y and out are contiguous. Those of out are whole vectors, and y's are at least as long.
+    """
     last = len(x) - 1
-    for j in range(0, y.shape[1], lanes):
+    for j in range(0, out.shape[1], lanes):
         for a in range(0, len(x), 6):
             # Past the end the last row repeats, and is stored again with the same value.
             b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
@@ -44,6 +48,6 @@ def product(x: Array, y: Array, out: Array, lanes: int, add: bool) -> None:
 
 @kernel()
 def multiply(x: Array, y: Array, out: Array, add: bool) -> None:
-    """`product` for a long y, whose rows are whole panels."""
+    """`product` for a long y, and an out whose rows are whole panels."""
     for k in range(0, len(y), DEPTH):
         product(x[:, k : k + DEPTH], y[k : k + DEPTH], out, WIDE, add or k > 0)
