@@ -1,7 +1,6 @@
 """How a kernel is compiled, and kept on disk for the next process."""
 
 import hashlib
-import os
 import pickle
 import uuid
 from collections.abc import Callable
@@ -52,7 +51,7 @@ class CacheFiles:
         with suppress(OSError):
             try:
                 draft.write_bytes(hashlib.sha256(content).digest() + content)
-                os.replace(draft, self.path(key))
+                draft.replace(self.path(key))
             finally:
                 draft.unlink(missing_ok=True)
 
