@@ -144,7 +144,7 @@ def outcome(statistic, cube):
 
 
 def rebuilt(whole, changed):
-    """The cubes that a changed one may stand for, made by plain selection and without any link to histories."""
+    """The cubes that a changed one may stand for, made by plain selection, with no link to histories."""
     whole = whole.drop_vars("run_id").sel(config=changed.config.values).reindex(seed=changed.seed.values)
     changed = changed.drop_vars(["group", "depth"]).squeeze({"group", "depth"} & set(changed.dims))
     kept = (changed.present == 1) & (whole.present == 1)

@@ -39,7 +39,7 @@ def _quantile(knots: Floats, chance: float) -> Floats:
         if (np.abs(step) < _TOLERANCE).all():
             break
         at = np.where((lo <= at + step) & (at + step <= hi), at + step, (lo + hi) / 2)
-    return at
+    return np.asarray(at)
 
 
 def upper_end(values: Floats, bound: ArrayLike, level: float) -> Floats:

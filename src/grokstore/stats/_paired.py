@@ -221,7 +221,7 @@ def matched_endpoints(
 
 
 def _checked_times(times: xr.DataArray, along: str, dim: Dims) -> xr.DataArray:
-    """Crossing times or delays, without the empty cells that were filled. Warns if they are not comparable."""
+    """Crossing times or delays, without any filled empty cell. Warns if they are not comparable."""
     times = restricted_times(times)
     cells = Cells.where(times.reset_coords(drop=True).notnull())
     step = cells.gather(times["resolution"])

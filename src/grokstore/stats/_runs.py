@@ -300,7 +300,7 @@ class Series:
         return self.first(self.epoch, self.past(threshold))
 
     def resolution(self, threshold: float) -> Floats:
-        """The epochs from the evaluation before each crossing to it: 0 if there is none, NaN if no crossing."""
+        """The epochs between each crossing and the evaluation before it, if any. NaN if none was seen."""
         at = self._position(self.past(threshold))
         return self._at(self.epoch, at) - self._at(self.epoch, np.where(at > self._edges[:-1], at - 1, at))
 

@@ -28,8 +28,8 @@ RELABELLED = (
     "they do not match `last_epoch` and `horizon`; keep the stored epochs, and convert the result instead"
 )
 OVERRUN = (
-    "{name} goes on changing after `last_epoch`, as after stretching the epochs or smoothing; keep the stored "
-    "epochs, and mask a smoothed metric with .where(cube.epoch <= cube.last_epoch)"
+    "{name} goes on changing after `last_epoch`, as after stretching the epochs or smoothing; keep the "
+    "stored epochs, and mask a smoothed metric with .where(cube.epoch <= cube.last_epoch)"
 )
 FILLED = (
     "{name} has one value wherever its run was not evaluated, as after fillna, which invents crossings and "
@@ -62,7 +62,7 @@ class Points(NamedTuple):
     value: NDArray[np.floating[Any]]
 
     def only(self, mask: Flags) -> "Points":
-        return self if mask.all() else Points(*(column[mask] for column in self))
+        return self if mask.all() else Points(self.run[mask], self.epoch[mask], self.value[mask])
 
 
 class Reading(NamedTuple):
@@ -116,7 +116,7 @@ def read(
 
 
 def _untouched(array: xr.DataArray, cells: Cells, epochs: Floats, histories: Sequence[History | None]) -> Any:
-    """The array's origin, if it is still a lazy selection from these very histories and so need not be read."""
+    """The array's origin, if it is still a lazy selection from these histories and need not be read."""
     if "epoch" not in array.dims or not hasattr(backing(array.variable), "origin"):
         return None
     rows = array.variable.isel(cells.points(array.dims))

@@ -16,7 +16,7 @@ from grokstore.errors import StoreError
 
 
 def _sizes_chunks(caller: FrameType | None) -> bool:
-    """Whether Dask is to size the chunks, which it cannot for objects. xarray tells no backend of `chunks`."""
+    """Whether Dask must size the chunks, which it cannot for objects. No backend is passed `chunks`."""
     chunks = caller.f_locals.get("chunks") if caller else None
     return any(isinstance(size, str) for size in (chunks.values() if isinstance(chunks, dict) else [chunks]))
 
@@ -47,7 +47,7 @@ class GrokstoreBackend(BackendEntrypoint):
         concat_characters: object = None,
         use_cftime: object = None,
     ) -> Dataset:
-        from grokstore.store.cube import build_cube
+        from grokstore.store.cube.build import build_cube
         from grokstore.store.store import Store
 
         if not isinstance(filename_or_obj, str | os.PathLike):

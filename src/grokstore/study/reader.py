@@ -256,7 +256,7 @@ def _refuse_group_keys(settings: Mapping[str, Any], where: str) -> None:
             )
         if key in Protocol.__dataclass_fields__:
             raise StudyError(
-                f"{where}: {key} is not a setting of a config. Set it in the group, with a group for each value"
+                f"{where}: {key} is not a setting of a config. Make a group for each value, and set it there"
             )
 
 

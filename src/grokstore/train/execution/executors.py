@@ -34,7 +34,7 @@ _QUEUES = {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}  # further streams wait for each
 _UNLIKE = (
     "The workers differ in hardware or libraries ({}). Each run stays on one kind, and replays only on that."
 )
-_MOVED = "The last worker of one kind ({}) has gone, so its runs go on elsewhere. They will not replay bit for bit."
+_MOVED = "The last worker with {} has gone. Its runs go on elsewhere, and will not replay bit for bit."
 
 T = typing.TypeVar("T")
 
@@ -215,7 +215,7 @@ class _Slice:
 
 
 class DaskExecutor:
-    """The workers of a Dask scheduler. A run stays on the kind of machine that it started on, while any is left.
+    """The workers of a Dask scheduler. A run stays on its first kind of machine, while any is left.
 
     Dask itself moves a lost worker's slice to another of those that it was offered to.
     """

@@ -23,7 +23,7 @@ INTERVAL_NOTE = (
 FEW_CROSSINGS = "too few runs cross for the bootstrap or the t interval to hold"
 
 
-def interval_cells(values: Mapping[str, Any]) -> list[str]:
+def interval_cells(values: Mapping[Any, Any]) -> list[str]:
     return [notation.interval(values[f"{kind}lo"], values[f"{kind}hi"]) for kind in INTERVAL_COLUMNS.values()]
 
 
