@@ -93,7 +93,7 @@ class FirstBlock:
         self.tiles: dict[int, mixing.Rows] = {}
         for part in examples.tiles(tile):
             rows = slice(part.start * self.positions, part.stop * self.positions)
-            used, operands = keys[rows, :2].contiguous().unique(return_inverse=True)
+            used, operands = torch.unique(keys[rows, :2].contiguous(), return_inverse=True)
             self.tiles[part.start] = mixing.Rows(
                 rows.start, own[rows].numpy(), operands.numpy(), used.numpy()
             )
@@ -139,7 +139,7 @@ class FirstBlock:
         if readout is not None:
             stream, out_weight, out_bias = sources @ readout.T, readout @ out_weight, readout @ out_bias
         entries = torch.cat([padded_to_panels(sources @ in_weight.T), padded_to_panels(stream)], 1)
-        start, maps = entries.split([len(queries), len(sources) - len(queries)])
+        start, maps = torch.split(entries, [len(queries), len(sources) - len(queries)])
         self.tables = Tables(
             self.attention(queries, inputs),
             start,
@@ -147,7 +147,7 @@ class FirstBlock:
             maps.unflatten(0, (self.heads, -1)),
             torch.cat([padded_to_panels(in_bias), padded_to_panels(out_bias)])[None],
             padded_to_panels(getattr(norm, "weight", self.ones))[None],
-            padded_to_panels(out_weight).unflatten(1, (-1, PANEL)).transpose(0, 1).contiguous(),
+            torch.unflatten(padded_to_panels(out_weight), 1, (-1, PANEL)).transpose(0, 1).contiguous(),
         )
         self.transposed[:, :, : self.columns] = self.tables.out_weight.detach().mT
         self.arrays = mixing.Arrays._make(t.detach().contiguous().numpy() for t in self.tables)

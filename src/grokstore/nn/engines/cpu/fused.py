@@ -7,6 +7,7 @@ from torch import Tensor
 
 from grokstore.nn.data import Examples
 from grokstore.nn.engines.base import Engine, tile_size
+from grokstore.nn.engines.cpu import kernels
 from grokstore.nn.engines.cpu.first_block import FirstBlock, Scaling, by_operands, fold_norm, padded_to_panels
 from grokstore.nn.engines.cpu.products import GAP, multiply
 from grokstore.nn.transformer import Transformer

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grokstore.train.engines.compiling import kernel
+from grokstore.nn.engines.cpu.compiling import kernel
 
 Array = NDArray[Any]
 
