@@ -9,7 +9,7 @@ from xarray.testing import assert_identical
 
 import grokstore
 from grokstore import stats
-from grokstore.stats import _cells
+from grokstore.stats import _sparse
 from grokstore.store.cube.lazy import LazyArray
 
 
@@ -33,7 +33,7 @@ def test_runs_with_their_own_grids_and_labels_are_never_read_densely(tmp_path, m
 
     monkeypatch.setattr(LazyArray, "get_duck_array", small)
     assert stats.summary(store.cube()).rmst.values.ravel().tolist() == [10 + n for n in runs]
-    monkeypatch.setattr(_cells, "MAX_VALUES", 1000)
+    monkeypatch.setattr(_sparse, "MAX_VALUES", 1000)
     with pytest.raises(ValueError, match=r"mostly for empty cells.*select first"):
         stats.first_crossing(store.cube())
 
@@ -46,7 +46,7 @@ def test_a_result_that_is_built_on_reading_is_the_same(tmp_path, monkeypatch, st
     labels = [("a", 1, 1), ("b", 2, 2), ("c", 3, 1), ("c", 2, 1)]
     cube = store_of(tmp_path / "s.h5", labels, [[0, 10 + n, 99] for n in range(4)]).cube()
     dense = statistic(cube)
-    monkeypatch.setattr(_cells, "LAZY_CELLS", 0)
+    monkeypatch.setattr(_sparse, "LAZY_CELLS", 0)
     for use in (
         lambda r: r,
         lambda r: r.isel(config=[2, 0, 0], group=0),

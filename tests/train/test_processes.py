@@ -9,8 +9,8 @@ import signal
 import psutil
 import pytest
 import torch
-from grokstore.train.loop import work_on
-from grokstore.train.pools import DaskPool
+from grokstore.train.trajectory.loop import work_on
+from grokstore.train.pools import DaskExecutor
 from grokstore.train.trace import extended, new_trace
 
 import grokstore
@@ -108,7 +108,7 @@ def test_a_run_keeps_to_one_kind_of_dask_worker_while_any_is_left(lab, monkeypat
     def kinds(slot):
         return [part["runtime"]["cpu_capability"] for part in traces[slot].provenance["segments"]]
 
-    with contextlib.closing(DaskPool(address, None)) as pool:
+    with contextlib.closing(DaskExecutor(address, None)) as pool:
         lab.wait_for(lambda: pool.capacity() == 2)
         for slot in (0, 1, 1, 0, 0, 1, 0, 1):  # one at a time, so that either worker is free for each
             assert "Each run stays on one kind" in collect(slot, submit(slot))
