@@ -23,16 +23,19 @@ def counted(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun if number == 1 else plural}"
 
 
+def suggestion(value: object, choices: Iterable[object]) -> str:
+    """The nearest of the choices as a question, after a space, or nothing if none is near."""
+    names = {choice.casefold(): choice for choice in choices if isinstance(choice, str)}
+    near = difflib.get_close_matches(str(value).casefold(), names, n=1, cutoff=0.5)
+    return f" Did you mean {names[near[0]]!r}?" if near else ""
+
+
 def unknown(kind: str, value: object, choices: Iterable[object]) -> str:
     """A message that gives the bad value, the nearest valid one, and all of them."""
     names = [str(choice) for choice in choices]
-    message = f"unknown {kind} {value!r}."
-    if isinstance(value, str):
-        folded = {name.casefold(): name for name in names}
-        for nearest in difflib.get_close_matches(value.casefold(), folded, n=1, cutoff=0.5):
-            message += f" Did you mean {folded[nearest]!r}?"
+    hint = suggestion(value, names) if isinstance(value, str) else ""
     rest = f" and {len(names) - _MOST_CHOICES} more" if len(names) > _MOST_CHOICES else ""
-    return f"{message} Choose from: {', '.join(names[:_MOST_CHOICES])}{rest}"
+    return f"unknown {kind} {value!r}.{hint} Choose from: {', '.join(names[:_MOST_CHOICES])}{rest}"
 
 
 def first_line(error: Exception) -> str:

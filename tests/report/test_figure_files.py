@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 from grokstore.cli.report import app
 from grokstore.errors import GrokstoreError
+from grokstore.report.figure_catalogue import Catalogue, Drawn
 from grokstore.report.figures._axes import NAME, entries
-from grokstore.report.figures._catalogue import Catalogue, Drawn
 from grokstore.report.figures._panels import style
 from grokstore.report.tables import build_tables
 from grokstore.study import paper

@@ -71,9 +71,9 @@ def import_logs(
     study: StudyOption = None,
 ) -> None:
     """Add training logs from elsewhere, a run for each file: all of them or none."""
-    from grokstore.exchange import import_logs as importing
+    from grokstore.exchange.import_logs import import_logs
 
-    imported = importing.import_logs(
+    imported = import_logs(
         store or DEFAULT_STORE,
         logs,
         group=group,
@@ -115,10 +115,10 @@ def export(
     store: StoreOption = None,
 ) -> None:
     """Write runs as netCDF, CSV, safetensors or a slim store."""
-    from grokstore.exchange import export as exporting
+    from grokstore.exchange.export import export
 
     files = {"checkpoint": checkpoint, "netcdf": netcdf, "runs": runs, "histories": histories, "slim": slim}
-    exporting.export(
+    export(
         grokstore.open(store or DEFAULT_STORE),
         {kind: path for kind, path in files.items() if path is not None},
         {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth},

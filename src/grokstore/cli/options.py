@@ -1,9 +1,15 @@
 """Options that several commands share."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+import grokstore
+
+if TYPE_CHECKING:
+    from grokstore.store.store import Store
 
 DEFAULT_STORE = Path("runs.h5")
 
@@ -12,7 +18,8 @@ StoreOption = Annotated[
     typer.Option("--store", envvar="GROKSTORE_STORE", metavar="FILE", help="The store (default: runs.h5)."),
 ]
 StudyOption = Annotated[
-    Path | None, typer.Option("--study", metavar="FILE", help="A study file, in place of the paper's.")
+    Path | None,
+    typer.Option("--study", metavar="FILE", help="A study file, whose groups are added to the paper's."),
 ]
 Groups = Annotated[list[str] | None, typer.Option("--group", metavar="G", help="This group. May repeat.")]
 Configs = Annotated[list[str] | None, typer.Option("--config", metavar="C", help="This config. May repeat.")]
@@ -21,3 +28,13 @@ Partitions = Annotated[
     list[int] | None, typer.Option("--partition", metavar="N", help="This partition seed. May repeat.")
 ]
 Depths = Annotated[list[int] | None, typer.Option("--depth", metavar="N", help="This depth. May repeat.")]
+
+
+def store_to_report(named: Path | None) -> "Store":
+    """The named store, else runs.h5, else the shipped results."""
+    if named is not None or DEFAULT_STORE.exists():
+        return grokstore.open(named or DEFAULT_STORE)
+    print(
+        f"There is no {DEFAULT_STORE} here, so these are the results shipped with grokstore.", file=sys.stderr
+    )
+    return grokstore.example()

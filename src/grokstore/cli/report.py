@@ -1,4 +1,4 @@
-"""`grokstore report`."""
+"""`grokstore report` and `grokstore status`."""
 
 import shlex
 import sys
@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from grokstore.cli import figures
-from grokstore.cli.options import DEFAULT_STORE, StoreOption, StudyOption
-from grokstore.cli.reading import store_to_report
+from grokstore.cli.options import DEFAULT_STORE, Groups, StoreOption, StudyOption, store_to_report
 
 if TYPE_CHECKING:
     from grokstore.report.render.document import Table
@@ -92,5 +90,39 @@ def compare(
     write_comparison(compare_tables(store_to_report(store)), None if form is None else form.value, out)
 
 
-app.command()(figures.figures)
-app.command()(figures.html)
+@app.command()
+def figures(
+    out: Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write.")] = Path("figures"),
+    group: Groups = None,
+    store: StoreOption = None,
+    study: StudyOption = None,
+) -> None:
+    """Draw the paper's figures, and each group's curves and spectra, as PNG and PDF."""
+    from grokstore.report.figure_files import write_figures
+
+    write_figures(store_to_report(store), out, study, group or (), named=store)
+
+
+@app.command()
+def html(
+    out: Annotated[
+        Path, typer.Option("--out", metavar="PATH", help="The page, or a folder for report.html.")
+    ] = Path("report.html"),
+    store: StoreOption = None,
+    study: StudyOption = None,
+) -> None:
+    """Write the tables, the comparison with the paper and the figures as one self-contained page."""
+    from grokstore.report.page import write_html
+
+    print(write_html(store_to_report(store), out, study))
+
+
+def status(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
+    store: StoreOption = None,
+    study: StudyOption = None,
+) -> None:
+    """Show how many runs of each group are done."""
+    from grokstore.report.status import print_status
+
+    print_status(store_to_report(store), study, as_json)

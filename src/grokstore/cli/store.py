@@ -11,7 +11,7 @@ import typer
 import grokstore
 from grokstore.cli.options import DEFAULT_STORE, Configs, Depths, Groups, Partitions, Seeds, StoreOption
 from grokstore.errors import GrokstoreError
-from grokstore.text import printable
+from grokstore.text import counted, printable
 
 if TYPE_CHECKING:
     from grokstore.store.store import Store
@@ -26,10 +26,6 @@ class Side(StrEnum):
 def _say(*lines: object, notice: bool = False) -> None:
     for line in lines:
         print(printable(str(line)), file=sys.stderr if notice else sys.stdout)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _check(store: "Store") -> list["Damage"]:
@@ -47,7 +43,7 @@ def _check(store: "Store") -> list["Damage"]:
             tenth = 10 * done // total
             if not console.is_terminal and tenth not in tenths and (total > 200 or done == total):
                 tenths.add(tenth)
-                _say(f"Checked {done:,} of {_count(total, 'record')}", notice=True)
+                _say(f"Checked {done:,} of {counted(total, 'record')}", notice=True)
 
         return store.verify(advance)
 
@@ -66,10 +62,10 @@ def verify(
         _say(*damage)
         runs = {each.run_id for each in damage if each.run_id}
         raise GrokstoreError(
-            f"{opened.path} has {_count(len(damage), 'damaged part')}, in {_count(len(runs), 'run')}. "
+            f"{opened.path} has {counted(len(damage), 'damaged part')}, in {counted(len(runs), 'run')}. "
             "Copy the file, remove the damage with `grokstore drop --damaged`, then merge a backup or train."
         )
-    _say(f"{opened.path}: {_count(len(opened.records.index()), 'run')}; every hash holds.")
+    _say(f"{opened.path}: {counted(len(opened.records.index()), 'run')}; every hash holds.")
     if replay is not None:
         from grokstore.train.replay import replay as retrain
 
@@ -93,11 +89,11 @@ def merge(
     target = grokstore.open(store or DEFAULT_STORE, "a")
     merged = target.merge(*sources, keep=keep.value if keep else None)
     _say(
-        f"{target.path}: {_count(merged.added, 'run')} added, {merged.updated:,} updated, "
+        f"{target.path}: {counted(merged.added, 'run')} added, {merged.updated:,} updated, "
         f"{merged.unchanged:,} already there."
     )
     if conflicts := merged.kept_ours + merged.took_theirs:
-        _say(f"Kept {keep} for {_count(conflicts, 'run')} in conflict.")
+        _say(f"Kept {keep} for {counted(conflicts, 'run')} in conflict.")
     _say(*filter(None, (unstored(source.path) for source in sources)), notice=True)
 
 
@@ -133,16 +129,16 @@ def drop(
         runs = [{**info.labels._asdict(), "run_id": key} for key, info in opened.records.index().items()]
         chosen = [runs[row] for row in select(runs, selection)]
         for (name, label), number in Counter((each["group"], each["config"]) for each in chosen).items():
-            _say(f"  {name}/{label}: {_count(number, 'run')}", notice=True)
+            _say(f"  {name}/{label}: {counted(number, 'run')}", notice=True)
         run_ids = [each["run_id"] for each in chosen]  # not a run that arrives while we ask
         count = len(run_ids)
     if not yes:
-        _confirm(f"Drop {_count(count, 'run')} for good?")
+        _confirm(f"Drop {counted(count, 'run')} for good?")
     before = opened.path.stat().st_size
     dropped = grokstore.open(opened.path, "a").drop(run_id=run_ids, damaged=damaged)
     after = opened.path.stat().st_size
     _say(
-        f"Dropped {_count(len(dropped), 'run')}. "
+        f"Dropped {counted(len(dropped), 'run')}. "
         f"{opened.path} went from {before / 1e6:,.1f} to {after / 1e6:,.1f} MB."
     )
 

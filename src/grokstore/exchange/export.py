@@ -14,7 +14,7 @@ import pandas as pd
 
 from grokstore.errors import GrokstoreError, StoreError
 from grokstore.exchange import formats
-from grokstore.store.disk import transaction as files
+from grokstore.store.disk import transaction
 from grokstore.store.schema.session import MARK
 from grokstore.store.store import Store
 
@@ -111,7 +111,7 @@ def _may_be_a_store(path: Path) -> bool:
     """A netCDF file is HDF5 too. One that cannot be opened may be a store worth rescuing."""
     if not h5py.is_hdf5(path):
         return False
-    with suppress(StoreError, OSError, RuntimeError, KeyError), files.reading(path) as file:
+    with suppress(StoreError, OSError, RuntimeError, KeyError), transaction.reading(path) as file:
         return MARK in file.attrs
     return True
 

@@ -19,7 +19,7 @@ from grokstore.store.schema.documents import checked_labels
 from grokstore.store.store import Store
 from grokstore.study import Group, Labels, Status, known_groups, paper
 from grokstore.study.cell import EARLY_STOP_ACCURACY
-from grokstore.text import printable, unknown
+from grokstore.text import counted, printable, unknown
 
 _PARTITION, _DEPTH = 42, 1  # a study file's defaults
 _SEED_IN_NAME = re.compile(r"(?<![a-z])seed[-_= ]?(\d{1,10})(?!\d)", re.IGNORECASE)
@@ -130,7 +130,7 @@ def _given_seeds(seeds: Sequence[int], logs: Sequence[Log]) -> list[tuple[int, s
     if len(seeds) == 1:
         return [(seeds[0] + i, "counted up from --seed") for i in range(len(logs))]
     raise LogError(
-        f"There are {len(seeds)} seeds for {len(logs)} file{'s' * (len(logs) > 1)}. "
+        f"There are {len(seeds)} seeds for {counted(len(logs), 'file')}. "
         "Give --seed once for each file, in their order."
     )
 

@@ -1,1 +1,1 @@
-"""Tables, figures and the comparison with the paper. Only `figures` and `html` load matplotlib."""
+"""Tables, figures and the comparison with the paper. Only the figures and the page load matplotlib."""

@@ -9,8 +9,8 @@ from importlib.resources import files
 from pathlib import Path
 
 import grokstore
-from grokstore.report.figures._catalogue import Catalogue, Drawn, Skipped
-from grokstore.report.figures._files import render
+from grokstore.report.figure_catalogue import Catalogue, Drawn, Skipped
+from grokstore.report.figure_files import render
 from grokstore.report.figures._labels import file_stem
 from grokstore.report.figures._panels import style
 from grokstore.report.paper.compare.tables import compare_tables

@@ -37,14 +37,10 @@ def group_status(store: Store, study: Path | None = None) -> dict[str, dict[str,
             print(printable(f"Group {name!r} is counted as it is stored, but {error}"), file=sys.stderr)
     for run in index.values():
         name = run.labels.group
-        outgrown = (
-            bool(run.settings)
-            and run.status == Status.COMPLETE
-            and name in groups
-            and run.last_epoch < groups[name].protocol.horizon
-        )
         count = counts.setdefault(name, Counter())
-        count["unfinished" if outgrown or run.status == Status.UNFINISHED else "done"] += 1
+        count[
+            "done" if run.done(groups[name].protocol.horizon if name in groups else 0) else "unfinished"
+        ] += 1
         count["diverged"] += run.status == Status.DIVERGED
     for count in counts.values():
         count["runs"] = count["done"] + count["unfinished"] + count["missing"]

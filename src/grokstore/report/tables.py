@@ -5,44 +5,45 @@ from functools import partial
 from pathlib import Path
 
 from grokstore.errors import GrokstoreError
-from grokstore.report.paper.quantities import Measures
-from grokstore.report.paper.runs import reporting
-from grokstore.report.paper.tables import crossings as crossing_tables
-from grokstore.report.paper.tables import factorial as factorial_tables
-from grokstore.report.paper.tables import geometry as geometry_tables
-from grokstore.report.paper.tables import partitions as partition_tables
+from grokstore.report.paper.quantities import PaperQuantities
+from grokstore.report.paper.tables import crossings, factorial, geometry, partitions
 from grokstore.report.render.document import Table
 from grokstore.report.rows.group_table import group_table
+from grokstore.report.rows.runs import reporting
 from grokstore.store.store import Store
 from grokstore.study import paper
 from grokstore.text import unknown
 
-Builder = Callable[[Measures], Table]
+Builder = Callable[[PaperQuantities], Table]
 
 PAPER_TABLES: dict[str, Builder] = {
-    "S11": crossing_tables.depth,
-    "1": factorial_tables.projection,
-    "2": partition_tables.validation,
-    "S1": crossing_tables.inventory,
-    "S2": crossing_tables.ablation,
-    "S3": crossing_tables.factorial,
-    "S4": crossing_tables.normalization,
-    "S5": crossing_tables.logit_scale,
-    "S6": crossing_tables.frequencies,
-    "S7": partition_tables.validation_again,
-    "S8": partition_tables.persistence,
-    "S9": geometry_tables.representation,
-    "S10": crossing_tables.transfer,
-    "advantage": partition_tables.advantage,
-    "by-partition": partition_tables.by_partition,
-    "matched-endpoints": partition_tables.matched_endpoints,
-    "relapses": partition_tables.relapses,
-    "soft": crossing_tables.soft,
-    "dimension": geometry_tables.dimension,
-    "effects": factorial_tables.effects,
-    "fourier-timing": geometry_tables.fourier_timing,
-    "endpoint": geometry_tables.endpoint,
+    "S11": crossings.depth,
+    "1": factorial.projection,
+    "2": partitions.validation,
+    "S1": crossings.inventory,
+    "S2": crossings.ablation,
+    "S3": crossings.factorial,
+    "S4": crossings.normalization,
+    "S5": crossings.logit_scale,
+    "S6": crossings.frequencies,
+    "S7": partitions.validation_again,
+    "S8": partitions.persistence,
+    "S9": geometry.representation,
+    "S10": crossings.transfer,
+    "advantage": partitions.advantage,
+    "by-partition": partitions.by_partition,
+    "matched-endpoints": partitions.matched_endpoints,
+    "relapses": partitions.relapses,
+    "soft": crossings.soft,
+    "dimension": geometry.dimension,
+    "effects": factorial.effects,
+    "fourier-timing": geometry.fourier_timing,
+    "endpoint": geometry.endpoint,
 }
+
+
+def _group_table(results: PaperQuantities, group: str, name: str) -> Table:
+    return group_table(results.store, group, results.groups.get(group), results.stored.get(group, []), name)
 
 
 def build_tables(
@@ -52,7 +53,7 @@ def build_tables(
 
     A group's summary is named by the group, or "group-NAME" where a table of the paper has that name.
     """
-    results = Measures(store, study)
+    results = PaperQuantities(store, study)
     builders, default, aliases = dict(PAPER_TABLES), list(PAPER_TABLES), {}
     groups = dict.fromkeys([*results.groups, *sorted(results.stored)])
     departed = {labels.group for labels in results.departures}
@@ -60,7 +61,7 @@ def build_tables(
         name = group
         while name in builders or (name != group and name in groups):
             name = f"group-{name}"
-        builders[name] = partial(group_table, group_name=group, name=name)
+        builders[name] = partial(_group_table, group=group, name=name)
         aliases[f"group-{group}"] = name
         if group not in paper().groups or group in departed or results.redefined(group):
             default.append(name)

@@ -8,11 +8,15 @@ import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
 from grokstore.stats._arguments import Direction, Floats, each_horizon, each_threshold, is_accuracy, is_loss
-from grokstore.stats._runs import Runs, Series
+from grokstore.stats._runs import Measurements, Runs
 
 
 def _times(
-    series: Series, threshold: ArrayLike, start: Floats, name: str, more: Mapping[str, Floats] | None = None
+    series: Measurements,
+    threshold: ArrayLike,
+    start: Floats,
+    name: str,
+    more: Mapping[str, Floats] | None = None,
 ) -> xr.Dataset:
     """The time from `start` to each crossing or censoring, with all that `rmst` needs to know of its run."""
     runs = series.runs
@@ -54,7 +58,7 @@ def first_crossing(
     return result.assign_attrs(variable=variable, direction=series.direction)
 
 
-def accuracies(series: Series, horizons: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
+def accuracies(series: Measurements, horizons: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
     limit = horizons["horizon"]
     seen, ended = series.through(limit), series.ended(limit, horizons["horizon_inferred"])
     best, latest = series.best(seen), series.last(series.value, seen)

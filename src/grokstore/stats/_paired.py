@@ -11,7 +11,7 @@ from grokstore.stats._arguments import REPEATS, Dims, Floats, each_setting, pair
 from grokstore.stats._bootstrap import DESIGN, REPLICATES, crossed_mean
 from grokstore.stats._persistence import persistent
 from grokstore.stats._resolution import are_times, check_resolution, restricted_times
-from grokstore.stats._runs import Runs, Series
+from grokstore.stats._runs import Measurements, Runs
 from grokstore.stats._sparse import Cells, Pools
 
 MIN_CROSSINGS = 10
@@ -33,7 +33,7 @@ class Matched:
         return _sides(self.grid(values), self.along)
 
     def limits(
-        self, test: Series, threshold: float, horizon: float | None, *, timed: bool = True
+        self, test: Measurements, threshold: float, horizon: float | None, *, timed: bool = True
     ) -> tuple[Floats, dict[str, xr.Variable]]:
         """The horizon of each run, and the variables that show it for each comparison.
 

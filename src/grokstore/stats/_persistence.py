@@ -7,10 +7,10 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from grokstore.stats._arguments import LABELS, Flags, Floats, each_setting, numbers
-from grokstore.stats._runs import Runs, Series
+from grokstore.stats._runs import Measurements, Runs
 
 
-def _relapsing(series: Series, threshold: float, crossing: Floats, limit: Floats) -> Flags:
+def _relapsing(series: Measurements, threshold: float, crossing: Floats, limit: Floats) -> Flags:
     """The evaluations at or below the threshold, after each run's crossing and up to its limit."""
     return (series.epoch > crossing[series.run]) & series.through(limit) & (series.value <= threshold)
 
@@ -19,7 +19,7 @@ def _answer(yes: Flags, no: Flags) -> Floats:
     return np.where(yes, 1.0, np.where(no, 0.0, np.nan))
 
 
-def persistent(test: Series, threshold: float, limit: Floats) -> Floats:
+def persistent(test: Measurements, threshold: float, limit: Floats) -> Floats:
     """Whether each run is above the threshold at its limit; NaN if it was not watched so far."""
     runs, known = test.runs, test.watched >= limit
     above = test.last(test.value > threshold, test.through(limit)) == 1

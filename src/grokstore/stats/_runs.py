@@ -129,7 +129,7 @@ class Runs:
         limit = self.horizon if horizon is None else np.full(len(self), horizon)
         return {"horizon": limit, "horizon_inferred": self.inferred & (horizon is None)}
 
-    def series(self, variable: str, direction: Direction = None, *, whole: bool = True) -> "Series":
+    def series(self, variable: str, direction: Direction = None, *, whole: bool = True) -> "Measurements":
         """The evaluations at which the variable was measured. Unless `whole`, single ones may be missing."""
         if direction is not None:
             chosen("direction", direction, "above", "below")
@@ -149,9 +149,9 @@ class Runs:
         if doubt and whole:
             warn(doubt)
         below = is_loss(variable) if direction is None else direction == "below"
-        return Series(self, variable, *points, below, np.minimum(self.shown_to, shown_to), bool(doubt))
+        return Measurements(self, variable, *points, below, np.minimum(self.shown_to, shown_to), bool(doubt))
 
-    def watch(self, variable: str, threshold: ArrayLike, direction: Direction = None) -> "Series":
+    def watch(self, variable: str, threshold: ArrayLike, direction: Direction = None) -> "Measurements":
         """The variable's series, once it is known that crossings of these thresholds can be read from it."""
         thresholds = numbers("threshold", threshold)
         series = self.series(variable, direction)
@@ -197,7 +197,7 @@ def _require_fractions(name: str, values: NDArray[Any]) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class Measurements:
     """One metric's measurements, in order of run and then of epoch."""
 
     runs: Runs

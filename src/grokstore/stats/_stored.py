@@ -45,7 +45,7 @@ ZEROS = (
 )
 
 
-class History(Protocol):
+class StoredHistory(Protocol):
     """A run's evaluations. It raises ValueError for a name that is not one of its metrics."""
 
     @property
@@ -74,7 +74,7 @@ class Reading(NamedTuple):
 class Measured:
     """The history of each run, or None where it is not known."""
 
-    def __init__(self, histories: Sequence[History | None]) -> None:
+    def __init__(self, histories: Sequence[StoredHistory | None]) -> None:
         self.histories = histories
         self._known = {row: history for row, history in enumerate(histories) if history}
 
@@ -115,7 +115,9 @@ def read(
     return reading._replace(doubt=reading.doubt.format(name=name))
 
 
-def _untouched(array: xr.DataArray, cells: Cells, epochs: Floats, histories: Sequence[History | None]) -> Any:
+def _untouched(
+    array: xr.DataArray, cells: Cells, epochs: Floats, histories: Sequence[StoredHistory | None]
+) -> Any:
     """The array's origin, if it is still a lazy selection from these histories and need not be read."""
     if "epoch" not in array.dims or not hasattr(backing(array.variable), "origin"):
         return None
@@ -180,7 +182,7 @@ def _verify(stored: Points, shown: Points, epochs: Floats) -> Reading:
     return reading._replace(points=reading.points._replace(value=value))
 
 
-def _lost_epochs(histories: Sequence[History | None], epochs: Floats) -> str:
+def _lost_epochs(histories: Sequence[StoredHistory | None], epochs: Floats) -> str:
     """For a variable of the user's own, all that is known is when its runs were evaluated."""
     evaluated = np.concatenate([np.zeros(0), *(history.epochs for history in histories if history)])
     if _among(evaluated[evaluated <= epochs.max(initial=-1)], epochs).all():
@@ -188,7 +190,7 @@ def _lost_epochs(histories: Sequence[History | None], epochs: Floats) -> str:
     return LATE_START if evaluated.min() < epochs.min() else HOLES
 
 
-def _filled(shown: Points, histories: Sequence[History | None]) -> str:
+def _filled(shown: Points, histories: Sequence[StoredHistory | None]) -> str:
     """A variable of the user's own may have been measured at other epochs, but hardly with one result."""
     edges = shown.run.searchsorted(np.arange(len(histories) + 1))
     extra = [
@@ -200,7 +202,7 @@ def _filled(shown: Points, histories: Sequence[History | None]) -> str:
 
 
 def _signs(
-    shown: Points, epochs: Floats, last_epoch: Floats, histories: Sequence[History | None], name: str
+    shown: Points, epochs: Floats, last_epoch: Floats, histories: Sequence[StoredHistory | None], name: str
 ) -> str:
     """What gives a changed cube away when its histories are not known."""
     run, epoch, value = shown

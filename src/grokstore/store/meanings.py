@@ -8,8 +8,8 @@ from typing import Any
 
 from grokstore.errors import StoreError
 from grokstore.store.repository import RunInfo
-from grokstore.store.schema.documents import DEFAULT_SETTINGS
-from grokstore.study import Cell, Protocol
+from grokstore.store.schema.documents import DEFAULT_SETTINGS, up_to
+from grokstore.study import Cell
 
 
 def refuse_conflicts(cells: Iterable[Cell], index: Mapping[str, RunInfo], *, shorter: bool = False) -> None:
@@ -29,19 +29,8 @@ def refuse_conflicts(cells: Iterable[Cell], index: Mapping[str, RunInfo], *, sho
         asked = asdict(members[0].protocol)
         own = [run.protocol for cell in members if (run := index.get(cell.labels.run_id)) and run.settings]
         for stored in [*own, protocols[group]] if group in protocols else []:
-            followed = _up_to(stored, asked["horizon"]) if shorter else stored
-            _refuse(f"group {group!r}", followed, _up_to(asked, stored["horizon"]))
-
-
-def agree(one: Protocol, other: Protocol) -> bool:
-    """Whether two protocols are the same up to the shorter horizon."""
-    return _up_to(asdict(one), other.horizon) == _up_to(asdict(other), one.horizon)
-
-
-def _up_to(protocol: Mapping[str, Any], horizon: int) -> dict[str, Any]:
-    """The part of a protocol that a run with this horizon has already followed."""
-    checkpoints = [epoch for epoch in protocol.get("checkpoints", ()) if epoch <= horizon]
-    return {**protocol, "horizon": min(protocol["horizon"], horizon), "checkpoints": checkpoints}
+            followed = up_to(stored, asked["horizon"]) if shorter else stored
+            _refuse(f"group {group!r}", followed, up_to(asked, stored["horizon"]))
 
 
 def _refuse(subject: str, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:

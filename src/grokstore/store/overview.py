@@ -8,7 +8,7 @@ from pathlib import Path
 from grokstore.store.disk.transaction import snapshots, work_folder
 from grokstore.store.repository import RunInfo
 from grokstore.study import Status
-from grokstore.text import printable
+from grokstore.text import counted, printable
 
 HEADER = ("group", "runs", "unfinished", "configs", "seeds", "partitions", "depths")
 HINT = "Try .cube(group=...), .runs(), .manifest(run_id) or .checkpoint(run_id)."
@@ -19,7 +19,7 @@ def unstored(path: Path) -> str:
     if not (count := len(snapshots(path))):
         return ""
     return printable(
-        f"{work_folder(path)} has progress on {count:,} run{'s' * (count != 1)} that its store lacks. "
+        f"{work_folder(path)} has progress on {counted(count, 'run')} that its store lacks. "
         "If no training is running, the next `grokstore train` into that store adds it."
     )
 
@@ -38,7 +38,7 @@ def _describe(path: Path, runs: Iterable[RunInfo]) -> tuple[str, list[tuple[str,
         for name, members in sorted(groups.items())
     ]
     count = sum(map(len, groups.values()))
-    title = f"{printable(str(path))}: {count:,} run{'s' * (count != 1)}, {path.stat().st_size / 1e6:,.1f} MB"
+    title = f"{printable(str(path))}: {counted(count, 'run')}, {path.stat().st_size / 1e6:,.1f} MB"
     return title, rows
 
 

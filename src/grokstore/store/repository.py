@@ -32,6 +32,14 @@ class RunInfo:
     last_epoch: int
     horizon_inferred: bool
 
+    def reached(self, horizon: float) -> bool:
+        """Whether training on to this horizon would add nothing to the history."""
+        return self.status in (Status.STOPPED, Status.DIVERGED) or self.last_epoch >= horizon
+
+    def done(self, horizon: float) -> bool:
+        """Whether the run is finished under this horizon. An imported one is held only to its own."""
+        return self.status != Status.UNFINISHED and (not self.settings or self.reached(horizon))
+
 
 def read_arrays(path: Path, digest: str) -> Arrays:
     """Arrays are found by their hash, so a late read gives the same values or none."""

@@ -8,11 +8,10 @@ import h5py
 
 from grokstore.errors import StoreError
 from grokstore.runs import Arrays
-from grokstore.store.disk import superblock
-from grokstore.store.disk import transaction as files
+from grokstore.store.disk import superblock, transaction
 from grokstore.store.schema.damage import DamageError
 from grokstore.store.schema.documents import TOKENS, name_key, trace_key
-from grokstore.store.schema.record_table import Document, Table
+from grokstore.store.schema.record_table import Document, RecordTable
 from grokstore.store.schema.session import Session, initialise, is_open, reading
 from grokstore.store.selection import select
 from grokstore.store.verify import Checker
@@ -22,13 +21,13 @@ def drop(path: Path, selection: Mapping[str, Any], *, damaged: bool) -> list[str
     """Replace the store by one without the selected runs, and give their ids."""
     if is_open(path):
         raise StoreError("drop replaces the whole file, so it cannot be part of a transaction.")
-    with files.rewriting(path) as (old_file, new_file):
+    with transaction.rewriting(path) as (old_file, new_file):
         old = Session(old_file, path)
         initialise(new_file)
         new = Session(new_file, path, writable=True)
         checker = Checker()
 
-        def sound(table: Table) -> dict[int, Document]:
+        def sound(table: RecordTable) -> dict[int, Document]:
             try:
                 rows = range(len(table.keys))
             except DamageError as error:
@@ -58,7 +57,7 @@ def drop(path: Path, selection: Mapping[str, Any], *, damaged: bool) -> list[str
         emptied = groups - {run["group"] for run in runs.values()}
         _put_groups(new, (group for group in sound(old.groups).values() if group["group"] not in emptied))
         dropped = [old.runs.key(row) for row in range(len(old.runs.keys)) if row not in runs]
-    for trajectory_id, snapshot in files.snapshots(path).items():
+    for trajectory_id, snapshot in transaction.snapshots(path).items():
         if trajectory_id in trajectories - used:  # or the next `train` would bring the run back
             snapshot.unlink(missing_ok=True)
     return dropped
@@ -84,11 +83,11 @@ def export_slim(path: Path, target: Path, tables: Collection[str], *, overwrite:
         written = True
 
     if exists:
-        with files.rewriting(target) as (old_file, new_file):
+        with transaction.rewriting(target) as (old_file, new_file):
             Session(old_file, target)  # refuses anything but a store
             fill(new_file)
     else:
-        with files.writing(target, create=fill):
+        with transaction.writing(target, create=fill):
             if not written:
                 raise StoreError(f"{target} was created by another program meanwhile. Name another file.")
 

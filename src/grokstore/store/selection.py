@@ -1,6 +1,5 @@
 """Choosing stored runs by their labels."""
 
-import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from grokstore.errors import SelectionError
 from grokstore.store.schema.record_table import Document
 from grokstore.study import Labels
+from grokstore.text import suggestion
 
 Names = str | Iterable[str] | None
 Numbers = int | Iterable[int] | None
@@ -54,6 +54,4 @@ def _listed(values: Sequence[Any]) -> str:
 def _unknown(name: str, value: object, stored: list[Any]) -> str:
     if not stored:
         return f"No stored run has {name} {value!r}: the store is empty. `grokstore train` fills it."
-    near = difflib.get_close_matches(str(value), [each for each in stored if isinstance(each, str)], n=1)
-    hint = f" Did you mean {near[0]!r}?" if near else ""
-    return f"No stored run has {name} {value!r}.{hint} The store has: {_listed(stored)}."
+    return f"No stored run has {name} {value!r}.{suggestion(value, stored)} The store has: {_listed(stored)}."

@@ -9,7 +9,7 @@ import numpy as np
 
 from grokstore.store.schema.damage import DamageError
 from grokstore.store.schema.documents import held_arrays, labels_of, part_hashes
-from grokstore.store.schema.record_table import Document, Table
+from grokstore.store.schema.record_table import Document, RecordTable
 from grokstore.store.schema.session import TABLES, Session, reading
 
 Progress = Callable[[int, int], None]
@@ -67,7 +67,7 @@ class Checker:
     def __init__(self) -> None:
         self._arrays: dict[str, str] = {}
 
-    def check(self, session: Session, table: Table, row: int) -> list[Damage]:
+    def check(self, session: Session, table: RecordTable, row: int) -> list[Damage]:
         key = table.key(row)
         try:
             ((text, intact),) = table.texts([row])
@@ -83,7 +83,7 @@ class Checker:
         return [Damage(_subject(table, key, document), *problem, run_id) for problem in problems]
 
     def _contents(
-        self, session: Session, table: Table, row: int, document: Document
+        self, session: Session, table: RecordTable, row: int, document: Document
     ) -> Iterator[tuple[str, str]]:
         if table not in (session.runs, session.traces):
             return
@@ -117,7 +117,7 @@ def _wrong_hashes(run: Document) -> list[str]:
     return [name.removesuffix("_sha256") for name, digest in part_hashes(run).items() if run[name] != digest]
 
 
-def _changed_parts(table: Table, key: str, document: Document | None) -> list[str]:
+def _changed_parts(table: RecordTable, key: str, document: Document | None) -> list[str]:
     """Narrow the damage to a record down, where enough of it is left."""
     if table.name != "runs" or document is None:
         return ["record"]
@@ -128,7 +128,7 @@ def _changed_parts(table: Table, key: str, document: Document | None) -> list[st
         return ["record"]
 
 
-def _subject(table: Table, key: str, document: Document | None) -> str:
+def _subject(table: RecordTable, key: str, document: Document | None) -> str:
     kind = table.name.removesuffix("s")
     try:
         if document is None:

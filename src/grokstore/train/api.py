@@ -14,7 +14,7 @@ from grokstore.errors import GrokstoreError
 from grokstore.store.meanings import refuse_conflicts
 from grokstore.store.overview import unstored
 from grokstore.store.store import Store
-from grokstore.study import Cell, Group, Protocol, Status, Study, known_groups, read_study, select
+from grokstore.study import Cell, Group, Protocol, Study, known_groups, read_study, select
 from grokstore.text import counted
 from grokstore.train import options
 from grokstore.train.execution.display import Display, duration
@@ -148,7 +148,7 @@ def train(
     stopped_by = stop.reason if done < len(cells) or stop.signals else None
     message = f"{done:,} of {counted(len(cells), 'run')} finished in {path}."
     if stopped_by:
-        message += f" Stopped by {'the ' * (not stop.signals)}{stopped_by}; the same command continues."
+        message += f" Stopped by {'' if stop.signals else 'the '}{stopped_by}; the same command continues."
     elif done < len(cells) and limit < math.inf:
         message += (
             f" Unfinished runs wait at epoch {max_epochs:,} or later; without --max-epochs they continue."
@@ -197,12 +197,7 @@ def _to_remember(store: Store, groups: Mapping[str, Group], trained: list[str]) 
 
 def _count_done(store: Store | None, cells: list[Cell]) -> int:
     index = store.records.index() if store else {}
-    return sum(
-        run.status != Status.UNFINISHED
-        and (run.protocol["horizon"] >= cell.protocol.horizon or not run.settings)
-        for cell in cells
-        if (run := index.get(cell.labels.run_id))
-    )
+    return sum(run.done(cell.protocol.horizon) for cell in cells if (run := index.get(cell.labels.run_id)))
 
 
 def _summary(plan: Plan, jobs: list[Job], limit: float) -> str:

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from difflib import get_close_matches
 from typing import Any, TypeAlias
 
 import pandas as pd
 
 from grokstore.exchange.logs import names
 from grokstore.exchange.logs.numbers import is_missing, shown
-from grokstore.exchange.logs.parse import LogError, Table
+from grokstore.exchange.logs.parse import LogError, RawLog
+from grokstore.text import suggestion
 
 Column: TypeAlias = "pd.Series[Any]"
 """The cells of a column that are not missing."""
@@ -24,7 +24,7 @@ def flag(role: str) -> str:
     return _FLAGS.get(role, f"--column {role}=NAME")
 
 
-def choose(table: Table, named: Mapping[str, str]) -> dict[str, Column]:
+def choose(table: RawLog, named: Mapping[str, str]) -> dict[str, Column]:
     """The column for each role that has one. A role that is named as '' is left out."""
     columns = _widened(table, {role: names.key(name) for role, name in named.items() if name})
     chosen = {role: _named(role, name, columns, table) for role, name in named.items() if name}
@@ -43,7 +43,7 @@ def choose(table: Table, named: Mapping[str, str]) -> dict[str, Column]:
     return {role: chosen[role] for role in names.USUAL if role in chosen}
 
 
-def require_one_run(table: Table, rows: "pd.Index[int]") -> int | None:
+def require_one_run(table: RawLog, rows: "pd.Index[int]") -> int | None:
     """Refuse rows of several runs. Returns the seed, if a column gives it."""
     seed = None
     for column in _select(table, names.RUN_COLUMNS):
@@ -58,7 +58,7 @@ def require_one_run(table: Table, rows: "pd.Index[int]") -> int | None:
     return seed
 
 
-def _select(table: Table, keys: Collection[str]) -> list[Column]:
+def _select(table: RawLog, keys: Collection[str]) -> list[Column]:
     columns = [column for name, column in table.cells.items() if names.key(name) in keys]
     return [column[~column.map(is_missing).astype(bool)] for column in columns]
 
@@ -71,7 +71,7 @@ def _by_kind(column: Column, kinds: Column, *, prefix: bool) -> list[Column]:
     return [part.rename(f"{kind}/{column.name}" if prefix else str(kind)) for kind, part in parts]
 
 
-def _widened(table: Table, named: Mapping[str, str]) -> list[Column]:
+def _widened(table: RawLog, named: Mapping[str, str]) -> list[Column]:
     """The columns that may matter. In a long table, each split and each metric becomes a column."""
     columns = _select(table, names.KNOWN | set(named.values()))
     metrics_named = {key for role, key in named.items() if role != "step"}
@@ -94,15 +94,13 @@ def _widened(table: Table, named: Mapping[str, str]) -> list[Column]:
     return columns
 
 
-def _named(role: str, name: str, columns: list[Column], table: Table) -> Column:
+def _named(role: str, name: str, columns: list[Column], table: RawLog) -> Column:
     key = names.key(name)
     exact = [column for column in columns if column.name == name]
     sides = names.TRAIN if role.startswith("train") else [word for words in names.HELD_OUT for word in words]
     found = _best(role, (key, *(side + key for side in sides)), exact or columns)
     if found is None:
-        available = [str(column) for column in table.cells.columns]
-        near = get_close_matches(name, available, n=1)
-        hint = f" Did you mean {shown(near[0])}?" if near else ""
+        hint = suggestion(name, table.cells.columns)
         raise LogError(f"there is no column {shown(name)}.{hint} The columns are {_listed(table)}")
     if not len(found):
         raise LogError(f"column {shown(found.name)} has no values")
@@ -133,7 +131,7 @@ def _of_the_same_set(columns: list[Column], accuracy: Column) -> list[Column]:
     return [column for column in columns if names.held_out_set(str(column.name)) not in others]
 
 
-def _require_equal_lengths(table: Table, columns: Iterable[Column]) -> None:
+def _require_equal_lengths(table: RawLog, columns: Iterable[Column]) -> None:
     lengths = [(c.name, table.lengths[str(c.name)]) for c in columns if c.name in table.lengths]
     for name, length in lengths[1:]:
         if length != lengths[0][1]:
@@ -144,12 +142,12 @@ def _require_equal_lengths(table: Table, columns: Iterable[Column]) -> None:
             )
 
 
-def _listed(table: Table) -> str:
+def _listed(table: RawLog) -> str:
     columns = [shown(name) for name in table.cells.columns]
     return ", ".join(columns[:30]) + (", ..." if len(columns) > 30 else "")
 
 
-def _absent(role: str, table: Table) -> str:
+def _absent(role: str, table: RawLog) -> str:
     if table.cells.empty:
         return "it has no rows of values. A log is CSV or TSV with a header, JSON, or JSON Lines"
     what = "step (such as step or epoch)" if role == "step" else "test accuracy (such as test_acc or val_acc)"

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from grokstore.exchange.logs.parse import LogError, Table
+from grokstore.exchange.logs.parse import LogError, RawLog
 
 _MISSING = frozenset(["", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "--", "–", "—"])
 _SPACED = re.compile(r"[1-9]\d{0,2}([\s'’]\d{3})+([.,]\d+)?")
@@ -27,7 +27,7 @@ def shown(cell: Any) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def numbers(table: Table, columns: Mapping[str, "pd.Series[Any]"]) -> dict[str, "pd.Series[float]"]:
+def numbers(table: RawLog, columns: Mapping[str, "pd.Series[Any]"]) -> dict[str, "pd.Series[float]"]:
     """Columns that have no missing cell, as floats. One that proves no decimal mark takes the others'."""
     evidence = {role: _marks(table, column) for role, column in columns.items()}
     proven = {mark for mark, _ in evidence.values() if mark}
@@ -42,7 +42,7 @@ def numbers(table: Table, columns: Mapping[str, "pd.Series[Any]"]) -> dict[str, 
     return result
 
 
-def _marks(table: Table, column: "pd.Series[Any]") -> tuple[str | None, str | None]:
+def _marks(table: RawLog, column: "pd.Series[Any]") -> tuple[str | None, str | None]:
     """The decimal mark that a column proves, as 0,5 does; and a cell that proves none, such as 1,000."""
     proof: dict[str, str] = {}
     doubt = None
@@ -78,7 +78,7 @@ def _number(cell: Any, mark: str) -> float | None:
         return None
 
 
-def _floats(table: Table, column: "pd.Series[Any]", mark: str) -> "pd.Series[float]":
+def _floats(table: RawLog, column: "pd.Series[Any]", mark: str) -> "pd.Series[float]":
     values = []
     for row, cell in column.items():
         value = _number(cell, mark)

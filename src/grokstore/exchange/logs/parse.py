@@ -26,7 +26,7 @@ class LogError(GrokstoreError):
 
 
 @dataclass(frozen=True)
-class Table:
+class RawLog:
     cells: pd.DataFrame  # indexed by line or entry number; a cell is text, a JSON value or None
     unit: str = "line"
     point: bool = True  # the format itself suggests a decimal point
@@ -35,7 +35,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
 
-def read_table(text: str, suffix: str, named: Collection[str]) -> Table:
+def read_table(text: str, suffix: str, named: Collection[str]) -> RawLog:
     """`named` are the columns that the user has named, which mark a header as the usual names do."""
     if not text.strip():
         raise LogError("the file is empty")
@@ -68,7 +68,7 @@ def _header(lines: list[str], known: Collection[str]) -> tuple[int, str]:
     return best[1:]
 
 
-def _delimited_table(text: str, known: Collection[str]) -> Table:
+def _delimited_table(text: str, known: Collection[str]) -> RawLog:
     lines = io.StringIO(text).readlines()
     first, delimiter = _header(lines, known)
     source = (
@@ -98,7 +98,7 @@ def _delimited_table(text: str, known: Collection[str]) -> Table:
                 index.append(line)
     except csv.Error as error:
         raise LogError(f"line {end + 1} cannot be read as CSV: {error}") from None
-    return Table(_frame(rows, index, header), point=delimiter == ",")
+    return RawLog(_frame(rows, index, header), point=delimiter == ",")
 
 
 def _json_values(text: str) -> Iterator[tuple[int, Any]]:
@@ -116,7 +116,7 @@ def _json_values(text: str) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def _json_table(text: str, known: Collection[str]) -> Table:
+def _json_table(text: str, known: Collection[str]) -> RawLog:
     values = list(_json_values(text))
     if len(values) > len(dict(values)):  # several stand on one line
         return _records([(i, value) for i, (_, value) in enumerate(values, 1)], "record")
@@ -134,7 +134,7 @@ def _json_table(text: str, known: Collection[str]) -> Table:
     return _records(values, "line")
 
 
-def _tables(value: Any, place: str, known: Collection[str]) -> Iterator[tuple[str, Table]]:
+def _tables(value: Any, place: str, known: Collection[str]) -> Iterator[tuple[str, RawLog]]:
     """Every table with known columns in a JSON document, which may wrap one beside its settings."""
     if isinstance(value, list):
         records = [_flat(item) for item in value if isinstance(item, dict)]
@@ -147,7 +147,7 @@ def _tables(value: Any, place: str, known: Collection[str]) -> Iterator[tuple[st
             longest = max(map(len, columns.values()))
             cells = pd.DataFrame({name: pd.Series(column, dtype=object) for name, column in columns.items()})
             lengths = {name: len(column) for name, column in columns.items()}
-            yield place, Table(cells.set_axis(range(1, longest + 1)), "entry", lengths=lengths)
+            yield place, RawLog(cells.set_axis(range(1, longest + 1)), "entry", lengths=lengths)
             return
         children = value
     else:
@@ -186,7 +186,7 @@ def _flat(record: dict[str, Any], depth: int = _NESTING) -> dict[str, Any]:
     return flat
 
 
-def _records(values: list[tuple[int, Any]], unit: str) -> Table:
+def _records(values: list[tuple[int, Any]], unit: str) -> RawLog:
     rows, index, skipped = [], [], []
     spelled: dict[str, str] = {}
     for number, value in values:
@@ -205,4 +205,4 @@ def _records(values: list[tuple[int, Any]], unit: str) -> Table:
             index.append(number)
     notes = [f"skipped as header or summary: {unit} {', '.join(skipped[:10])}"] if skipped else []
     columns = list(dict.fromkeys(name for row in rows for name in row))
-    return Table(_frame(rows, index, columns), unit, records=True, notes=notes)
+    return RawLog(_frame(rows, index, columns), unit, records=True, notes=notes)

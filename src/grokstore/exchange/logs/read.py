@@ -12,7 +12,7 @@ import pandas as pd
 from grokstore.exchange.logs import columns, names
 from grokstore.exchange.logs.columns import Column
 from grokstore.exchange.logs.numbers import numbers, shown
-from grokstore.exchange.logs.parse import LogError, Table, read_table
+from grokstore.exchange.logs.parse import LogError, RawLog, read_table
 from grokstore.runs import METRICS, History
 
 Scale = Literal["fraction", "percent"]
@@ -56,7 +56,7 @@ def read_log(path: Path, named: Mapping[str, str] | None = None, scale: Scale | 
         raise LogError(f"{path}: {error}.") from None
 
 
-def _log(path: Path, sha256: str, table: Table, named: Mapping[str, str], scale: Scale | None) -> Log:
+def _log(path: Path, sha256: str, table: RawLog, named: Mapping[str, str], scale: Scale | None) -> Log:
     chosen = columns.choose(table, named)
     notes = list(table.notes)
     raw = {role: column for role, column in chosen.items() if role != "step"}
@@ -86,7 +86,7 @@ def _log(path: Path, sha256: str, table: Table, named: Mapping[str, str], scale:
     return Log(path, sha256, history, {role: str(c.name) for role, c in chosen.items()}, scales, seed, notes)
 
 
-def _evaluations(table: Table, steps: Column, raw: dict[str, Column], notes: list[str]) -> "pd.Index[int]":
+def _evaluations(table: RawLog, steps: Column, raw: dict[str, Column], notes: list[str]) -> "pd.Index[int]":
     """The rows that hold a metric. Each must have a step, but for a header or summary record."""
     rows = pd.concat(raw.values()).index.unique().sort_values()
     stepless = rows.difference(steps.index)
@@ -97,7 +97,7 @@ def _evaluations(table: Table, steps: Column, raw: dict[str, Column], notes: lis
     return rows.difference(stepless)
 
 
-def _steps(table: Table, raw: Column, steps: Column) -> Column:
+def _steps(table: RawLog, raw: Column, steps: Column) -> Column:
     if (bad := steps.index[~steps.between(0, MAX_STEP) | (steps != steps.round())]).size:
         raise LogError(
             f"{table.unit} {bad[0]}, column {shown(raw.name)}: {shown(raw[bad[0]])} is not a whole number "
@@ -106,7 +106,7 @@ def _steps(table: Table, raw: Column, steps: Column) -> Column:
     return steps.astype(np.int64)
 
 
-def _require_increasing(table: Table, steps: Column, metric: Column) -> None:
+def _require_increasing(table: RawLog, steps: Column, metric: Column) -> None:
     """Per metric, because train and test values of one step may stand on separate rows."""
     if (bad := np.flatnonzero(np.diff(steps.to_numpy()) <= 0)).size:
         (row, before), (next_row, after) = steps.iloc[bad[0] : bad[0] + 2].items()
@@ -118,7 +118,7 @@ def _require_increasing(table: Table, steps: Column, metric: Column) -> None:
         )
 
 
-def _says_percent(table: Table, column: Column) -> bool:
+def _says_percent(table: RawLog, column: Column) -> bool:
     marked = column.map(lambda cell: isinstance(cell, str) and cell.rstrip().endswith("%")).astype(bool)
     if marked.any() and not marked.all():
         raise LogError(
@@ -130,7 +130,7 @@ def _says_percent(table: Table, column: Column) -> bool:
 
 
 def _scales(
-    table: Table, raw: dict[str, Column], values: dict[str, Column], asked: Scale | None, notes: list[str]
+    table: RawLog, raw: dict[str, Column], values: dict[str, Column], asked: Scale | None, notes: list[str]
 ) -> dict[str, Scale]:
     """A column with percent signs speaks for itself. The others are judged together."""
     roles = [role for role in _ACCURACIES if role in raw and len(raw[role])]
@@ -149,7 +149,7 @@ def _scales(
     return {role: "percent" if role in marked else scale for role in roles}
 
 
-def _inferred(table: Table, accuracies: list[Column]) -> Scale:
+def _inferred(table: RawLog, accuracies: list[Column]) -> Scale:
     above = [column[column > _ROUNDING] for column in accuracies if (column > _ROUNDING).any()]
     if not above:
         return "fraction"
@@ -164,7 +164,7 @@ def _inferred(table: Table, accuracies: list[Column]) -> Scale:
     return "percent"
 
 
-def _in_range(table: Table, role: str, column: Column, scale: Scale | None) -> Column:
+def _in_range(table: RawLog, role: str, column: Column, scale: Scale | None) -> Column:
     top = 100 if scale == "percent" else 1 if scale or role == "fve_top5" else np.inf
     if (bad := column.index[~column.between(0, top * _ROUNDING)]).size:
         allowed = "0 or more" if top == np.inf else f"0 to {top}"

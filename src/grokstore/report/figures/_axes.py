@@ -14,7 +14,7 @@ from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator, PercentFor
 from numpy.typing import ArrayLike
 
 from grokstore.report.figures._labels import plain
-from grokstore.report.figures._run_sets import Floats, Series, crossed, layers, shortfall
+from grokstore.report.figures._run_sets import Floats, RunSet, crossed, layers, shortfall
 
 Direction = Literal["x", "y"]
 INK, GREY, FAINT = "#1a1a1a", "#666666", "#ebebeb"
@@ -30,7 +30,7 @@ def _short(epoch: float, _position: object = None) -> str:
     return f"{epoch:g}"
 
 
-def epoch_axis(ax: Axes, along: Direction, series: Sequence[Series], *, linear: bool = False) -> None:
+def epoch_axis(ax: Axes, along: Direction, series: Sequence[RunSet], *, linear: bool = False) -> None:
     """Span the epochs drawn so far from 0: evenly over a short range, and otherwise by decades.
 
     The decades start near the first regular evaluation, so that the gap after epoch 1 takes little room.
@@ -78,13 +78,13 @@ def entries(ax: Axes, kind: str) -> list[Line2D]:
     return [line for line in ax.lines if line.get_gid() == kind]
 
 
-def name_series(ax: Axes, series: Sequence[Series], counts: Sequence[str] | None = None) -> list[Any]:
+def name_series(ax: Axes, series: Sequence[RunSet], counts: Sequence[str] | None = None) -> list[Any]:
     """Put the series in the legend with their counts, and give the line style that tells each apart."""
     groups = {each.group for each in series}
     repeats, styles = Counter[str](), []
     for index, each in enumerate(series):
-        name = f"{plain(each.group)} / " * (len(groups) > 1) + plain(each.config)
-        name += f", {layers(each.depth)}" * each.name_depth
+        name = (f"{plain(each.group)} / " if len(groups) > 1 else "") + plain(each.config)
+        name += f", {layers(each.depth)}" if each.name_depth else ""
         count = counts[index] if counts else f"{crossed(each.runs)} crossed"
         dashes = DASHES[repeats[each.colour] % len(DASHES)]
         repeats[each.colour] += 1
@@ -128,7 +128,7 @@ def mark_crossings(ax: Axes, along: Direction, runs: pd.DataFrame, across: Float
         mark(ax, x, y, label, colour, marker)
 
 
-def mark_rmst(ax: Axes, along: Direction, series: Sequence[Series], across: Sequence[float]) -> None:
+def mark_rmst(ax: Axes, along: Direction, series: Sequence[RunSet], across: Sequence[float]) -> None:
     """Each series' RMST where it is known, with its bounded interval where the runs are independent.
 
     Where nothing crossed it is the horizon, and the mark would only hide the censored runs.
@@ -137,7 +137,7 @@ def mark_rmst(ax: Axes, along: Direction, series: Sequence[Series], across: Sequ
     known = [(row, at) for row, at in known if row["crossings"] and not math.isnan(row["rmst"])]
     horizons = {row["horizon"] for row, _ in known}
     label = f"RMST to epoch {horizons.pop():,.0f}" if len(horizons) == 1 else "RMST to each shortest horizon"
-    label += " (a log's last step)" * any(row["horizon_inferred"] for row, _ in known)
+    label += " (a log's last step)" if any(row["horizon_inferred"] for row, _ in known) else ""
     style: dict[str, Any] = {"color": INK, "linewidth": 0.8}
     times, places = [row["rmst"] for row, _ in known], [at for _, at in known]
     x, y = (times, places) if along == "x" else (places, times)

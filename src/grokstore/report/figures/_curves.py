@@ -15,7 +15,7 @@ from grokstore.report.figures._run_sets import (
     Floats,
     NothingToDraw,
     Options,
-    Series,
+    RunSet,
     crossed,
     one_group,
     split,
@@ -26,7 +26,7 @@ def _lines(ax: Axes, histories: Sequence[Floats], gid: str, **style: Any) -> Non
     ax.add_collection(LineCollection([each for each in histories if len(each)], gid=gid, **style))
 
 
-def _draw_runs(ax: Axes, series: Series, variable: str, linestyle: Any) -> list[Floats]:
+def _draw_runs(ax: Axes, series: RunSet, variable: str, linestyle: Any) -> list[Floats]:
     """Each run's line, with a mark at its crossing and, if it has none or diverged, at its end."""
     histories = series.histories(variable)
     alpha = 0.9 if len(series) < 4 else 0.55
@@ -50,7 +50,7 @@ def _draw_runs(ax: Axes, series: Series, variable: str, linestyle: Any) -> list[
     return histories
 
 
-def draw_learning_curves(series: Sequence[Series], ax: Axes) -> None:
+def draw_learning_curves(series: Sequence[RunSet], ax: Axes) -> None:
     for each, linestyle in zip(series, name_series(ax, series), strict=True):
         entry(ax, "test accuracy", color=_axes.GREY, linewidth=0.9)
         train = each.histories("train_acc")
@@ -87,18 +87,18 @@ def effective_dim(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axe
     return finish(ax)
 
 
-def _relapse_counts(series: Series) -> str:
+def _relapse_counts(series: RunSet) -> str:
     answers = stats.persistence(series.cube, series.threshold)
     lines = [f"{crossed(series.runs)} crossed"]
     for name, words in (("relapsed", "relapsed"), ("persistent", "above at the horizon")):
         # The share among the runs that can tell would mislead, since a yes is known sooner than a no.
         unknown = len(series) - answers[name].count().item()
         lines.append(f"{answers[name].sum().item():.0f}/{len(series)} {words}")
-        lines[-1] += f", {unknown} unknown" * (unknown > 0)
+        lines[-1] += f", {unknown} unknown" if unknown > 0 else ""
     return "\n".join(lines)
 
 
-def draw_relapses(series: Sequence[Series], ax: Axes) -> None:
+def draw_relapses(series: Sequence[RunSet], ax: Axes) -> None:
     styles = name_series(ax, series, [_relapse_counts(each) for each in series])
     for each, linestyle in zip(series, styles, strict=True):
         histories = _draw_runs(ax, each, "test_acc", linestyle)

@@ -36,7 +36,7 @@ def factorial(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
         if each := by_config.get(label):
             mark_crossings(ax, "x", each.runs, y + spread(len(each), 0.36), each.colour)
             missing = shortfall(each.runs, each.planned)
-            note(ax, "x", y, f"N{n}  {crossed(each.runs)}" + f" ({missing})" * bool(missing))
+            note(ax, "x", y, f"N{n}  {crossed(each.runs)}" + (f" ({missing})" if missing else ""))
         else:
             note(ax, "x", y, f"N{n}  not run", color=_axes.GREY)
     mark_rmst(ax, "x", list(shown), [y for _, y in shown.values()])

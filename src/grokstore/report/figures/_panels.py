@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 
 from grokstore.report.figures._axes import GREY, KEY, NAME, entries, epoch_axis, finish, tidy
 from grokstore.report.figures._labels import plain
-from grokstore.report.figures._run_sets import Series
+from grokstore.report.figures._run_sets import RunSet
 
-Draw = Callable[[Sequence[Series], Axes], None]
+Draw = Callable[[Sequence[RunSet], Axes], None]
 Scale = Literal["epochs", "even epochs", "frequency"]
 WIDTH = 7.0  # inches: the text width of a two-column page
 PANEL_HEIGHT = {1: 1.9, 2: 1.9, 3: 1.35, 4: 1.05}  # by the number of columns
@@ -75,7 +75,7 @@ def _name_panel(ax: Axes, columns: int) -> float:
     return legend.get_window_extent().height / ax.figure.dpi
 
 
-def _grid(draw: Draw, panels: Sequence[Sequence[Series]], columns: int, scale: Scale) -> Figure:
+def _grid(draw: Draw, panels: Sequence[Sequence[RunSet]], columns: int, scale: Scale) -> Figure:
     """Panels on common scales. Each names its own series above it, and all share one key.
 
     The margins are set in inches, since a layout engine takes several times as long as the drawing.
@@ -118,14 +118,14 @@ def _grid(draw: Draw, panels: Sequence[Sequence[Series]], columns: int, scale: S
     return figure
 
 
-def stacked(draw: Draw, series: Sequence[Series]) -> Figure:
+def stacked(draw: Draw, series: Sequence[RunSet]) -> Figure:
     """A wide panel for each series, over evenly spaced epochs."""
     return _grid(draw, [[each] for each in series], 1, "even epochs")
 
 
-def pages(draw: Draw, series: Sequence[Series], most: int, scale: Scale = "epochs") -> Iterator[Figure]:
+def pages(draw: Draw, series: Sequence[RunSet], most: int, scale: Scale = "epochs") -> Iterator[Figure]:
     """A panel for each depth or, at a depth with more than `most` configs, for each config."""
-    panels: list[list[Series]] = []
+    panels: list[list[RunSet]] = []
     longest = max(len(plain(each.config)) + 11 * each.name_depth for each in series)
     by_depth = [list(each) for _, each in groupby(series, lambda each: each.depth)]
     for together in by_depth:

@@ -12,14 +12,14 @@ from grokstore import stats
 from grokstore.report.figures import _axes
 from grokstore.report.figures._axes import entry, epoch_axis, finish, mark_crossings, note, spread
 from grokstore.report.figures._labels import plain
-from grokstore.report.figures._run_sets import Options, Series, crossed, layers, one_group, shortfall, split
+from grokstore.report.figures._run_sets import Options, RunSet, crossed, layers, one_group, shortfall, split
 from grokstore.study import Protocol
 
 HEADING = 0.9  # the height of a depth's heading, in rows
 COLUMN = 26  # the width of a column of counts, in points
 
 
-def _heading(cube: xr.Dataset, series: Sequence[Series]) -> str:
+def _heading(cube: xr.Dataset, series: Sequence[RunSet]) -> str:
     """The depth and, for two configs, the paired advantage of the second."""
     first = series[0]
     if len(series) != 2:
@@ -35,8 +35,8 @@ def _heading(cube: xr.Dataset, series: Sequence[Series]) -> str:
         return f"{layers(first.depth)}: no pair is decided yet"
     text = f"{layers(first.depth)}: paired advantage {estimate:,.0f} epochs"
     if result["horizon_inferred"].item() or result["horizon"].item() != Protocol.horizon:
-        text += (
-            f" to epoch {result['horizon'].item():,.0f}" + " (inferred)" * result["horizon_inferred"].item()
+        text += f" to epoch {result['horizon'].item():,.0f}" + (
+            " (inferred)" if result["horizon_inferred"].item() else ""
         )
     if pairs < first.planned:
         return f"{text} in {pairs} of {first.planned} pairs"

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from grokstore import stats
 from grokstore.report.figures._colours import config_colours
 from grokstore.study import Labels, Status
+from grokstore.text import counted
 
 Floats = NDArray[np.float64]
 Places = Mapping[Hashable, NDArray[np.intp]]
@@ -43,7 +44,7 @@ def _gather(array: xr.DataArray, places: Places, count: int) -> NDArray[Any]:
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class RunSet:
     """The runs of one config at one depth in one group."""
 
     group: str
@@ -90,7 +91,7 @@ def shortfall(runs: pd.DataFrame, planned: int) -> str:
 
 
 def layers(depth: int) -> str:
-    return f"{depth} layer{'s' * (depth != 1)}"
+    return counted(depth, "layer")
 
 
 def config_order(label: str) -> tuple[object, ...]:
@@ -105,7 +106,7 @@ def split(
     planned: int | None = None,
     colours: Mapping[str, str] | None = None,
     threshold: float = 0.95,
-) -> list[Series]:
+) -> list[RunSet]:
     """The cube's series, in order of group, depth and config."""
     crossing = stats.first_crossing(cube, float(threshold))
     if dropped := [label for label in Labels._fields if label not in cube.coords]:
@@ -137,12 +138,12 @@ def split(
             own = cube.isel({dim: at[runs.index[0]] for dim, at in places.items() if dim in APART})
             within = {dim: at[runs.index] for dim, at in places.items() if dim not in APART}
             result.append(
-                Series(name, config, int(depth), own, within, runs, expected, chosen[config], threshold, deep)
+                RunSet(name, config, int(depth), own, within, runs, expected, chosen[config], threshold, deep)
             )
     return sorted(result, key=lambda series: (series.group, series.depth, config_order(series.config)))
 
 
-def one_group(series: Sequence[Series], usual: str) -> list[Series]:
+def one_group(series: Sequence[RunSet], usual: str) -> list[RunSet]:
     """The series of the only group or, among several, of the one that the paper's figure shows."""
     groups = sorted({each.group for each in series})
     if len(groups) > 1 and usual not in groups:

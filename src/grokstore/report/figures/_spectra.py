@@ -11,7 +11,8 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 
 from grokstore import stats
 from grokstore.report.figures._axes import finish, mark, name_series
-from grokstore.report.figures._run_sets import Floats, NothingToDraw, Options, Series, split
+from grokstore.report.figures._run_sets import Floats, NothingToDraw, Options, RunSet, split
+from grokstore.text import counted
 
 FLOOR = 1e-4  # where the logarithmic axis ends; smaller shares are drawn there
 
@@ -21,7 +22,7 @@ class Spectrum(NamedTuple):
     points: Floats  # (frequency, (k, share of the power))
 
 
-def last_spectra(series: Series) -> list[Spectrum]:
+def last_spectra(series: RunSet) -> list[Spectrum]:
     """The spectrum at each run's last checkpoint, for the runs that have a finite token table."""
     if "token_embedding" not in series.cube:
         raise ValueError("this cube has no token tables; make it with store.cube(..., embeddings=True)")
@@ -47,18 +48,18 @@ def last_spectra(series: Series) -> list[Spectrum]:
 
 def _ages(spectra: Sequence[Spectrum], runs: int) -> str:
     first, last = min(each.epoch for each in spectra), max(each.epoch for each in spectra)
-    tables = f"{len(spectra)} run{'s' * (len(spectra) != 1)}, epoch {first:,}" + f"–{last:,}" * (last > first)
-    return tables + f"\n{runs - len(spectra)} without a table" * (runs > len(spectra))
+    tables = f"{counted(len(spectra), 'run')}, epoch {first:,}" + (f"–{last:,}" if last > first else "")
+    return tables + (f"\n{runs - len(spectra)} without a table" if runs > len(spectra) else "")
 
 
-def with_spectra(series: Sequence[Series]) -> dict[Series, list[Spectrum]]:
+def with_spectra(series: Sequence[RunSet]) -> dict[RunSet, list[Spectrum]]:
     found = {each: spectra for each in series if (spectra := last_spectra(each))}
     if not found:
         raise NothingToDraw("no run has a token table, as in imported runs and slim stores")
     return found
 
 
-def draw_spectra(spectra: dict[Series, list[Spectrum]], series: Sequence[Series], ax: Axes) -> None:
+def draw_spectra(spectra: dict[RunSet, list[Spectrum]], series: Sequence[RunSet], ax: Axes) -> None:
     styles = name_series(ax, series, [_ages(spectra[each], len(each)) for each in series])
     for each, linestyle in zip(series, styles, strict=True):
         lines = [np.maximum(spectrum.points, FLOOR) for spectrum in spectra[each]]
@@ -72,7 +73,7 @@ def draw_spectra(spectra: dict[Series, list[Spectrum]], series: Sequence[Series]
         mark(ax, x, y, "a run's five strongest", each.colour, "o", markersize=3.4)
     ticks = [step * FLOOR * 10**decade for decade in range(5) for step in (1, 3)][:-1]
     ax.set_yscale("log")
-    ax.set_yticks(ticks, ["≤" * (tick == FLOOR) + f"{100 * tick:g}%" for tick in ticks])
+    ax.set_yticks(ticks, [("≤" if tick == FLOOR else "") + f"{100 * tick:g}%" for tick in ticks])
     ax.yaxis.set_minor_locator(NullLocator())
     ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
     lowest = min(run.points[:, 1].min() for runs in spectra.values() for run in runs)

@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from grokstore import stats
 from grokstore.report.figures import _axes
 from grokstore.report.figures._axes import entry, epoch_axis, finish, mark, name_series, percent_axis
-from grokstore.report.figures._run_sets import Options, Series, split
+from grokstore.report.figures._run_sets import Options, RunSet, split
 
 MOST_BANDS = 3  # more would hide the curves
 
 
-def draw_kaplan_meier(series: Sequence[Series], ax: Axes) -> None:
+def draw_kaplan_meier(series: Sequence[RunSet], ax: Axes) -> None:
     for index, (each, linestyle) in enumerate(zip(series, name_series(ax, series), strict=True)):
         time, event = (xr.DataArray(each.runs[name].to_numpy(), dims="run") for name in ("time", "event"))
         curve = stats.kaplan_meier(time, event, dim="run", interval="bounded")

@@ -14,7 +14,7 @@ from grokstore.report.figures._labels import plain
 from grokstore.report.figures._run_sets import (
     NothingToDraw,
     Options,
-    Series,
+    RunSet,
     crossed,
     one_group,
     shortfall,
@@ -33,12 +33,12 @@ def _columns(ax: Axes, names: list[str]) -> None:
     ax.tick_params("x", length=0)
 
 
-def _partial(series: Series) -> bool:
+def _partial(series: RunSet) -> bool:
     return len(series) < series.planned or bool(series.runs["unfinished"].any())
 
 
-def _count(series: Series) -> str:
-    return crossed(series.runs) + "*" * _partial(series)
+def _count(series: RunSet) -> str:
+    return crossed(series.runs) + ("*" if _partial(series) else "")
 
 
 def _counts_heading(ax: Axes) -> None:
@@ -62,7 +62,7 @@ def depth(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
         own = {each: x for each, x in places.items() if each.config == config}
         first = next(iter(own))
         missing = shortfall(pd.concat([each.runs for each in own]), first.planned * len(depths))
-        label = plain(config) + f"\nat these depths: {missing}" * bool(missing)
+        label = plain(config) + (f"\nat these depths: {missing}" if missing else "")
         entry(ax, label, _axes.NAME, color=first.colour, linewidth=1.8)
         line = np.full((len(depths), 2), np.nan)  # it breaks where the RMST is not known
         for each, x in own.items():
@@ -81,7 +81,7 @@ def depth(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
     return finish(ax, below=True)
 
 
-def _penalty(series: Series) -> float:
+def _penalty(series: RunSet) -> float:
     """λ. A history from elsewhere has no settings, so its label is read as the paper's."""
     value = series.cube["penalty"].item() if "penalty" in series.cube.coords else math.nan
     known = paper().groups["soft"].configs.get(series.config)

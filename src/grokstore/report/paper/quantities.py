@@ -9,8 +9,9 @@ import numpy as np
 import xarray as xr
 
 from grokstore import stats
-from grokstore.report.paper.runs import HORIZON, MAIN, Results, cube_of
+from grokstore.report.paper.runs import HORIZON, MAIN, PaperRuns
 from grokstore.report.render import notation
+from grokstore.report.rows.runs import cube_of
 from grokstore.report.rows.summary import Row
 from grokstore.study import paper
 
@@ -48,7 +49,7 @@ def scalars(result: xr.Dataset) -> dict[Hashable, float]:
     return {name: float(values) for name, values in result.data_vars.items() if not values.ndim}
 
 
-class Measures(Results):
+class PaperQuantities(PaperRuns):
     """Each result is computed once, and is empty where the runs for it are lacking."""
 
     def sample(self, values: xr.Dataset | None, name: str, row: Row) -> Sample:

@@ -1,41 +1,21 @@
 """Which of a store's runs are the paper's cells, and what `stats` says of them."""
 
-import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
-from grokstore import stats
-from grokstore.report.rows.summary import Outcome, Row, imported
+from grokstore.report.rows.runs import by_row, cube_of, other_settings, summaries
+from grokstore.report.rows.summary import Row, RowSummary, imported
 from grokstore.store.repository import RunInfo
-from grokstore.store.schema.documents import settings_difference
 from grokstore.store.store import Store
 from grokstore.study import Group, Labels, Protocol, Status, known_groups, paper
 
 HORIZON = Protocol.horizon
 MAIN = ("baseline", "sphere-fourier")
-
-
-@contextmanager
-def reporting() -> Iterator[None]:
-    """Reports say in their notes what `stats` would warn of. Their matrices are too small for threads."""
-    with warnings.catch_warnings(), threadpool_limits(1, "blas"):
-        warnings.simplefilter("ignore", stats.StatsWarning)
-        yield
-
-
-def other_settings(run: RunInfo, group: Group) -> str:
-    """How a run's settings differ from those that a group gives its config label, or ""."""
-    config = group.configs.get(run.labels.config)
-    return settings_difference(run.settings, config.model_dump(mode="json")) if config else ""
 
 
 @cache
@@ -67,39 +47,7 @@ def _departure(run: RunInfo, group: Group) -> str:
     return _other_protocol(run, group.protocol)
 
 
-def by_row(runs: Sequence[RunInfo]) -> dict[Row, list[RunInfo]]:
-    rows = defaultdict(list)
-    for run in sorted(runs, key=lambda run: run.labels):
-        rows[Row(run.labels.group, run.labels.config, run.labels.depth)].append(run)
-    return dict(rows)
-
-
-def cube_of(store: Store, runs: Sequence[RunInfo], embeddings: bool = False) -> xr.Dataset:
-    """A cube in which these runs alone are present."""
-    labels: dict[str, Any] = dict(
-        zip(Labels._fields, zip(*(run.labels for run in runs), strict=True), strict=True)
-    )
-    cube = store.cube(**{dim: set(values) for dim, values in labels.items()}, embeddings=embeddings)
-    present = np.zeros([cube.sizes[dim] for dim in labels], bool)
-    present[tuple(cube.indexes[dim].get_indexer(pd.Index(values)) for dim, values in labels.items())] = True
-    # Without the settings along `config`, which every later operation would align and copy.
-    return cube.reset_coords(drop=True).assign(present=(Labels._fields, present))
-
-
-def summaries(cube: xr.Dataset, horizon: int | None) -> dict[Row, dict[str, Any]]:
-    """`stats.summary` over seeds and partitions, for each row that has runs."""
-    summary = stats.summary(cube, horizon=horizon, interval="bounded").transpose(*Row._fields)
-    columns = {str(name): array.values for name, array in summary.data_vars.items()}
-    axes = [summary[dim].values.tolist() for dim in Row._fields]
-    return {
-        Row(*(axis[i] for axis, i in zip(axes, at, strict=True))): {
-            name: values.item(at) for name, values in columns.items()
-        }
-        for at in zip(*np.nonzero(columns["runs"]), strict=True)
-    }
-
-
-class Results:
+class PaperRuns:
     """A store as the reports see it. Whatever is asked of it about the paper ends at epoch 50,000."""
 
     def __init__(self, store: Store, study: Path | str | None = None) -> None:
@@ -130,10 +78,10 @@ class Results:
     def runs(self, row: Row) -> Sequence[RunInfo]:
         return self._rows.get(row, ())
 
-    def outcome(self, row: Row) -> Outcome:
+    def outcome(self, row: Row) -> RowSummary:
         group, runs = paper().groups[row.group], self.runs(row)
         planned = len(group.seeds) * len(group.partitions)
-        return Outcome(row, planned, runs, self._summaries[row] if runs else {})
+        return RowSummary(row, planned, runs, self._summaries[row] if runs else {})
 
     def cube(self, group: str) -> xr.Dataset | None:
         """The paper's cells of a group, without that dimension. None if it has none."""

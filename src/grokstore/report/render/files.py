@@ -9,6 +9,7 @@ from pathlib import Path
 from grokstore.errors import GrokstoreError
 from grokstore.report.render.document import Table
 from grokstore.report.render.markup import Format, render
+from grokstore.text import counted
 
 SUFFIXES: dict[Format, str] = {"terminal": ".txt", "markdown": ".md", "csv": ".csv", "latex": ".tex"}
 FILE_WIDTH = 80
@@ -54,7 +55,7 @@ def write_tables(tables: Sequence[Table], form: Format, folder: Path | None) -> 
     taken: set[str] = set()
     for table in tables:
         _write([table], form, folder / (_stem(table.name, taken) + SUFFIXES[form]))
-    print(f"Wrote {len(tables)} table{'s' * (len(tables) != 1)} to {folder}.", file=sys.stderr)
+    print(f"Wrote {counted(len(tables), 'table')} to {folder}.", file=sys.stderr)
 
 
 def write_comparison(tables: Sequence[Table], form: Format | None, out: Path | None) -> None:

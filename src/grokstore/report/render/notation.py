@@ -48,10 +48,6 @@ def share(count: float, total: float, noun: str = "runs") -> str:
     return f"{count:,.0f} of {total:,.0f} {noun}" if count < total else ""
 
 
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'s' * (count != 1)}"
-
-
 def listing(items: Iterable[str], separator: str = "; ", most: int = LISTED) -> str:
     names = list(dict.fromkeys(items))
     if len(names) > most + 1:

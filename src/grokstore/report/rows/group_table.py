@@ -1,19 +1,20 @@
 """The summary of any group as its own study defines it: a row for each config and depth."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any
 
-from grokstore.report.paper.runs import Results, by_row, cube_of, other_settings, summaries
 from grokstore.report.render import notation
 from grokstore.report.render.document import Table
 from grokstore.report.rows.notes import Named, fill_command, lacking, run_notes
-from grokstore.report.rows.summary import Outcome, Row, imported
+from grokstore.report.rows.runs import by_row, cube_of, other_settings, summaries
+from grokstore.report.rows.summary import Row, RowSummary, imported
+from grokstore.store.repository import RunInfo
+from grokstore.store.store import Store
 from grokstore.study import Group, paper
 
 
-def _outcomes(results: Results, name: str) -> list[Outcome]:
-    group, runs = results.groups.get(name), results.stored.get(name, [])
+def _outcomes(store: Store, name: str, group: Group | None, runs: Sequence[RunInfo]) -> list[RowSummary]:
     stored, found = by_row(runs), dict[Row, dict[str, Any]]()
     plan = (
         [Row(name, config, depth) for depth, config in product(group.depths, group.configs)] if group else []
@@ -22,13 +23,13 @@ def _outcomes(results: Results, name: str) -> list[Outcome]:
     held = {row for row in plan if not all(map(imported, stored.get(row, ())))}
     for planned, horizon in ((True, group.protocol.horizon if group else None), (False, None)):
         if part := [run for row, members in stored.items() if (row in held) == planned for run in members]:
-            found |= summaries(cube_of(results.store, part), horizon)
+            found |= summaries(cube_of(store, part), horizon)
     repeats = set(product(group.seeds, group.partitions)) if group else set()
     outcomes, in_plan = [], set(plan)
     for row in dict.fromkeys([*plan, *stored]):
         members = stored.get(row, [])
         cells = {run.labels[2:4] for run in members} | (repeats if row in in_plan else set())
-        outcomes.append(Outcome(row, len(cells), members, found.get(row, {})))
+        outcomes.append(RowSummary(row, len(cells), members, found.get(row, {})))
     return outcomes
 
 
@@ -58,32 +59,37 @@ def _notes(name: str, group: Group | None, outcomes: Named) -> Iterator[str]:
     yield from run_notes(outcomes, rmst=True)
 
 
-def group_table(results: Results, group_name: str, name: str) -> Table:
-    group, outcomes = results.groups.get(group_name), _outcomes(results, group_name)
+def group_table(
+    store: Store, group_name: str, group: Group | None, runs: Sequence[RunInfo], name: str
+) -> Table:
+    outcomes = _outcomes(store, group_name, group, runs)
     depths = {outcome.row.depth for outcome in outcomes} != {1}
-    named = {each.row.config + f", {each.row.depth}L" * depths: each for each in outcomes}
+    named = {
+        (f"{each.row.config}, {each.row.depth}L" if depths else each.row.config): each for each in outcomes
+    }
     horizons = {(each["horizon"], each["horizon_inferred"]) for each in outcomes if each.runs}
     shared = len(horizons) == 1 and not any(inferred for _, inferred in horizons)
 
-    def cells(each: Outcome) -> list[str]:
+    def cells(each: RowSummary) -> list[str]:
         horizon = notation.remarked(
-            notation.number(each["horizon"]), "inferred" * (each["horizon_inferred"] == 1)
+            notation.number(each["horizon"]), "inferred" if each["horizon_inferred"] == 1 else ""
         )
         return [
             each.row.config,
-            *[str(each.row.depth)] * depths,
+            *([str(each.row.depth)] if depths else []),
             each.crossings(),
             each.conditional(),
             each.rmst(),
             each.rmst_interval(),
-            *[horizon if each.runs else ""] * (not shared),
+            *([] if shared else [horizon if each.runs else ""]),
             each.best(),
         ]
 
     rmst = ["RMST", "Bounded 95%", "Horizon"]
     if shared:
         rmst = [f"RMST-{notation.horizon(min(horizons)[0])}", "Bounded 95%"]
-    header = ["Config", *["Depth"] * depths, "Crossings", "Conditional epoch", *rmst, "Best test accuracy"]
+    labels = ["Config", "Depth"] if depths else ["Config"]
+    header = [*labels, "Crossings", "Conditional epoch", *rmst, "Best test accuracy"]
     wanted = [
         each.row
         for each in outcomes
@@ -95,4 +101,4 @@ def group_table(results: Results, group_name: str, name: str) -> Table:
         rows = [cells(each) for each in outcomes]
         notes = [*_notes(group_name, group, named), *(["To fill it:", *fill] if fill else [])]
     records = [each.record() for each in outcomes]
-    return Table(name, f"Group {group_name}", header, rows, notes, labels=1 + depths, records=records)
+    return Table(name, f"Group {group_name}", header, rows, notes, labels=len(labels), records=records)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from grokstore.report.render import notation
 from grokstore.report.render.document import Record
 from grokstore.store.repository import RunInfo
-from grokstore.study import Status
+from grokstore.text import counted
 
 _COUNTS = ("undecided", "unfinished", "diverged")
 _ESTIMATES = (
@@ -31,7 +31,7 @@ def imported(run: RunInfo) -> bool:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RowSummary:
     row: Row
     planned: int
     runs: Sequence[RunInfo]
@@ -54,8 +54,7 @@ class Outcome:
         return self.decided and not self["unfinished"]
 
     def unfinished(self) -> list[RunInfo]:
-        ended = (Status.STOPPED, Status.DIVERGED)
-        return [run for run in self.runs if run.status not in ended and run.last_epoch < self["horizon"]]
+        return [run for run in self.runs if not run.reached(self["horizon"])]
 
     def remarks(self) -> list[str]:
         counts = {
@@ -106,7 +105,7 @@ class Outcome:
             notation.percent(self[f"{which}_mean"], self[f"{which}_sd"]),
             len(self.runs) - self["unfinished"],
         )
-        return notation.remarked(text, notation.counted(ended, "run") if 0 < ended < len(self.runs) else "")
+        return notation.remarked(text, counted(ended, "run") if 0 < ended < len(self.runs) else "")
 
     def identity(self) -> Record:
         """What every CSV row starts with."""

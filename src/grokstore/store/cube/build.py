@@ -87,7 +87,7 @@ def build_cube(
         labels = np.array([d[dim] for d in documents], str if dim in ("group", "config") else np.int64)
         axes[dim], position = np.unique(labels, return_inverse=True)
         positions.append(position)
-    cells = gather.Cells(positions, tuple(map(len, axes.values())))
+    cells = gather.Placement(positions, tuple(map(len, axes.values())))
     grids = {history.epochs.tobytes(): history.epochs for history in histories}
     axes["epoch"] = np.unique(np.concatenate([np.zeros(0, np.int64), *grids.values()]))
 
@@ -116,7 +116,7 @@ def build_cube(
     return xr.Dataset(variables, coords={**axes, **along_config})
 
 
-def _token_tables(cells: gather.Cells, path: Path, documents: Sequence[Document]) -> gather.TokenTables:
+def _token_tables(cells: gather.Placement, path: Path, documents: Sequence[Document]) -> gather.TokenTables:
     entries = [
         {
             int(epoch): entry

@@ -17,7 +17,7 @@ from grokstore.store.schema.record_table import Document
 from grokstore.store.schema.session import reading
 
 
-class Cells:
+class Placement:
     """Which run lies in each cell. The runs are in order of their labels."""
 
     def __init__(self, positions: Sequence[Index], shape: Shape) -> None:
@@ -81,7 +81,7 @@ class Cells:
 
 @dataclass(frozen=True, eq=False)
 class PerCell:
-    cells: Cells
+    cells: Placement
     values: NDArray[Any]  # one for each run, and last the value of an empty cell
 
     def __call__(self, keys: Sequence[Index], shape: Shape) -> NDArray[Any]:
@@ -108,7 +108,7 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    cells: Cells
+    cells: Placement
     histories: Sequence[History]
     epochs: NDArray[np.int64]
     column: int
@@ -137,7 +137,7 @@ class Metric:
 
 @dataclass(frozen=True, eq=False)
 class TokenTables:
-    cells: Cells
+    cells: Placement
     path: Path
     entries: Sequence[dict[int, Document]]  # each run's checkpoints that have a token table
     checkpoints: NDArray[np.int64]

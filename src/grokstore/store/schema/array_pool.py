@@ -14,7 +14,7 @@ from grokstore.store.schema.hashes import arrays_hash
 from grokstore.study.cell import canonical_hash
 
 
-class Pool:
+class ArrayPool:
     """The sets of named arrays in an open file, with a count of the records that use each.
 
     HDF5 does not give space back, so a set that loses its last user waits under /spare, and the next

@@ -138,13 +138,13 @@ def settings_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> s
 
 def protocol_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
     """Name what differs, or give "". A longer horizon may come with later checkpoints."""
-    end = min(ours["horizon"], theirs["horizon"])
+    return difference(up_to(ours, theirs["horizon"]), up_to(theirs, ours["horizon"]))
 
-    def shared(protocol: Mapping[str, Any]) -> Document:
-        early = [epoch for epoch in protocol.get("checkpoints", ()) if epoch <= end]
-        return {**protocol, "horizon": end, "checkpoints": early}
 
-    return difference(shared(ours), shared(theirs))
+def up_to(protocol: Mapping[str, Any], horizon: int) -> dict[str, Any]:
+    """The part of a protocol that a run with this horizon has already followed."""
+    checkpoints = [epoch for epoch in protocol.get("checkpoints", ()) if epoch <= horizon]
+    return {**protocol, "horizon": min(protocol["horizon"], horizon), "checkpoints": checkpoints}
 
 
 def difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:

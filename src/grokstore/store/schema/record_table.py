@@ -41,7 +41,7 @@ def create_table(file: h5py.File, name: str) -> None:
     group["metrics"].attrs["columns"] = np.array(METRICS, dtype="S")
 
 
-class Table:
+class RecordTable:
     """One table of an open file. Everything that it returns has been checked against its hash."""
 
     def __init__(self, file: h5py.File, name: str, path: Path) -> None:

@@ -10,12 +10,11 @@ import numpy as np
 
 from grokstore.errors import StoreError
 from grokstore.runs import Arrays, History
-from grokstore.store.disk import superblock
-from grokstore.store.disk import transaction as files
-from grokstore.store.schema.array_pool import Pool
+from grokstore.store.disk import superblock, transaction
+from grokstore.store.schema.array_pool import ArrayPool
 from grokstore.store.schema.damage import HDF5_ERRORS
 from grokstore.store.schema.documents import held_arrays, labels_of, name_key, settings_difference
-from grokstore.store.schema.record_table import Document, Table, create_table
+from grokstore.store.schema.record_table import Document, RecordTable, create_table
 
 FORMAT = 1
 MARK = "grokstore_format"
@@ -51,8 +50,8 @@ class Session:
                 "It was left as it is; upgrade grokstore to use it."
             )
         self.file, self.path, self.writable = file, path, writable
-        self.runs, self.traces, self.configs, self.groups = (Table(file, name, path) for name in TABLES)
-        self.pool = Pool(file, path)
+        self.runs, self.traces, self.configs, self.groups = (RecordTable(file, name, path) for name in TABLES)
+        self.pool = ArrayPool(file, path)
         self.torn = False  # a change stopped halfway, so the transaction must not commit
 
     @contextmanager
@@ -86,7 +85,7 @@ class Session:
                 self.configs.put(name_key(label), {"config": label, "settings": settings})
             self.put(self.runs, labels_of(document).run_id, document, history, load)
 
-    def put(self, table: Table, key: str, document: Document, history: History, load: Load) -> None:
+    def put(self, table: RecordTable, key: str, document: Document, history: History, load: Load) -> None:
         """Add or replace a run or a trace. Arrays are loaded only if the file lacks them."""
         old = table.get(key)
         if old == document:
@@ -131,7 +130,7 @@ def reading(path: Path) -> Iterator[Session]:
     if is_open(path):
         yield _open.sessions[path]
         return
-    with files.reading(path) as file, _shared(Session(file, path)) as session:
+    with transaction.reading(path) as file, _shared(Session(file, path)) as session:
         yield session
 
 
@@ -144,7 +143,7 @@ def writing(path: Path, *, create: bool = False) -> Iterator[Session]:
         yield _open.sessions[path]
         return
     with (
-        files.writing(path, create=initialise if create else None) as file,
+        transaction.writing(path, create=initialise if create else None) as file,
         _shared(Session(file, path, writable=True)) as session,
     ):
         yield session

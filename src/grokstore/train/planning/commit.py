@@ -1,14 +1,15 @@
 """Hand trained results to the store."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 
 from grokstore.runs import History, Run, Trace
-from grokstore.store.meanings import agree, refuse_conflicts
+from grokstore.store.meanings import refuse_conflicts
+from grokstore.store.schema.documents import protocol_difference
 from grokstore.store.store import Store
-from grokstore.study import Cell, Group, Protocol, Status, Trajectory
+from grokstore.study import Cell, Group, Protocol, Trajectory
 from grokstore.train.planning.plan import Plan
 from grokstore.train.trajectory.trace import trimmed
 from grokstore.train.trajectory.view import ENTROPY, cut, protocol_settings, view
@@ -26,10 +27,8 @@ def commit_cells(store: Store, sources: list[tuple[Cell, Trace]]) -> list[Run]:
             if seen is None or not seen.history.last_epoch:
                 continue
             if stored := index.get(cell.labels.run_id):
-                unfinished = stored.status == Status.UNFINISHED
-                goes_on = unfinished or stored.protocol["horizon"] < cell.protocol.horizon
                 further = seen.finished or seen.history.last_epoch > stored.last_epoch
-                if not (stored.settings and goes_on and further):
+                if not stored.settings or stored.done(cell.protocol.horizon) or not further:
                     continue
             runs.append(cut(trace, cell, seen))
             store.records.put_run(runs[-1])
@@ -41,7 +40,7 @@ def _remember_protocol(store: Store, cell: Cell) -> None:
     """The first run to be stored settles a group's protocol, whichever command defined the group last."""
     if text := store.records.groups().get(cell.labels.group):
         group = Group.model_validate_json(text)
-        if not agree(group.protocol, cell.protocol):
+        if protocol_difference(asdict(group.protocol), asdict(cell.protocol)):
             settled = group.model_copy(update={"protocol": cell.protocol})
             store.records.put_groups({group.name: settled.model_dump_json()})
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from grokstore.runs import History, Trace
 from grokstore.store.meanings import refuse_conflicts
 from grokstore.store.store import Store
-from grokstore.study import Cell, Status, Trajectory
+from grokstore.study import Cell, Trajectory
 from grokstore.train.trajectory.view import view
 
 
@@ -42,10 +42,8 @@ def make_plan(store: Store | None, cells: list[Cell], max_epochs: float) -> Plan
             rest.append(cell)
         elif not stored.settings:
             plan.imported.append(cell)
-        elif stored.status != Status.UNFINISHED and stored.protocol["horizon"] == cell.protocol.horizon:
-            plan.done.append(cell)
-        elif stored.status in (Status.STOPPED, Status.DIVERGED):
-            plan.outlived.append(cell)
+        elif stored.done(cell.protocol.horizon):
+            (plan.done if stored.protocol["horizon"] == cell.protocol.horizon else plan.outlived).append(cell)
         else:
             (plan.done if stored.last_epoch >= max_epochs else rest).append(cell)
 

@@ -106,7 +106,7 @@ class FirstBlock:
         self.ones = zeros(padded) + 1
         self.out, stream = zeros(height, padded), zeros(height, padded)
         self.stream = stream[:, :columns]
-        self.work = mixing.Work(
+        self.work = mixing.Buffers(
             stream=stream.numpy(),
             scales=zeros(height).numpy(),
             values=zeros(self.heads, used, head_width).numpy(),
@@ -147,7 +147,7 @@ class FirstBlock:
             maps.unflatten(0, (self.heads, -1)),
             torch.cat([padded_to_panels(in_bias), padded_to_panels(out_bias)])[None],
             padded_to_panels(getattr(norm, "weight", self.ones))[None],
-            torch.unflatten(padded_to_panels(out_weight), 1, (-1, PANEL)).transpose(0, 1).contiguous(),
+            padded_to_panels(out_weight).reshape(len(out_weight), -1, PANEL).transpose(0, 1).contiguous(),
         )
         self.transposed[:, :, : self.columns] = self.tables.out_weight.detach().mT
         self.arrays = mixing.Arrays._make(t.detach().contiguous().numpy() for t in self.tables)

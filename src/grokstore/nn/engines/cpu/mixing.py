@@ -36,7 +36,7 @@ class Arrays(NamedTuple):
     out_weight: Array
 
 
-class Work(NamedTuple):
+class Buffers(NamedTuple):
     """The kernels' memory. `mix` leaves the first three for `mix_backward`."""
 
     stream: Array  # (row of the tile, padded column), after the norm and before its gain
@@ -66,7 +66,9 @@ def tabulate(values: Array, used: int, maps: Array, panel: int, table: Array) ->
 
 
 @kernel(inline=False)
-def tabulate_backward(work: Work, used: int, maps: Array, panel: int, d_table: Array, d_maps: Array) -> None:
+def tabulate_backward(
+    work: Buffers, used: int, maps: Array, panel: int, d_table: Array, d_maps: Array
+) -> None:
     """Add the gradient of `tabulate` to work.d_values and d_maps, and clear d_table."""
     width, low = maps.shape[1], panel * PANEL
     for head in range(len(maps)):
@@ -110,7 +112,9 @@ def scatter(
 
 
 @kernel()
-def mix(rows: Rows, t: Arrays, transposed: Array, share: float, eps: float, work: Work, out: Array) -> None:
+def mix(
+    rows: Rows, t: Arrays, transposed: Array, share: float, eps: float, work: Buffers, out: Array
+) -> None:
     """The block's output for a tile. `transposed` is `t.out_weight`, each panel transposed and padded."""
     panels, used, stream, scales = len(t.out_weight), len(rows.used), work.stream, work.scales
     for head in range(len(t.values)):
@@ -142,7 +146,7 @@ def mix(rows: Rows, t: Arrays, transposed: Array, share: float, eps: float, work
 
 @kernel()
 def mix_backward(
-    rows: Rows, t: Arrays, share: float, work: Work, d_padded: Array, d_more: Array, d: Arrays
+    rows: Rows, t: Arrays, share: float, work: Buffers, d_padded: Array, d_more: Array, d: Arrays
 ) -> None:
     """Add the gradient of the last `mix` to d. `d_more` is any more on the stream, or has no rows."""
     panels, used, scales, radial = len(t.out_weight), len(rows.used), work.scales, work.radial

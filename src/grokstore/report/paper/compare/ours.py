@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 from grokstore.report.paper.compare.published import Published, lookup
 from grokstore.report.paper.compare.significance import CROSSED, count_p, mean_p, ratio_p, restricted
-from grokstore.report.paper.quantities import Measures, Sample, scalars
+from grokstore.report.paper.quantities import PaperQuantities, Sample, scalars
 from grokstore.report.paper.runs import HORIZON, MAIN
 from grokstore.report.paper.tables.factorial import CONTRASTS
 from grokstore.report.paper.tables.geometry import GEOMETRY, Notation, tenths
 from grokstore.report.render import notation
-from grokstore.report.rows.summary import Outcome, Row
+from grokstore.report.rows.summary import Row, RowSummary
 from grokstore.study import Protocol, paper
 
 EPOCHS = Protocol.eval_every / 2 + 0.5
@@ -23,7 +23,7 @@ FAST = 5_000
 @dataclass(frozen=True)
 class Finding:
     published: Published
-    outcomes: Sequence[Outcome]  # the rows that our value comes from
+    outcomes: Sequence[RowSummary]  # the rows that our value comes from
     measure: str
     theirs: str
     ours: str
@@ -53,18 +53,18 @@ def _theirs(number: Published) -> Sample:
     return Sample(int(number.n), number.value, number.sd)
 
 
-def _crossed(outcome: Outcome) -> Sample:
+def _crossed(outcome: RowSummary) -> Sample:
     if not outcome.runs:
         return Sample()
     return Sample(int(outcome["crossings"]), outcome["conditional_mean"], outcome["conditional_sd"])
 
 
-def _pair(results: Measures, row: Row) -> list[Outcome]:
+def _pair(results: PaperQuantities, row: Row) -> list[RowSummary]:
     return [results.outcome(row._replace(config=config)) for config in MAIN]
 
 
 def _count(
-    number: Published, outcomes: Sequence[Outcome], measure: str, yes: int, known: int, total: int
+    number: Published, outcomes: Sequence[RowSummary], measure: str, yes: int, known: int, total: int
 ) -> Finding:
     """While runs are open, the p-value is the highest that they could still bring about."""
     theirs = int(number.value), int(number.n)
@@ -77,7 +77,7 @@ def _count(
 
 def _mean(
     number: Published,
-    outcomes: Sequence[Outcome],
+    outcomes: Sequence[RowSummary],
     measure: str,
     ours: Sample,
     write: Notation,
@@ -94,14 +94,14 @@ def _mean(
     )
 
 
-def _crossings(results: Measures, number: Published) -> Finding:
+def _crossings(results: PaperQuantities, number: Published) -> Finding:
     outcome = results.outcome(number.row)
     known = len(outcome.runs) - int(outcome["undecided"])
     finding = _count(number, [outcome], "crossings", _crossed(outcome).count, known, outcome.planned)
     return replace(finding, ours=outcome.crossings(), sample=Sample(len(outcome.runs), outcome["crossings"]))
 
 
-def _conditional(results: Measures, number: Published) -> Finding:
+def _conditional(results: PaperQuantities, number: Published) -> Finding:
     outcome, theirs = results.outcome(number.row), _theirs(number)
     ours, text = _crossed(outcome), notation.spread(theirs.mean, theirs.sd) if theirs.count else ">50K"
     finding = Finding(number, [outcome], "epoch", text, outcome.conditional(), ours, outcome.decided)
@@ -111,7 +111,7 @@ def _conditional(results: Measures, number: Published) -> Finding:
     return replace(finding, p=mean_p(ours, theirs, EPOCHS, _effect(number))) if outcome.decided else finding
 
 
-def _rmst(results: Measures, number: Published) -> Finding:
+def _rmst(results: PaperQuantities, number: Published) -> Finding:
     outcome, conditional = results.outcome(number.row), lookup(number.row, "conditional_epoch")
     sample, runs = Sample(len(outcome.runs), outcome["rmst"]), outcome.planned
     finding = Finding(
@@ -128,20 +128,20 @@ def _rmst(results: Measures, number: Published) -> Finding:
     return replace(finding, p=mean_p(*sides, EPOCHS, _effect(number)))
 
 
-def _accuracy_sample(outcome: Outcome, which: str) -> Sample:
+def _accuracy_sample(outcome: RowSummary, which: str) -> Sample:
     return Sample(
         len(outcome.runs) - int(outcome["unfinished"]), outcome[f"{which}_mean"], outcome[f"{which}_sd"]
     )
 
 
-def _accuracy(results: Measures, number: Published) -> Finding:
+def _accuracy(results: PaperQuantities, number: Published) -> Finding:
     outcome, which = results.outcome(number.row), number.statistic.removesuffix("_test_acc")
     return _mean(
         number, [outcome], f"{which} acc.", _accuracy_sample(outcome, which), notation.percent, SHARE
     )
 
 
-def _ratio(results: Measures, number: Published) -> Finding:
+def _ratio(results: PaperQuantities, number: Published) -> Finding:
     rows = [Row("factorial", f"N{n}{number.row.config}") for n in (0, 1)]
     outcomes, value = [results.outcome(row) for row in rows], results.ratio(number.row.config)
     whole, p = all(outcome.decided for outcome in outcomes), math.nan
@@ -162,7 +162,7 @@ _QUESTIONS = {
 }
 
 
-def _question(results: Measures, number: Published) -> Finding:
+def _question(results: PaperQuantities, number: Published) -> Finding:
     outcome, (name, measure) = results.outcome(number.row), _QUESTIONS[number.statistic]
     ours = results.sample(results.persistence, name, number.row)
     if not name.startswith("relapsed_"):
@@ -180,7 +180,7 @@ _ENDPOINTS = {
 }
 
 
-def _endpoints(results: Measures, number: Published) -> Finding:
+def _endpoints(results: PaperQuantities, number: Published) -> Finding:
     name, measure = _ENDPOINTS[number.statistic]
     result = results.endpoints.get(number.row.depth)
     yes, known = (0, 0) if result is None else (int(result[name]), int(result["pairs"]))
@@ -188,14 +188,14 @@ def _endpoints(results: Measures, number: Published) -> Finding:
     return replace(finding, label="endpoints", ours=finding.ours.replace("runs", "pairs"))
 
 
-def _advantages(results: Measures, depth: int) -> Sample:
+def _advantages(results: PaperQuantities, depth: int) -> Sample:
     if depth not in results.advantages:
         return Sample()
     result = scalars(results.advantages[depth])
     return Sample(int(result["pairs"]), result["estimate"], result["sd"])
 
 
-def _advantage(results: Measures, number: Published) -> Finding:
+def _advantage(results: PaperQuantities, number: Published) -> Finding:
     ours, outcomes = _advantages(results, number.row.depth), _pair(results, number.row)
     finding = _mean(number, outcomes, "advantage", ours, notation.spread, EPOCHS, "pairs")
     finding = replace(finding, label="all pairs")
@@ -209,7 +209,7 @@ def _advantage(results: Measures, number: Published) -> Finding:
     return replace(finding, ours=ours_text, theirs=theirs, ends=(lo, hi))
 
 
-def _partition_advantage(results: Measures, number: Published) -> Finding:
+def _partition_advantage(results: PaperQuantities, number: Published) -> Finding:
     """The paper gives no SD within a partition, so each side takes that of all its pairs."""
     partition, depth = int(number.row.config.rpartition("=")[2]), number.row.depth
     ours, outcomes = results.within_partition(depth, partition), _pair(results, number.row)
@@ -232,27 +232,27 @@ _GEOMETRY = {
 }
 
 
-def _geometry(results: Measures, number: Published) -> Finding:
+def _geometry(results: PaperQuantities, number: Published) -> Finding:
     name, measure, allowance = _GEOMETRY[number.statistic]
     ours = results.sample(results.representation, name, number.row)
     return _mean(number, [results.outcome(number.row)], measure, ours, GEOMETRY[name][1], allowance)
 
 
-def _initial_dimension(results: Measures, number: Published) -> Finding:
+def _initial_dimension(results: PaperQuantities, number: Published) -> Finding:
     """The paper says "near 72" of both configs, which we read as within 2."""
     ours = results.dimension(number.row, 1)
     finding = _mean(number, [results.outcome(number.row)], "first dim.", ours, tenths, 2)
     return replace(finding, theirs=f"near {number.value:.0f}")
 
 
-def _dimension_difference(results: Measures, number: Published) -> Finding:
+def _dimension_difference(results: PaperQuantities, number: Published) -> Finding:
     ours, outcomes = results.dimension_difference(HORIZON), _pair(results, number.row)
     return replace(_mean(number, outcomes, "eff. dim.", ours, tenths, 0.05, "pairs"), label="difference")
 
 
 def _range(
     number: Published,
-    outcomes: Sequence[Outcome],
+    outcomes: Sequence[RowSummary],
     measure: str,
     values: Sequence[float],
     write: Callable[[float], str],
@@ -267,7 +267,7 @@ def _range(
     return replace(finding, ours=f"{write(lo)} to {write(hi)}", ends=(lo, hi))
 
 
-def _epoch_range(results: Measures, number: Published) -> Finding:
+def _epoch_range(results: PaperQuantities, number: Published) -> Finding:
     scales = number.row.group == "logit-scale"
     labels = [f"scale-{scale}" for scale in (1, 2, 5, 10)] if scales else [f"random-{i}" for i in range(5)]
     outcomes = [results.outcome(number.row._replace(config=label)) for label in labels]
@@ -277,7 +277,7 @@ def _epoch_range(results: Measures, number: Published) -> Finding:
     return replace(finding, parts=parts, label="scale-1 to 10" if scales else "random-0 to 4")
 
 
-def _ratio_range(results: Measures, number: Published) -> Finding:
+def _ratio_range(results: PaperQuantities, number: Published) -> Finding:
     ratios = [_ratio(results, lookup(Row("factorial", rest), "conditional_ratio")) for rest in CONTRASTS]
     outcomes, values = (
         [each for ratio in ratios for each in ratio.outcomes],
@@ -287,7 +287,7 @@ def _ratio_range(results: Measures, number: Published) -> Finding:
     return replace(finding, parts=[each.published for each in ratios])
 
 
-def _soft_range(results: Measures, number: Published) -> Finding:
+def _soft_range(results: PaperQuantities, number: Published) -> Finding:
     """Both ends are tested, with our SD for the paper's, and the smaller p-value is doubled."""
     outcomes = [results.outcome(Row("soft", label)) for label in paper().groups["soft"].configs]
     samples = sorted((_accuracy_sample(each, "best") for each in outcomes), key=lambda sample: sample.mean)
@@ -303,7 +303,7 @@ def _soft_range(results: Measures, number: Published) -> Finding:
     )
 
 
-def _fast_cells(results: Measures, number: Published) -> Finding:
+def _fast_cells(results: PaperQuantities, number: Published) -> Finding:
     """Its parts are the cells that are fast on one side alone. Without any, nothing differs."""
     outcomes = [results.outcome(Row("factorial", label)) for label in paper().groups["factorial"].configs]
     whole, means = (
@@ -322,7 +322,7 @@ def _fast_cells(results: Measures, number: Published) -> Finding:
     )
 
 
-_FINDERS: dict[str, Callable[[Measures, Published], Finding]] = {
+_FINDERS: dict[str, Callable[[PaperQuantities, Published], Finding]] = {
     "crossings": _crossings,
     "conditional_epoch": _conditional,
     "rmst": _rmst,
@@ -343,5 +343,5 @@ _FINDERS: dict[str, Callable[[Measures, Published], Finding]] = {
 }
 
 
-def find(results: Measures, number: Published) -> Finding:
+def find(results: PaperQuantities, number: Published) -> Finding:
     return _FINDERS[number.statistic](results, number)

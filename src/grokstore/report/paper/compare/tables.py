@@ -7,13 +7,14 @@ from grokstore.report.paper.compare.ours import Finding
 from grokstore.report.paper.compare.published import published
 from grokstore.report.paper.compare.significance import DOUBT, LEVEL
 from grokstore.report.paper.compare.verdicts import ORDER, Judged, Verdict, judge
-from grokstore.report.paper.quantities import Measures
-from grokstore.report.paper.runs import reporting
+from grokstore.report.paper.notes import provenance_notes
+from grokstore.report.paper.quantities import PaperQuantities
 from grokstore.report.render import notation
 from grokstore.report.render.document import Record, Table, split_remark
-from grokstore.report.rows.notes import provenance_notes
+from grokstore.report.rows.runs import reporting
 from grokstore.store.store import Store
 from grokstore.study import paper
+from grokstore.text import counted
 
 _TITLES = {
     "S11": "Table S11, depth",
@@ -37,7 +38,7 @@ _CAVEATS = {
 
 def _label(finding: Finding) -> str:
     group, config, depth = finding.published.row
-    return (finding.label or config) + f" {depth}L" * (len(paper().groups[group].depths) > 1)
+    return (finding.label or config) + (f" {depth}L" if len(paper().groups[group].depths) > 1 else "")
 
 
 def _ours(finding: Finding, follows: bool) -> str:
@@ -82,7 +83,7 @@ def _record(each: Judged) -> Record:
     }
 
 
-def _section(results: Measures, name: str, judged: Sequence[Judged]) -> Table:
+def _section(results: PaperQuantities, name: str, judged: Sequence[Judged]) -> Table:
     """The numbers of one table that we have anything on. The rest are counted."""
     order = {number: position for position, number in enumerate(published())}
     by_label = defaultdict(list)
@@ -97,7 +98,7 @@ def _section(results: Measures, name: str, judged: Sequence[Judged]) -> Table:
         above = label, not finding.whole
     notes = []
     if rest := len(judged) - len(shown):
-        count = notation.counted(rest, "more number" if shown else "number")
+        count = counted(rest, "more number" if shown else "number")
         notes.append(f"Not enough runs to give {count}.")
     outcomes = {outcome.row: outcome for each in shown for outcome in each.finding.outcomes}
     if imported := [f"{row.config}, {row.depth}L" for row, outcome in outcomes.items() if outcome.imported]:
@@ -112,7 +113,7 @@ def _section(results: Measures, name: str, judged: Sequence[Judged]) -> Table:
     return Table(f"compare-{name}", _TITLES[name], header, rows, notes, labels=2, records=records)
 
 
-def _overview(results: Measures, sections: dict[str, list[Judged]], tests: int) -> Table:
+def _overview(results: PaperQuantities, sections: dict[str, list[Judged]], tests: int) -> Table:
     counts = {_TITLES[name]: Counter(each.verdict for each in judged) for name, judged in sections.items()}
     counts["Total"] = sum(counts.values(), Counter())
     rows = [
@@ -130,7 +131,7 @@ def _overview(results: Measures, sections: dict[str, list[Judged]], tests: int) 
         "Epoch is the conditional epoch.",
         "Counts take Fisher's exact test. Means take Student's t test, beyond the printed rounding and half "
         "the 200-epoch grid. Runs that share seeds and partitions count half.",
-        f"Differs: significant at {LEVEL:.0%} after Holm's correction for {notation.counted(tests, 'test')}. "
+        f"Differs: significant at {LEVEL:.0%} after Holm's correction for {counted(tests, 'test')}. "
         f"Agrees: all the row's runs are in and p is at least {DOUBT}. That does not show equality. "
         "Inconclusive: all the runs are in, and the number neither agrees nor differs. "
         f"A p below {LEVEL} is shown, before the correction.",
@@ -142,7 +143,7 @@ def _overview(results: Measures, sections: dict[str, list[Judged]], tests: int) 
 
 def compare_tables(store: Store) -> list[Table]:
     """A count of the verdicts, then our numbers beside those of each table of the paper."""
-    results = Measures(store)
+    results = PaperQuantities(store)
     with reporting():
         judged, tests = judge(results)
     sections = {name: [each for each in judged if each.finding.published.table == name] for name in ORDER}

@@ -9,7 +9,7 @@ from enum import StrEnum
 from grokstore.report.paper.compare.ours import Finding, find
 from grokstore.report.paper.compare.published import Published, published
 from grokstore.report.paper.compare.significance import DOUBT, LEVEL, holm
-from grokstore.report.paper.quantities import Measures
+from grokstore.report.paper.quantities import PaperQuantities
 
 ORDER = ("S11", "S3", "1", "2", "S7", "S8", "S6", "S5", "S4", "S2", "S9", "S10", "text")
 """A number that several tables print is listed under the first of them whose runs we have."""
@@ -30,7 +30,7 @@ class Judged:
     verdict: Verdict
 
 
-def _distinct(results: Measures) -> Iterator[tuple[Finding, list[str]]]:
+def _distinct(results: PaperQuantities) -> Iterator[tuple[Finding, list[str]]]:
     """One finding for each number, or one for each value if groups hold unlike copies of its runs."""
     printings: dict[Hashable, list[Published]] = defaultdict(list)
     for number in sorted(published(), key=lambda number: ORDER.index(number.table)):
@@ -57,7 +57,7 @@ def _tested(finding: Finding, adjusted_p: float) -> Verdict:
     return Verdict.AGREES if finding.whole and finding.p >= DOUBT else _neither(finding)
 
 
-def judge(results: Measures) -> tuple[list[Judged], int]:
+def judge(results: PaperQuantities) -> tuple[list[Judged], int]:
     """The verdicts, and the number of tests behind them."""
     findings = list(_distinct(results))
     adjusted = holm({each.test: each.p for each, _ in findings if not math.isnan(each.p)})

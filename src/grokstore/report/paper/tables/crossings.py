@@ -3,23 +3,23 @@
 from collections.abc import Mapping, Sequence
 from itertools import product
 
-from grokstore.report.paper.runs import MAIN, Results
-from grokstore.report.render import notation
+from grokstore.report.paper.notes import paper_table, provenance_notes
+from grokstore.report.paper.runs import MAIN, PaperRuns
 from grokstore.report.render.document import Command, Record, Table
-from grokstore.report.rows.notes import paper_table, provenance_notes
-from grokstore.report.rows.summary import Outcome, Row
+from grokstore.report.rows.summary import Row, RowSummary
 from grokstore.study import paper
+from grokstore.text import counted
 
 NAMES = dict(zip(MAIN, ("Baseline", "Sphere+Fourier"), strict=True))
 _HEADER = ("Crossings", "Conditional epoch", "RMST-50K")
 
 
-def _cells(outcome: Outcome) -> list[str]:
+def _cells(outcome: RowSummary) -> list[str]:
     return [outcome.crossings(), outcome.conditional(), outcome.rmst()]
 
 
 def _listed(
-    results: Results,
+    results: PaperRuns,
     name: str,
     title: str,
     stub: str,
@@ -31,7 +31,7 @@ def _listed(
     table = Table(
         name,
         title,
-        [stub, *_HEADER, *["Best test accuracy"] * best],
+        [stub, *_HEADER, *(["Best test accuracy"] if best else [])],
         [[label, *_cells(outcome), *[outcome.best()] * best] for label, outcome in outcomes.items()],
         notes,
         records=[outcome.record() for outcome in outcomes.values()],
@@ -51,7 +51,7 @@ def _labelled(group: str, *labels: str) -> dict[str, Row]:
     }
 
 
-def depth(results: Results) -> Table:
+def depth(results: PaperRuns) -> Table:
     depths = paper().groups["depth"].depths
     pairs = {layers: [results.outcome(Row("depth", config, layers)) for config in MAIN] for layers in depths}
     outcomes = {f"{each.row.config}, {layers}L": each for layers, pair in pairs.items() for each in pair}
@@ -67,12 +67,12 @@ def depth(results: Results) -> Table:
     return paper_table(results, table, outcomes, rmst=True)
 
 
-def inventory(results: Results) -> Table:
+def inventory(results: PaperRuns) -> Table:
     rows, records, everything = [], list[Record](), []
     for name, group in paper().groups.items():
         outcomes = [results.outcome(Row(name, *row)) for row in product(group.configs, group.depths)]
         axes = {"config": group.configs, "depth": group.depths, "partition": group.partitions}
-        design = [notation.counted(len(axis), noun) for noun, axis in axes.items() if len(axis) > 1]
+        design = [counted(len(axis), noun) for noun, axis in axes.items() if len(axis) > 1]
         unfinished = int(sum(outcome["unfinished"] for outcome in outcomes))
         counts = {
             "planned": sum(outcome.planned for outcome in outcomes),
@@ -90,7 +90,7 @@ def inventory(results: Results) -> Table:
     return Table("S1", "Table S1. Experimental groups", header, rows, notes, labels=2, records=records)
 
 
-def ablation(results: Results) -> Table:
+def ablation(results: PaperRuns) -> Table:
     rows = {
         "Baseline + decay": Row("factorial", "N0C0T0W1"),
         **_labelled("ablation", "Fourier, no decay", "Fourier + decay", "Sphere, no Fourier"),
@@ -100,7 +100,7 @@ def ablation(results: Results) -> Table:
     return _listed(results, "S2", "Table S2. Component ablation", "Condition", rows, True, [note])
 
 
-def factorial(results: Results) -> Table:
+def factorial(results: PaperRuns) -> Table:
     outcomes = {
         label: results.outcome(Row("factorial", label)) for label in paper().groups["factorial"].configs
     }
@@ -116,25 +116,25 @@ def factorial(results: Results) -> Table:
     return paper_table(results, table, outcomes, rmst=True)
 
 
-def normalization(results: Results) -> Table:
+def normalization(results: PaperRuns) -> Table:
     rows = _labelled("normalization", "Sphere", "LayerNorm", "RMSNorm", "None")
     return _listed(results, "S4", "Table S4. Normalization", "Normalization", rows, best=True)
 
 
-def logit_scale(results: Results) -> Table:
+def logit_scale(results: PaperRuns) -> Table:
     return _listed(
         results, "S5", "Table S5. Logit scale", "Logit scale τ", _swept("logit-scale", "logit_scale")
     )
 
 
-def frequencies(results: Results) -> Table:
+def frequencies(results: PaperRuns) -> Table:
     random = (f"Random set {i}" for i in range(5))
     rows = _labelled("frequencies", "No Fourier features", "Reference frequency set", *random)
     note = "The paper does not give its random sets, so these are others."
     return _listed(results, "S6", "Table S6. Fourier frequencies", "Initialization", rows, notes=[note])
 
 
-def transfer(results: Results) -> Table:
+def transfer(results: PaperRuns) -> Table:
     tasks = ("Z113 addition", "Z113 multiplication", "Z113 subtraction", "Z97 addition", "Z59 addition")
     rows = {
         **_labelled("transfer", *(f"Sphere+Fourier, {task}" for task in tasks)),
@@ -144,7 +144,7 @@ def transfer(results: Results) -> Table:
     return _listed(results, "S10", "Table S10. Task and attention", "Condition", rows, best=True)
 
 
-def soft(results: Results) -> Table:
+def soft(results: PaperRuns) -> Table:
     note = "The paper does not give the form of its penalty, so this is one reading of it."
     return _listed(
         results, "soft", "Soft-penalty sweep", "Penalty λ", _swept("soft", "penalty"), True, [note]

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from grokstore import stats
-from grokstore.report.paper.quantities import Measures
+from grokstore.report.paper.notes import fill_notes, paper_table, provenance_notes
+from grokstore.report.paper.quantities import PaperQuantities
 from grokstore.report.paper.runs import HORIZON
 from grokstore.report.render import notation
 from grokstore.report.render.document import Record, Table
-from grokstore.report.rows.notes import fill_notes, paper_table, provenance_notes
-from grokstore.report.rows.summary import Outcome, Row
+from grokstore.report.rows.summary import Row, RowSummary
 from grokstore.study import paper
 
 CONTRASTS = ("C0T0W1", "C0T1W1", "C1T0W1", "C1T1W1")
@@ -27,8 +27,8 @@ def interval_cells(values: Mapping[Any, Any]) -> list[str]:
     return [notation.interval(values[f"{kind}lo"], values[f"{kind}hi"]) for kind in INTERVAL_COLUMNS.values()]
 
 
-def projection(results: Measures) -> Table:
-    rows, records, outcomes = [], list[Record](), dict[str, Outcome]()
+def projection(results: PaperQuantities) -> Table:
+    rows, records, outcomes = [], list[Record](), dict[str, RowSummary]()
     for rest in CONTRASTS:
         pair = [results.outcome(Row("factorial", f"N{n}{rest}")) for n in (0, 1)]
         ratio = results.ratio(rest)
@@ -61,7 +61,7 @@ def projection(results: Measures) -> Table:
     return paper_table(results, table, outcomes)
 
 
-def effects(results: Measures) -> Table:
+def effects(results: PaperQuantities) -> Table:
     group, cube = paper().groups["factorial"], results.cube("factorial")
     outcomes = [results.outcome(Row("factorial", label)) for label in group.configs]
     title, header = "Factorial effects", ["Term", "Effect on min(T, 50K)", *INTERVAL_COLUMNS]

@@ -6,13 +6,14 @@ from functools import partial
 import xarray as xr
 
 from grokstore import stats
-from grokstore.report.paper.quantities import Measures, Sample
+from grokstore.report.paper.notes import paper_table
+from grokstore.report.paper.quantities import PaperQuantities, Sample
 from grokstore.report.paper.runs import HORIZON, MAIN
 from grokstore.report.paper.tables.crossings import NAMES
 from grokstore.report.render import notation
 from grokstore.report.render.document import Record, Table
-from grokstore.report.rows.notes import Named, paper_table
-from grokstore.report.rows.summary import Outcome, Row
+from grokstore.report.rows.notes import Named
+from grokstore.report.rows.summary import Row, RowSummary
 from grokstore.study import paper
 
 Notation = Callable[[float, float], str]
@@ -41,7 +42,7 @@ _TIMING: Metrics = {
 }
 
 
-def _outcomes(results: Measures, group: str) -> Named:
+def _outcomes(results: PaperQuantities, group: str) -> Named:
     return {config: results.outcome(Row(group, config)) for config in MAIN}
 
 
@@ -53,12 +54,12 @@ def _shown(
     return notation.remarked(write(sample.mean, sample.sd), notation.share(sample.count, planned, noun))
 
 
-def _record(outcome: Outcome, metric: str, sample: Sample) -> Record:
+def _record(outcome: RowSummary, metric: str, sample: Sample) -> Record:
     return {**outcome.identity(), "metric": metric, "n": sample.count, "mean": sample.mean, "sd": sample.sd}
 
 
 def _by_metric(
-    results: Measures,
+    results: PaperQuantities,
     group: str,
     name: str,
     title: str,
@@ -88,18 +89,18 @@ def _by_metric(
     return paper_table(results, table, outcomes)
 
 
-def representation(results: Measures) -> Table:
+def representation(results: PaperQuantities) -> Table:
     title, note = "Table S9. Representation", "Mean ± SD at epoch 50,000."
     return _by_metric(results, "representation", "S9", title, results.representation, GEOMETRY, note)
 
 
-def endpoint(results: Measures) -> Table:
+def endpoint(results: PaperQuantities) -> Table:
     metrics = {"end": ("Last epoch", notation.spread), **GEOMETRY}
     note = "Mean ± SD where each run ended. Ages differ; Table S9 matches them."
     return _by_metric(results, "endpoint", "endpoint", "Endpoint geometry", results.endpoint, metrics, note)
 
 
-def fourier_timing(results: Measures) -> Table:
+def fourier_timing(results: PaperQuantities) -> Table:
     cube = results.cube("fourier-timing")
     values = None if cube is None else stats.fourier_timing(cube.sel(epoch=slice(None, HORIZON)))
     note = (
@@ -110,7 +111,7 @@ def fourier_timing(results: Measures) -> Table:
     return _by_metric(results, name, name, "Fourier timing", values, _TIMING, note, "not seen")
 
 
-def dimension(results: Measures) -> Table:
+def dimension(results: PaperQuantities) -> Table:
     group, outcomes = paper().groups["representation"], _outcomes(results, "representation")
     rows, records, planned = [], list[Record](), len(group.seeds)
     for epoch in group.protocol.checkpoints:

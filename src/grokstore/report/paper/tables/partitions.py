@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from grokstore.report.paper.quantities import Measures, scalars
+from grokstore.report.paper.notes import paper_table
+from grokstore.report.paper.quantities import PaperQuantities, scalars
 from grokstore.report.paper.runs import MAIN
 from grokstore.report.paper.tables.crossings import NAMES
 from grokstore.report.paper.tables.factorial import (
@@ -14,8 +15,8 @@ from grokstore.report.paper.tables.factorial import (
 )
 from grokstore.report.render import notation
 from grokstore.report.render.document import Record, Table
-from grokstore.report.rows.notes import Named, paper_table
-from grokstore.report.rows.summary import Outcome, Row
+from grokstore.report.rows.notes import Named
+from grokstore.report.rows.summary import Row, RowSummary
 from grokstore.study import paper
 
 _GROUP = paper().groups["partitions"]
@@ -23,12 +24,12 @@ _PAIRS = len(_GROUP.seeds) * len(_GROUP.partitions)
 _STUB = "Configuration and depth"
 
 
-def _outcomes(results: Measures) -> Named:
+def _outcomes(results: PaperQuantities) -> Named:
     rows = [Row("partitions", config, depth) for depth in _GROUP.depths for config in MAIN]
     return {f"{NAMES[row.config]}, {row.depth}L": results.outcome(row) for row in rows}
 
 
-def _counts(results: Measures, outcome: Outcome, *names: str) -> tuple[list[str], Record]:
+def _counts(results: PaperQuantities, outcome: RowSummary, *names: str) -> tuple[list[str], Record]:
     """How many runs say yes to each question, among those that can tell."""
     cells, record = [], dict[str, int | None]()
     relapsed = results.sample(results.persistence, "relapsed", outcome.row).yes
@@ -40,7 +41,7 @@ def _counts(results: Measures, outcome: Outcome, *names: str) -> tuple[list[str]
     return cells, record
 
 
-def _validation(results: Measures, name: str, title: str, header: list[str]) -> Table:
+def _validation(results: PaperQuantities, name: str, title: str, header: list[str]) -> Table:
     rows, records, outcomes = [], list[Record](), _outcomes(results)
     for label, each in outcomes.items():
         cells, counts = _counts(results, each, "persistent")
@@ -51,12 +52,12 @@ def _validation(results: Measures, name: str, title: str, header: list[str]) -> 
     )
 
 
-def validation(results: Measures) -> Table:
+def validation(results: PaperQuantities) -> Table:
     header = ["Crossings", "Conditional epoch", "RMST-50K", "Final test accuracy", "Above 95% at 50K"]
     return _validation(results, "2", "Table 2. Independent partitions", header)
 
 
-def validation_again(results: Measures) -> Table:
+def validation_again(results: PaperQuantities) -> Table:
     header = [
         "First crossings",
         "Conditional first epoch",
@@ -68,7 +69,7 @@ def validation_again(results: Measures) -> Table:
 
 
 def _questions(
-    results: Measures, name: str, title: str, columns: Mapping[str, str], notes: list[str]
+    results: PaperQuantities, name: str, title: str, columns: Mapping[str, str], notes: list[str]
 ) -> Table:
     rows, records, outcomes = [], list[Record](), _outcomes(results)
     for label, each in outcomes.items():
@@ -79,7 +80,7 @@ def _questions(
     return paper_table(results, table, outcomes)
 
 
-def persistence(results: Measures) -> Table:
+def persistence(results: PaperQuantities) -> Table:
     columns = {
         "immediate": "Immediate persistence",
         "relapsed": "Ever relapsed",
@@ -88,7 +89,7 @@ def persistence(results: Measures) -> Table:
     return _questions(results, "S8", "Table S8. Persistence", columns, [])
 
 
-def relapses(results: Measures) -> Table:
+def relapses(results: PaperQuantities) -> Table:
     columns = {
         "relapsed_with_train_drop": "Relapsed with a training drop",
         "relapsed_test_only": "Relapsed in test only",
@@ -99,7 +100,7 @@ def relapses(results: Measures) -> Table:
     )
 
 
-def advantage(results: Measures) -> Table:
+def advantage(results: PaperQuantities) -> Table:
     rows, records, notes = [], list[Record](), []
     for depth in _GROUP.depths:
         each = scalars(results.advantages[depth]) if depth in results.advantages else {"pairs": 0}
@@ -128,12 +129,12 @@ def advantage(results: Measures) -> Table:
     return paper_table(results, table, _outcomes(results))
 
 
-def _no_pair(results: Measures, depth: int) -> str:
+def _no_pair(results: PaperQuantities, depth: int) -> str:
     started = any(results.runs(Row("partitions", config, depth)) for config in MAIN)
     return "no pair yet" if started else notation.NOT_RUN
 
 
-def by_partition(results: Measures) -> Table:
+def by_partition(results: PaperQuantities) -> Table:
     rows, records, seeds = [], list[Record](), len(_GROUP.seeds)
     for partition in _GROUP.partitions:
         cells = []
@@ -149,7 +150,7 @@ def by_partition(results: Measures) -> Table:
     return paper_table(results, table, _outcomes(results))
 
 
-def matched_endpoints(results: Measures) -> Table:
+def matched_endpoints(results: PaperQuantities) -> Table:
     columns = {
         "both": "Both",
         "only_a": "Baseline only",

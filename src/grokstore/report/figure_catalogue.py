@@ -132,7 +132,7 @@ class Catalogue:
         }
         for entry in PAPER_FIGURES:
             if entry.group in groups:
-                yield from self._make(entry, makers[entry], ["--depth", "2"] * (entry is RELAPSES))
+                yield from self._make(entry, makers[entry], ["--depth", "2"] if entry is RELAPSES else [])
 
     def group_figures(self, group: str) -> Iterator[Drawn | Skipped]:
         if not self._has(group):
@@ -178,8 +178,8 @@ class Catalogue:
         for page, figure in enumerate(figures, 1):
             if count["done"] < count["runs"]:
                 _panels.remark(figure, done)
-            name = entry.name + f"_p{page}" * (page > 1)
-            title = entry.title + f" ({page} of {len(figures)})" * (len(figures) > 1)
+            name = entry.name + (f"_p{page}" if page > 1 else "")
+            title = entry.title + (f" ({page} of {len(figures)})" if len(figures) > 1 else "")
             yield Drawn(Entry(name, title, entry.group, entry.caption), figure, warned)
 
     def _has(self, group: str, **labels: object) -> bool:

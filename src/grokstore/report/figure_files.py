@@ -9,7 +9,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from grokstore.report.figures._catalogue import Catalogue, Skipped
+from grokstore.report.figure_catalogue import Catalogue, Skipped
 from grokstore.report.figures._panels import style
 from grokstore.report.render.files import require_folder
 from grokstore.store.store import Store
@@ -30,8 +30,9 @@ def render(figure: Figure, suffix: str, dpi: int = DPI) -> bytes:
 
 
 def _skip_line(item: Skipped, named: Path | None, study: Path | None) -> str:
-    words = [*item.command, *["--study", str(study)] * (study is not None)]
-    words += ["--store", str(named)] * (named is not None and "--store" not in item.command)
+    words = [*item.command, "--study", str(study)] if study else [*item.command]
+    if named and "--store" not in item.command:
+        words += ["--store", str(named)]
     fill = f" To fill it: {shlex.join(words)}" if item.command else ""
     return f"Skipped {item.entry.title}: {item.reason}.{fill}"
 
