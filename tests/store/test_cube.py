@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import grokstore
 from grokstore.errors import StoreError
 from grokstore.runs import METRICS
-from grokstore.store.schema.array_pool import Pool
+from grokstore.store.schema.array_pool import ArrayPool
 
 DIMS = ("group", "config", "seed", "partition", "depth")
 
@@ -140,8 +140,8 @@ def test_token_tables_are_padded_and_lack_the_separator(full, runs):
 
 
 def test_opening_a_cube_reads_no_checkpoints(full, monkeypatch):
-    monkeypatch.delattr(Pool, "read")
-    monkeypatch.delattr(Pool, "read_part")
+    monkeypatch.delattr(ArrayPool, "read")
+    monkeypatch.delattr(ArrayPool, "read_part")
     assert full.cube(embeddings=True).test_acc.count() == 14
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import grokstore
 from grokstore.errors import StoreError
-from grokstore.store.schema.array_pool import Pool
+from grokstore.store.schema.array_pool import ArrayPool
 from grokstore.study import Status
 
 
@@ -41,7 +41,7 @@ def test_listing_checkpoints_and_putting_them_back_reads_no_weights(store, make_
     run = make_run(saved=(200, 400))
     store.records.put_run(run)
     store.records.put_trace(make_trace(run))
-    monkeypatch.delattr(Pool, "read")
+    monkeypatch.delattr(ArrayPool, "read")
     back = store.records.get_run(run.labels.run_id)
     assert list(back.checkpoints) == [200, 400] and 200 in back.checkpoints
     store.records.put_run(replace(back, status=Status.STOPPED))
@@ -141,7 +141,7 @@ def test_a_refusal_caught_in_a_transaction_spoils_nothing(store, make_run):
 
 def test_a_half_made_change_cannot_be_committed(store, make_run, monkeypatch):
     store.records.put_run(make_run())
-    monkeypatch.setattr(Pool, "add", lambda *_: 1 / 0)
+    monkeypatch.setattr(ArrayPool, "add", lambda *_: 1 / 0)
     with (
         pytest.raises(StoreError, match="failed halfway"),
         store.transaction(),

@@ -9,7 +9,6 @@ import signal
 import psutil
 import pytest
 import torch
-from grokstore.train.trace import extended, new_trace
 
 import grokstore
 from grokstore import stats
@@ -17,6 +16,7 @@ from grokstore.study import Config, Protocol, Trajectory
 from grokstore.train import train
 from grokstore.train.execution.executors import DaskExecutor
 from grokstore.train.trajectory.loop import work_on
+from grokstore.train.trajectory.trace import extended, new_trace
 
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 STUDY = '[groups.g]\nconfigs = ["slow"]\nhorizon = 400\neval_every = 100\n'

@@ -144,10 +144,10 @@ class FirstBlock:
             self.attention(queries, inputs),
             start,
             values,
-            maps.unflatten(0, (self.heads, -1)),
+            torch.unflatten(maps, 0, (self.heads, -1)),
             torch.cat([padded_to_panels(in_bias), padded_to_panels(out_bias)])[None],
             padded_to_panels(getattr(norm, "weight", self.ones))[None],
-            padded_to_panels(out_weight).reshape(len(out_weight), -1, PANEL).transpose(0, 1).contiguous(),
+            torch.unflatten(padded_to_panels(out_weight), 1, (-1, PANEL)).transpose(0, 1).contiguous(),
         )
         self.transposed[:, :, : self.columns] = self.tables.out_weight.detach().mT
         self.arrays = mixing.Arrays._make(t.detach().contiguous().numpy() for t in self.tables)
