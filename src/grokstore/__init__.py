@@ -18,14 +18,34 @@ __all__ = ["Store", "__version__", "errors", "example", "open", "stats", "train"
 
 
 def open(path: str | os.PathLike[str] = "runs.h5", mode: Literal["r", "a"] = "r") -> "Store":
-    """Open a store. Mode "r" reads; mode "a" also writes, and creates the file if it is absent."""
+    """Open a store. Mode "r" reads; mode "a" also writes, and creates the file if it is absent.
+
+    Args:
+        path: The HDF5 file.
+        mode: "r" or "a".
+
+    Returns:
+        The store. It needs no closing.
+
+    Examples:
+        >>> len(grokstore.open("new.h5", "a").runs())
+        0
+    """
     from grokstore.store.store import Store
 
     return Store(path, mode)
 
 
 def example() -> "Store":
-    """The results that ship with the package, as a read-only store."""
+    """The results that ship with the package, as a read-only store.
+
+    Returns:
+        A slim store: histories and manifests, without full weights.
+
+    Examples:
+        >>> len(grokstore.example().runs(group="frequencies"))
+        70
+    """
     return open(Path(__file__).parent / "data" / "replication.h5")
 
 

@@ -127,15 +127,31 @@ def crossed_bootstrap(
     seed, so it does not depend on what else the array holds. With one factor, or one level of the other,
     these are the ordinary bootstrap and t interval.
 
-    Returns
-        estimate, sd, n: the mean, sample SD and number of the values.
-        lo, hi: the paper's percentile bootstrap, which resamples the two factors independently. It is too
-            narrow for small designs.
-        welch_lo, welch_hi: mean ± t·√(var(row means)/R + var(column means)/C), with Welch's degrees of
-            freedom. Both intervals are NaN for a single value.
-        bounded_lo, bounded_hi: given `bounds`, the least and the most that a value can be. The wider of
-            Welch's interval and Gaffke's, within the bounds. It holds even when few runs cross.
-        missing: the holes in the design. They draw a warning, as do values that mostly tie at one extreme.
+    Args:
+        values: The values, with NaN where one is missing.
+        dims: The one or two crossed dimensions to reduce.
+        level: The confidence level.
+        replicates: The number of bootstrap samples.
+        seed: The bootstrap's random seed.
+        bounds: The least and the most that a value can be.
+
+    Returns:
+        A Dataset with these variables.
+
+        - `estimate`, `sd`, `n`: the mean, sample SD and number of the values.
+        - `lo`, `hi`: the paper's percentile bootstrap, which resamples the two factors independently. It is
+          too narrow for small designs.
+        - `welch_lo`, `welch_hi`: mean ± t·√(var(row means)/R + var(column means)/C), with Welch's degrees of
+          freedom. Both intervals are NaN for a single value.
+        - `bounded_lo`, `bounded_hi`: given `bounds`, the least and the most that a value can be. The wider of
+          Welch's interval and Gaffke's, within the bounds. It holds even when few runs cross.
+        - `missing`: the holes in the design. They draw a warning, as do values that mostly tie at one
+          extreme.
+
+    Examples:
+        >>> values = xr.DataArray([[1, 4, 2], [7, 9, 14], [3, 8, 6]], dims=("partition", "seed"))
+        >>> stats.crossed_bootstrap(values).estimate.item()
+        6.0
     """
     if not isinstance(values, xr.DataArray):
         raise ValueError(f"values must be a DataArray with dimensions such as {DESIGN}")

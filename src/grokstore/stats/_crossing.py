@@ -42,16 +42,27 @@ def first_crossing(
 ) -> xr.Dataset:
     """The first evaluation of each run that is strictly past the threshold. Reduces `epoch`.
 
-    `direction` is "above" or "below". It defaults to below for a name that ends in "loss", and else above.
-
-    Returns
-        time: the epoch of the crossing. For a run that did not cross, the epoch at which it is censored:
-            its last evaluation in the selection, or its horizon if it diverged.
-        event: 1 if it crossed and 0 if not.
-
     Both are NaN for an empty cell, and for a run that never measured the variable. Each run's `horizon`,
     `horizon_inferred`, `trajectory_id` and `resolution`, the epochs since the evaluation before its crossing,
     come along as coordinates, for `rmst` and its relatives. A list of thresholds becomes a dimension.
+
+    Args:
+        cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
+        threshold: The level that a crossing passes. A list becomes a dimension.
+        variable: The metric to read.
+        direction: "above" or "below". The default is below for a name that ends in "loss", and else above.
+
+    Returns:
+        A Dataset with these variables.
+
+        - `time`: the epoch of the crossing. For a run that did not cross, the epoch at which it is censored:
+          its last evaluation in the selection, or its horizon if it diverged.
+        - `event`: 1 if it crossed and 0 if not.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="depth", config="baseline", depth=1)
+        >>> stats.first_crossing(cube).event.sum().item()
+        4.0
     """
     series = Runs(cube).watch(variable, threshold, direction)
     result = _times(series, threshold, np.zeros(len(series.runs)), "time")
@@ -84,12 +95,25 @@ def accuracy(
 ) -> xr.Dataset:
     """Each run's best and final accuracy up to the horizon, by default its own. Reduces `epoch`.
 
-    Returns
-        best, final: the highest and the last value; NaN while the run is unfinished. With
-            `direction="below"`, the default for a loss, the best is the lowest. An early-stopped run ends
-            where it stopped. A diverged run's final accuracy is 0, and its final loss is infinite.
-        best_so_far, latest: the same, for unfinished runs too.
-        horizon, horizon_inferred: as in `summary`.
+    Args:
+        cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
+        variable: The metric to read.
+        horizon: The last epoch that counts. A list becomes a dimension.
+        direction: "above" or "below". The default is below for a name that ends in "loss", and else above.
+
+    Returns:
+        A Dataset with these variables.
+
+        - `best`, `final`: the highest and the last value; NaN while the run is unfinished. With
+          `direction="below"`, the default for a loss, the best is the lowest. An early-stopped run ends where
+          it stopped. A diverged run's final accuracy is 0, and its final loss is infinite.
+        - `best_so_far`, `latest`: the same, for unfinished runs too.
+        - `horizon`, `horizon_inferred`: as in `summary`.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="depth", config="baseline", depth=1)
+        >>> round(stats.accuracy(cube).best.mean().item(), 2)
+        0.55
     """
     runs = Runs(cube)
     series = runs.series(variable, direction)
@@ -106,15 +130,29 @@ def grokking_delay(
 ) -> xr.Dataset:
     """The time each run takes to memorise, and the delay from there to its crossing. Reduces `epoch`.
 
-    Returns
-        memorization: the first epoch with `train_acc` strictly above `train_threshold`; NaN if none was seen.
-        crossing: the first epoch with `test_acc` strictly above `threshold`; NaN if none was seen.
-        delay: crossing − memorization. For a run that did not cross, the time for which it was watched
-            after memorising, which its delay exceeds.
-        event: 1 if it crossed and 0 if not.
-
     `delay` and `event` are NaN for a run that was not seen to memorise. Give them to `rmst` for a mean. They
     have the coordinates of `first_crossing`, with each run's horizon counted from its memorisation.
+
+    Args:
+        cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
+        threshold: The level that a crossing passes. A list becomes a dimension.
+        train_threshold: The training accuracy that counts as memorised.
+
+    Returns:
+        A Dataset with these variables.
+
+        - `memorization`: the first epoch with `train_acc` strictly above `train_threshold`; NaN if none was
+          seen.
+        - `crossing`: the first epoch with `test_acc` strictly above `threshold`; NaN if none was seen.
+        - `delay`: crossing − memorization. For a run that did not cross, the time for which it was watched
+          after memorising, which its delay exceeds.
+        - `event`: 1 if it crossed and 0 if not.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="depth", config="baseline", depth=1)
+        >>> delays = stats.grokking_delay(cube)
+        >>> round(stats.rmst(delays.delay, delays.event).rmst.item())
+        46860
     """
     runs = Runs(cube)
     test = runs.watch("test_acc", threshold)
@@ -130,13 +168,26 @@ def fourier_timing(cube: xr.Dataset, threshold: ArrayLike = 0.95, *, gain: float
 
     The rise is measured from the run's own start, since a Fourier start begins higher than a random one.
 
-    Returns
-        rise: the first epoch at which `fve_top5` exceeds its first value by more than `gain`.
-        crossing: the first epoch with `test_acc` strictly above `threshold`.
-        lead: crossing − rise, which is positive when the Fourier structure comes first.
-        fve_initial, fve_at_crossing, fve_peak: its first value, that at the crossing, and its highest.
-
     Each is NaN where it was not seen. An early-stopped run cannot show a rise that comes after its stop.
+
+    Args:
+        cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
+        threshold: The level that a crossing passes. A list becomes a dimension.
+        gain: The rise in `fve_top5` that counts.
+
+    Returns:
+        A Dataset with these variables.
+
+        - `rise`: the first epoch at which `fve_top5` exceeds its first value by more than `gain`.
+        - `crossing`: the first epoch with `test_acc` strictly above `threshold`.
+        - `lead`: crossing − rise, which is positive when the Fourier structure comes first.
+        - `fve_initial`, `fve_at_crossing`, `fve_peak`: its first value, that at the crossing, and its
+          highest.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="depth", config="baseline", depth=1)
+        >>> stats.fourier_timing(cube).rise.sel(seed=2718).item()
+        8200.0
     """
     if not 0 < gain < 1:
         raise ValueError(f"gain is a share of the variance between 0 and 1, such as 0.05, not {gain!r}")

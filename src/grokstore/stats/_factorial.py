@@ -32,12 +32,32 @@ def factorial_effects(
     epochs, and "N:C" is half of what C changes in the effect of N. Each seed gives one value of each effect,
     and the intervals resample seeds.
 
-    Returns
-        estimate, sd, lo, hi, welch_lo, welch_hi, bounded_lo, bounded_hi: as in `paired_advantage`.
-        blocks: the seeds (of each partition) whose restricted time is known under every config.
-        missing_blocks: the others, which are left out whole. They draw a warning.
-        few_crossings: too few runs cross for the intervals to hold, as in `paired_advantage`.
-        horizon, horizon_inferred: as in `summary`, by default the shortest of any config.
+    Args:
+        cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
+        factors: One letter for each factor, in the order of the config labels.
+        threshold: The level that a crossing passes. A list becomes a dimension.
+        horizon: The last epoch that counts. A list becomes a dimension.
+        dims: The one or two crossed dimensions to reduce.
+        level: The confidence level.
+        replicates: The number of bootstrap samples.
+        seed: The bootstrap's random seed.
+
+    Returns:
+        A Dataset with these variables.
+
+        - `estimate`, `sd`, `lo`, `hi`, `welch_lo`, `welch_hi`, `bounded_lo`, `bounded_hi`: as in
+          `paired_advantage`.
+        - `blocks`: the seeds (of each partition) whose restricted time is known under every config.
+        - `missing_blocks`: the others, which are left out whole. They draw a warning.
+        - `few_crossings`: too few runs cross for the intervals to hold, as in `paired_advantage`.
+        - `horizon`, `horizon_inferred`: as in `summary`, by default the shortest of any config.
+
+    Examples:
+        >>> steps = [[[0, 0, 0, 1]], [[0, 1, 1, 1]]]
+        >>> labels = {"config": ["N0", "N1"], "epoch": [0, 100, 200, 300]}
+        >>> cube = xr.Dataset({"test_acc": (("config", "seed", "epoch"), 1.0 * np.array(steps))}, labels)
+        >>> stats.factorial_effects(cube, "N").estimate.item()
+        -200.0
     """
     if not factors.isalpha() or len(set(factors)) != len(factors) or len(factors) > MAX_FACTORS:
         raise ValueError(

@@ -131,12 +131,38 @@ def effective_dim(e: xr.DataArray) -> xr.DataArray:
 
     Like every measure of a table, it reduces `token` and `feature`, ignores NaN padding after the last row
     and column, and is NaN for an absent table, one that is not finite and one whose rows are all equal.
+
+    Args:
+        e: Token tables, with the dimensions `token` and `feature`.
+
+    Returns:
+        One value for each table.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="representation", config="baseline", embeddings=True)
+        >>> e = cube.token_embedding.sel(seed=42, checkpoint=50_000)
+        >>> round(stats.effective_dim(e).item(), 1)
+        29.2
     """
     return _lift(e, "effective_dim", _Table.effective_dim)
 
 
 def variance_rank(e: xr.DataArray, fraction: float = 0.9) -> xr.DataArray:
-    """The fewest principal components that explain at least this fraction of the table's variance."""
+    """The fewest principal components that explain at least this fraction of the table's variance.
+
+    Args:
+        e: Token tables, with the dimensions `token` and `feature`.
+        fraction: The share of the variance to explain.
+
+    Returns:
+        One value for each table.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="representation", config="baseline", embeddings=True)
+        >>> e = cube.token_embedding.sel(seed=42, checkpoint=50_000)
+        >>> stats.variance_rank(e, 0.9).item()
+        23.0
+    """
     if not 0 < fraction <= 1:
         raise ValueError(f"fraction must be above 0 and at most 1, such as 0.9, not {fraction!r}")
     return _lift(e, "variance_rank", partial(_Table.variance_rank, fraction=fraction)).assign_attrs(
@@ -149,12 +175,38 @@ def fourier_fve(e: xr.DataArray, frequencies: Frequencies = None) -> xr.DataArra
 
     The default is each table's five strongest. Frequencies fold modulo the table's own number of rows, and
     two that fold together count once.
+
+    Args:
+        e: Token tables, with the dimensions `token` and `feature`.
+        frequencies: The frequencies to sum over.
+
+    Returns:
+        A share from 0 to 1 for each table.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="representation", config="baseline", embeddings=True)
+        >>> e = cube.token_embedding.sel(seed=42, checkpoint=50_000)
+        >>> round(stats.fourier_fve(e).item(), 2)
+        0.15
     """
     return _lift(e, "fourier_fve", partial(_Table.fve, frequencies=_whole_numbers(frequencies)), cyclic=True)
 
 
 def norm_cv(e: xr.DataArray) -> xr.DataArray:
-    """The sample SD of the row norms over their mean. The table is not centred."""
+    """The sample SD of the row norms over their mean. The table is not centred.
+
+    Args:
+        e: Token tables, with the dimensions `token` and `feature`.
+
+    Returns:
+        One value for each table.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="representation", config="baseline", embeddings=True)
+        >>> e = cube.token_embedding.sel(seed=42, checkpoint=50_000)
+        >>> round(stats.norm_cv(e).item(), 3)
+        0.086
+    """
     return _lift(e, "norm_cv", _Table.norm_cv)
 
 
@@ -162,6 +214,18 @@ def fourier_spectrum(e: xr.DataArray) -> xr.DataArray:
     """The share of the power at ±k, along a new `frequency` dimension from 1 to p // 2.
 
     The shares of each table sum to one. A table of a smaller modulus is NaN beyond its own p // 2.
+
+    Args:
+        e: Token tables, with the dimensions `token` and `feature`.
+
+    Returns:
+        The shares, with `frequency` in place of `token` and `feature`.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="representation", config="baseline", embeddings=True)
+        >>> e = cube.token_embedding.sel(seed=42, checkpoint=50_000)
+        >>> stats.fourier_spectrum(e).idxmax("frequency").item()
+        37.0
     """
     cells = _filled(_checked(e))
     frequencies = np.arange(1, e.sizes["token"] // 2 + 1)
@@ -178,6 +242,19 @@ def attention_entropy(
     """The natural-log entropy of attention weights along `key`, averaged over those of `dim` that they have.
 
     Training records this on the held-out examples, as the cube's `attention_entropy`.
+
+    Args:
+        weights: Attention weights that sum to one along `key`.
+        key: The dimension of the attended positions.
+        dim: The dimensions to average over.
+
+    Returns:
+        The mean entropy, in nats.
+
+    Examples:
+        >>> uniform = xr.DataArray(np.full((3, 3), 1 / 3), dims=("query", "key"))
+        >>> round(stats.attention_entropy(uniform).item(), 3)
+        1.099
     """
     if key not in weights.dims:
         raise ValueError(f"the weights have no dimension {key!r}; choose key among {listing(weights.dims)}")
@@ -198,13 +275,25 @@ def geometry(
     By default the result keeps the `checkpoint` dimension. Name an epoch for that one alone, or "last" for
     each run's own last checkpoint, which differs from run to run under early stopping.
 
-    Returns
-        effective_dim, rank_90, rank_99, fve_top5, norm_cv: as the functions of the same names.
-        fve_given: the FVE of `frequencies`, if they are given.
-        attention_entropy, test_acc: the cube's values at the same epoch.
-        checkpoint_epoch: that epoch.
-
     All are NaN where a run has no such checkpoint.
+
+    Args:
+        cube: A cube with token tables.
+        checkpoint: An epoch, "last", or None for all.
+        frequencies: The frequencies of `fve_given`.
+
+    Returns:
+        A Dataset with these variables.
+
+        - `effective_dim`, `rank_90`, `rank_99`, `fve_top5`, `norm_cv`: as the functions of the same names.
+        - `fve_given`: the FVE of `frequencies`, if they are given.
+        - `attention_entropy`, `test_acc`: the cube's values at the same epoch.
+        - `checkpoint_epoch`: that epoch.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="representation", config="baseline", embeddings=True)
+        >>> round(stats.geometry(cube, 50_000).effective_dim.mean().item(), 1)
+        21.9
     """
     runs = Runs(cube)
     e = token_tables(cube)

@@ -98,17 +98,36 @@ def paired_advantage(
     The paper's is `paired_advantage(cube, "baseline", "sphere-fourier")`. The horizon defaults to the
     shortest on either side. Pass `dims="seed"` for intervals within each partition.
 
-    Returns
-        estimate, sd, lo, hi, welch_lo, welch_hi, bounded_lo, bounded_hi: as in `crossed_bootstrap`, with
-            bounds of ± the horizon.
-        pairs: the pairs in which both restricted times are known.
-        missing_pairs: the rest of the design, where a run is absent or undecided. They draw a warning.
-        crossings_a, crossings_b: the crossings among the pairs.
-        few_crossings: on one side fewer than ten runs and fewer than half crossed, so only the bounded
-            interval holds. It draws a warning.
-        by_partition, pairs_by_partition: the mean and the number of pairs within each partition.
-        difference, missing: each pair's value, and whether it is one of the missing.
-        horizon, horizon_inferred: as in `summary`.
+    Args:
+        cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
+        a: The first label.
+        b: The label to compare it with.
+        threshold: The level that a crossing passes. A list becomes a dimension.
+        horizon: The last epoch that counts. A list becomes a dimension.
+        dims: The one or two crossed dimensions to reduce.
+        along: The dimension that has both labels.
+        level: The confidence level.
+        replicates: The number of bootstrap samples.
+        seed: The bootstrap's random seed.
+
+    Returns:
+        A Dataset with these variables.
+
+        - `estimate`, `sd`, `lo`, `hi`, `welch_lo`, `welch_hi`, `bounded_lo`, `bounded_hi`: as in
+          `crossed_bootstrap`, with bounds of ± the horizon.
+        - `pairs`: the pairs in which both restricted times are known.
+        - `missing_pairs`: the rest of the design, where a run is absent or undecided. They draw a warning.
+        - `crossings_a`, `crossings_b`: the crossings among the pairs.
+        - `few_crossings`: on one side fewer than ten runs and fewer than half crossed, so only the bounded
+          interval holds. It draws a warning.
+        - `by_partition`, `pairs_by_partition`: the mean and the number of pairs within each partition.
+        - `difference`, `missing`: each pair's value, and whether it is one of the missing.
+        - `horizon`, `horizon_inferred`: as in `summary`.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="frequencies")
+        >>> round(stats.paired_advantage(cube, "sphere", "sphere-fourier").estimate.item())
+        580
     """
     matched = Matched(pair(cube, a, b, along), along, dims)
     test = matched.runs.watch("test_acc", threshold)
@@ -158,10 +177,26 @@ def conditional_ratio(
 
     Table 1 of the paper is this for "N0C0T0W1" against "N1C0T0W1", and likewise for the other C and T.
 
-    Returns
-        ratio: NaN unless both sides have a crossing.
-        mean_a, sd_a, crossings_a, undecided_a, runs_a, and the same for `b`: as in `summary`.
-        horizon, horizon_inferred: as in `summary`, by default the shortest on either side.
+    Args:
+        cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
+        a: The first label.
+        b: The label to compare it with.
+        threshold: The level that a crossing passes. A list becomes a dimension.
+        horizon: The last epoch that counts. A list becomes a dimension.
+        dim: The dimensions to reduce.
+        along: The dimension that has both labels.
+
+    Returns:
+        A Dataset with these variables.
+
+        - `ratio`: NaN unless both sides have a crossing.
+        - mean_a, sd_a, crossings_a, undecided_a, runs_a, and the same for `b`: as in `summary`.
+        - `horizon`, `horizon_inferred`: as in `summary`, by default the shortest on either side.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="depth", depth=1)
+        >>> round(stats.conditional_ratio(cube, "baseline", "sphere-fourier").ratio.item(), 1)
+        57.7
     """
     matched = Matched(pair(cube, a, b, along), along, dim)
     runs, pools = matched.runs, matched.pools
@@ -200,10 +235,29 @@ def matched_endpoints(
 ) -> xr.Dataset:
     """Matched pairs of runs, counted by which of the two is above the threshold at the horizon.
 
-    Returns
-        both, only_a, only_b, neither, pairs: the four counts and their total.
-        missing_pairs: the pairs in which a run is absent or ended before the horizon. They draw a warning.
-        horizon, horizon_inferred: as in `summary`, by default the shortest on either side.
+    Args:
+        cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
+        a: The first label.
+        b: The label to compare it with.
+        threshold: The level that a crossing passes. A list becomes a dimension.
+        horizon: The last epoch that counts. A list becomes a dimension.
+        dim: The dimensions to reduce.
+        along: The dimension that has both labels.
+
+    Returns:
+        A Dataset with these variables.
+
+        - `both`, `only_a`, `only_b`, `neither`, `pairs`: the four counts and their total.
+        - `missing_pairs`: the pairs in which a run is absent or ended before the horizon. They draw a
+          warning.
+        - `horizon`, `horizon_inferred`: as in `summary`, by default the shortest on either side.
+
+    Examples:
+        >>> curves = [[[0.1, 0.99, 0.99]], [[0.1, 0.99, 0.5]]]
+        >>> labels = {"config": ["steady", "shaky"], "epoch": [0, 100, 200]}
+        >>> cube = xr.Dataset({"test_acc": (("config", "seed", "epoch"), curves)}, labels)
+        >>> stats.matched_endpoints(cube, "steady", "shaky").only_a.item()
+        1
     """
     matched = Matched(pair(cube, a, b, along), along, dim)
     test = matched.runs.watch("test_acc", threshold)
@@ -241,12 +295,29 @@ def matched_difference(
 ) -> xr.Dataset:
     """Any value of `a` less that of `b`, seed by seed, such as their effective dimensionality.
 
-    Returns
-        estimate, sd: the mean and sample SD of the differences.
-        lo, hi: the paired t interval. For seeds crossed with partitions, give `difference` to
-            `crossed_bootstrap` instead.
-        pairs, missing_pairs: the pairs with both values, and the rest of the design, which draw a warning.
-        difference: each pair's value.
+    Args:
+        values: The values, with NaN where one is missing.
+        a: The first label.
+        b: The label to compare it with.
+        dim: The dimensions to reduce.
+        along: The dimension that has both labels.
+        level: The confidence level.
+
+    Returns:
+        A Dataset with these variables.
+
+        - `estimate`, `sd`: the mean and sample SD of the differences.
+        - `lo`, `hi`: the paired t interval. For seeds crossed with partitions, give `difference` to
+          `crossed_bootstrap` instead.
+        - `pairs`, `missing_pairs`: the pairs with both values, and the rest of the design, which draw a
+          warning.
+        - `difference`: each pair's value.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="depth", depth=1)
+        >>> best = stats.accuracy(cube).best
+        >>> round(stats.matched_difference(best, "baseline", "sphere-fourier").estimate.item(), 2)
+        -0.45
     """
     from scipy.special import stdtrit
 

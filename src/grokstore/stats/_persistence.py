@@ -36,16 +36,28 @@ def persistence(
     so `.sum("seed")` counts the yeses and `.count("seed")` the runs that can tell. Of a run that ended before
     the horizon, by early stopping too, only what follows from the evaluations seen is known.
 
-    Returns
-        crossed: it crossed.
-        relapses: the number of relapses. For a run that ended early, those seen, or NaN if none was.
-        relapsed: it had at least one.
-        immediate: it crossed and never relapsed.
-        sustained_crossing: the first epoch from which every evaluation is above; NaN if it ends below.
-        persistent: it is above at the horizon.
-        test_only: it relapsed, but `train_acc` stayed above the threshold after the crossing. NaN for a
-            relapsed run that did not record `train_acc`.
-        horizon, horizon_inferred: as in `summary`.
+    Args:
+        cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
+        threshold: The level that a crossing passes. A list becomes a dimension.
+        horizon: The last epoch that counts. A list becomes a dimension.
+
+    Returns:
+        A Dataset with these variables.
+
+        - `crossed`: it crossed.
+        - `relapses`: the number of relapses. For a run that ended early, those seen, or NaN if none was.
+        - `relapsed`: it had at least one.
+        - `immediate`: it crossed and never relapsed.
+        - `sustained_crossing`: the first epoch from which every evaluation is above; NaN if it ends below.
+        - `persistent`: it is above at the horizon.
+        - `test_only`: it relapsed, but `train_acc` stayed above the threshold after the crossing. NaN for a
+          relapsed run that did not record `train_acc`.
+        - `horizon`, `horizon_inferred`: as in `summary`.
+
+    Examples:
+        >>> cube = xr.Dataset({"test_acc": ("epoch", [0.1, 0.99, 0.5, 0.99])}, {"epoch": [0, 100, 200, 300]})
+        >>> stats.persistence(cube).sustained_crossing.item()
+        300.0
     """
     runs = Runs(cube)
     test = runs.watch("test_acc", threshold)
@@ -98,12 +110,23 @@ def relapse_episodes(cube: xr.Dataset, threshold: ArrayLike = 0.95) -> xr.Datase
     The run's labels and the threshold are coordinates of each episode, so `.to_dataframe()` lists them all.
     A missing evaluation neither starts nor ends an episode.
 
-    Returns
-        start, end: the first and last epoch at or below the threshold.
-        recovery: the next epoch above it; NaN if none was seen.
-        evaluations: the number of relapses in the episode.
-        lowest: its lowest test accuracy. Divergence counts as 0.
-        diverged: the episode ends in divergence, and so lasts to the horizon.
+    Args:
+        cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
+        threshold: The level that a crossing passes, or a list of them.
+
+    Returns:
+        A Dataset with these variables.
+
+        - `start`, `end`: the first and last epoch at or below the threshold.
+        - `recovery`: the next epoch above it; NaN if none was seen.
+        - `evaluations`: the number of relapses in the episode.
+        - `lowest`: its lowest test accuracy. Divergence counts as 0.
+        - `diverged`: the episode ends in divergence, and so lasts to the horizon.
+
+    Examples:
+        >>> cube = xr.Dataset({"test_acc": ("epoch", [0.1, 0.99, 0.5, 0.99])}, {"epoch": [0, 100, 200, 300]})
+        >>> stats.relapse_episodes(cube).lowest.item()
+        0.5
     """
     runs = Runs(cube)
     test = runs.watch("test_acc", threshold)

@@ -28,22 +28,40 @@ def summary(
     Where there is no run, counts are 0 and estimates NaN. `direction` is as in `first_crossing`, and
     `interval` as in `rmst`.
 
-    Returns
-        runs: the cells that are present.
-        crossings: those strictly past the threshold by the horizon.
-        undecided: those that have not crossed and were not watched to the horizon, so may still cross.
-        unfinished: those that neither reached the horizon, stopped early nor diverged, crossed or not.
-        diverged: those that diverged by the horizon.
-        conditional_mean, conditional_sd: the mean and sample SD of the crossings seen. They are too early
-            while any run is undecided.
-        median: the Kaplan–Meier median; NaN if the curve does not fall to one half by the horizon.
-        rmst, rmst_se, rmst_lo, rmst_hi: as in `rmst`.
-        rmst_note: why `rmst` is NaN although there are runs, and otherwise "".
-        extrapolated: as in `rmst`.
-        best_mean, best_sd, final_mean, final_sd: best and final accuracy, as in `accuracy`, over the
-            runs that are not unfinished.
-        horizon, horizon_inferred: the horizon used, and whether it is only a log's last step.
-        independent: False, with a warning, where a trajectory repeats or partitions cross seeds.
+    Args:
+        cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
+        dim: The dimensions to reduce.
+        horizon: The last epoch that counts. A list becomes a dimension.
+        threshold: The level that a crossing passes. A list becomes a dimension.
+        variable: The metric to read.
+        direction: "above" or "below". The default is below for a name that ends in "loss", and else above.
+        level: The confidence level.
+        interval: "normal" or "bounded".
+
+    Returns:
+        A Dataset with these variables.
+
+        - `runs`: the cells that are present.
+        - `crossings`: those strictly past the threshold by the horizon.
+        - `undecided`: those that have not crossed and were not watched to the horizon, so may still cross.
+        - `unfinished`: those that neither reached the horizon, stopped early nor diverged, crossed or not.
+        - `diverged`: those that diverged by the horizon.
+        - `conditional_mean`, `conditional_sd`: the mean and sample SD of the crossings seen. They are too
+          early while any run is undecided.
+        - `median`: the Kaplan–Meier median; NaN if the curve does not fall to one half by the horizon.
+        - `rmst`, `rmst_se`, `rmst_lo`, `rmst_hi`: as in `rmst`.
+        - `rmst_note`: why `rmst` is NaN although there are runs, and otherwise "".
+        - `extrapolated`: as in `rmst`.
+        - `best_mean`, `best_sd`, `final_mean`, `final_sd`: best and final accuracy, as in `accuracy`, over
+          the runs that are not unfinished.
+        - `horizon`, `horizon_inferred`: the horizon used, and whether it is only a log's last step.
+        - `independent`: False, with a warning, where a trajectory repeats or partitions cross seeds.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="depth", config="baseline", depth=1)
+        >>> row = stats.summary(cube)
+        >>> row.crossings.item(), row.runs.item(), round(row.rmst.item())
+        (4, 10, 47540)
     """
     runs = Runs(cube)
     pools = runs.cells.pool(dim)

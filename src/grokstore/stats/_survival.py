@@ -115,19 +115,36 @@ def rmst(
     With complete runs it is the mean of min(T, horizon). The horizon defaults to that of `summary`, or to
     50,000 for times that do not come from `first_crossing`. A list becomes a dimension.
 
-    Returns
-        rmst: NaN where the curve does not reach the horizon, or there is no run.
-        se: Greenwood's standard error. NaN when nothing crossed by the horizon, for a single run, and where
-            it would be 0 although some runs are undecided.
-        lo, hi: by default the normal interval from `se`, as in R's survRM2, which is too narrow at ten
-            runs. With `interval="bounded"`, Gaffke's, which uses only that a restricted time lies between 0
-            and the horizon. It exists for any runs, and lets an undecided one cross at once or never.
-        extrapolated: True, with a warning, where fewer than ten runs that were watched for longer stand in
-            for a greater number of undecided ones, which is over a fifth of all; or where they all tie.
-        note: why `rmst` is NaN although there are runs, such as "watched only to epoch 1,000 of 50,000".
-        runs: how many runs were reduced.
-        horizon, horizon_inferred: the horizon used, and whether it is only a log's last step.
-        independent: False, with a warning, where a trajectory repeats or partitions cross seeds.
+    Args:
+        time: Crossing or censoring times, as from `first_crossing`.
+        event: 1 for a crossing and 0 for a censored run.
+        horizon: The last epoch that counts. A list becomes a dimension.
+        dim: The dimensions to reduce.
+        level: The confidence level.
+        interval: "normal" or "bounded".
+
+    Returns:
+        A Dataset with these variables.
+
+        - `rmst`: NaN where the curve does not reach the horizon, or there is no run.
+        - `se`: Greenwood's standard error. NaN when nothing crossed by the horizon, for a single run, and
+          where it would be 0 although some runs are undecided.
+        - `lo`, `hi`: by default the normal interval from `se`, as in R's survRM2, which is too narrow at ten
+          runs. With `interval="bounded"`, Gaffke's, which uses only that a restricted time lies between 0 and
+          the horizon. It exists for any runs, and lets an undecided one cross at once or never.
+        - `extrapolated`: True, with a warning, where fewer than ten runs that were watched for longer stand
+          in for a greater number of undecided ones, which is over a fifth of all; or where they all tie.
+        - `note`: why `rmst` is NaN although there are runs, such as "watched only to epoch 1,000 of 50,000".
+        - `runs`: how many runs were reduced.
+        - `horizon`, `horizon_inferred`: the horizon used, and whether it is only a log's last step.
+        - `independent`: False, with a warning, where a trajectory repeats or partitions cross seeds.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="depth", config="baseline", depth=1)
+        >>> times = stats.first_crossing(cube)
+        >>> result = stats.rmst(times.time, times.event, interval="bounded")
+        >>> [round(result[name].item()) for name in ("lo", "rmst", "hi")]
+        [32753, 47540, 49366]
     """
     sample = _Sample(time, event, dim)
     curves = sample.curves()
@@ -154,16 +171,32 @@ def kaplan_meier(
     `time` holds 0 and every epoch at which some run crossed or was censored. A value holds until the next
     time, so draw it with `step(where="post")`. A curve is NaN beyond its last run, unless it fell to zero.
 
-    Returns
-        survival, se: the estimate and Greenwood's standard error.
-        lo, hi: the pointwise band on the log scale, which is R's default. NaN where the estimate is zero,
-            and for a curve in which nothing crossed. With `interval="bounded"` it is Clopper and Pearson's,
-            which is Gaffke's for a share, and lets a censored run cross at once or never.
-        at_risk, events, censored: the runs watched up to each time, and those that cross or leave at it.
-        median, median_lo, median_hi: where the curve and its band fall to one half, without the `time`
-            dimension; NaN if they do not.
-        runs: how many runs each curve has.
-        extrapolated: as in `rmst`. It draws a warning for times that come from a cube.
+    Args:
+        time: Crossing or censoring times, as from `first_crossing`.
+        event: 1 for a crossing and 0 for a censored run.
+        dim: The dimensions to reduce.
+        level: The confidence level.
+        interval: "normal" or "bounded".
+
+    Returns:
+        A Dataset with these variables.
+
+        - `survival`, `se`: the estimate and Greenwood's standard error.
+        - `lo`, `hi`: the pointwise band on the log scale, which is R's default. NaN where the estimate is
+          zero, and for a curve in which nothing crossed. With `interval="bounded"` it is Clopper and
+          Pearson's, which is Gaffke's for a share, and lets a censored run cross at once or never.
+        - `at_risk`, `events`, `censored`: the runs watched up to each time, and those that cross or leave at
+          it.
+        - `median`, `median_lo`, `median_hi`: where the curve and its band fall to one half, without the
+          `time` dimension; NaN if they do not.
+        - `runs`: how many runs each curve has.
+        - `extrapolated`: as in `rmst`. It draws a warning for times that come from a cube.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="depth", config="baseline", depth=1)
+        >>> times = stats.first_crossing(cube)
+        >>> round(stats.kaplan_meier(times.time, times.event).survival.min().item(), 2)
+        0.6
     """
     chosen("interval", interval, "normal", "bounded")
     sample = _Sample(time, event, dim)
@@ -223,13 +256,33 @@ def rmst_contrast(
 
     `a` and `b` are labels of the dimension `along`. The horizon defaults to the shortest on either side.
 
-    Returns
-        difference: RMST(a) − RMST(b).
-        ratio: RMST(a) / RMST(b).
-        lost_ratio: the ratio of horizon − RMST, which is the mean time spent after the crossing.
-        Each of the three again with `_lo`, `_hi` and `_p` added: its interval and two-sided p-value.
-            These are NaN where either side's RMST has no standard error.
-        rmst_a, rmst_b, runs_a, runs_b, horizon, horizon_inferred, independent, extrapolated: as in `rmst`.
+    Args:
+        time: Crossing or censoring times, as from `first_crossing`.
+        event: 1 for a crossing and 0 for a censored run.
+        a: The first label.
+        b: The label to compare it with.
+        horizon: The last epoch that counts. A list becomes a dimension.
+        dim: The dimensions to reduce.
+        along: The dimension that has both labels.
+        level: The confidence level.
+
+    Returns:
+        A Dataset with these variables.
+
+        - `difference`: RMST(a) − RMST(b).
+        - `ratio`: RMST(a) / RMST(b).
+        - `lost_ratio`: the ratio of horizon − RMST, which is the mean time spent after the crossing.
+        - Each of the three again with `_lo`, `_hi` and `_p` added: its interval and two-sided p-value. These
+          are NaN where either side's RMST has no standard error.
+        - `rmst_a`, `rmst_b`, `runs_a`, `runs_b`, `horizon`, `horizon_inferred`, `independent`,
+          `extrapolated`: as in `rmst`.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="depth", depth=1)
+        >>> times = stats.first_crossing(cube)
+        >>> contrast = stats.rmst_contrast(times.time, times.event, "baseline", "sphere-fourier")
+        >>> round(contrast.difference.item())
+        46780
     """
     from scipy.special import ndtr
 
@@ -272,11 +325,27 @@ def logrank(
 ) -> xr.Dataset:
     """The log-rank test that `a` and `b`, two labels of the dimension `along`, cross at the same rate.
 
-    Returns
-        z: positive when `a` crosses sooner.
-        chi2, p: its square, and the two-sided p-value. All three are NaN when a side has no run or
-            nothing crossed.
-        runs_a, runs_b, independent: as in `rmst`.
+    Args:
+        time: Crossing or censoring times, as from `first_crossing`.
+        event: 1 for a crossing and 0 for a censored run.
+        a: The first label.
+        b: The label to compare it with.
+        dim: The dimensions to reduce.
+        along: The dimension that has both labels.
+
+    Returns:
+        A Dataset with these variables.
+
+        - `z`: positive when `a` crosses sooner.
+        - `chi2`, `p`: its square, and the two-sided p-value. All three are NaN when a side has no run or
+          nothing crossed.
+        - `runs_a`, `runs_b`, `independent`: as in `rmst`.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="depth", depth=1)
+        >>> times = stats.first_crossing(cube)
+        >>> stats.logrank(times.time, times.event, "baseline", "sphere-fourier").p.item() < 0.001
+        True
     """
     import scipy.stats
 

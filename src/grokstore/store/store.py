@@ -63,6 +63,21 @@ class Store:
         Each label takes one value or several, and one that no stored run has is an error. All six
         dimensions stay, with only the labels that the selected runs use. `embeddings=True` adds
         `token_embedding`, over the five labels and (checkpoint, token, feature).
+
+        Args:
+            group: A group, or several.
+            config: A config label, or several.
+            seed: A model seed, or several.
+            partition: A partition seed, or several.
+            depth: A number of layers, or several.
+            embeddings: Whether to add the token tables.
+
+        Returns:
+            The cube. It keeps its values whatever happens to the store afterwards.
+
+        Examples:
+            >>> grokstore.example().cube(group="depth", depth=1).test_acc.dims
+            ('group', 'config', 'seed', 'partition', 'depth', 'epoch')
         """
         from grokstore.store.cube.build import build_cube
 
@@ -78,7 +93,22 @@ class Store:
         partition: Numbers = None,
         depth: Numbers = None,
     ) -> pd.DataFrame:
-        """A row for each stored cell: its labels, ids, status and horizon, and a column for each setting."""
+        """A row for each stored cell: its labels, ids, status and horizon, and a column for each setting.
+
+        Args:
+            group: A group, or several.
+            config: A config label, or several.
+            seed: A model seed, or several.
+            partition: A partition seed, or several.
+            depth: A number of layers, or several.
+
+        Returns:
+            The selected runs, in order of their labels.
+
+        Examples:
+            >>> len(grokstore.example().runs(group="depth", depth=1))
+            20
+        """
         import pandas as pd
 
         from grokstore.store.cube.build import PER_CELL, cell_values
@@ -98,7 +128,21 @@ class Store:
         return pd.DataFrame(rows, columns=[*Labels._fields, *per_cell, *documents.DEFAULT_SETTINGS])
 
     def checkpoint(self, run_id: str, epoch: int | None = None) -> Arrays:
-        """A run's weights by name, at this epoch or at its last checkpoint."""
+        """A run's weights by name, at this epoch or at its last checkpoint.
+
+        Args:
+            run_id: The run, from the `run_id` column of `Store.runs`.
+            epoch: The checkpoint's epoch.
+
+        Returns:
+            A NumPy array for each parameter's name.
+
+        Examples:
+            >>> _ = grokstore.train.train(group="transfer", config="add-59", seed=42, max_epochs=1, quiet=True)
+            >>> store = grokstore.open("runs.h5")
+            >>> store.checkpoint(store.runs().run_id[0])["token.weight"].shape
+            (60, 128)
+        """
         with reading(self.path) as session:
             _, run = session.run(run_id)
             entries = {int(at): entry for at, entry in run["checkpoints"].items()}
@@ -120,7 +164,19 @@ class Store:
             return session.pool.read(entries[epoch]["sha256"])
 
     def manifest(self, run_id: str) -> dict[str, Any]:
-        """What a run is, what made it, and the SHA-256 of each of its parts, as JSON values."""
+        """What a run is, what made it, and the SHA-256 of each of its parts, as JSON values.
+
+        Args:
+            run_id: The run, from the `run_id` column of `Store.runs`.
+
+        Returns:
+            The manifest.
+
+        Examples:
+            >>> store = grokstore.example()
+            >>> store.manifest(store.runs().run_id[0])["engine"]
+            'fused'
+        """
         with reading(self.path) as session:
             return documents.manifest(session.run(run_id)[1])
 
@@ -129,6 +185,16 @@ class Store:
         """Make many additions one commit. If an exception leaves the block, none of them is stored.
 
         Other readers and writers wait until the block ends, so train outside it.
+
+        Returns:
+            A context manager that gives this store.
+
+        Examples:
+            >>> with grokstore.open("mine.h5", "a").transaction() as store:
+            ...     log = {"epoch": [0, 100], "test_acc": [0.01, 0.97]}
+            ...     _ = store.add_history(log, group="g", config="c", seed=1, partition=0, depth=1)
+            >>> len(store.runs())
+            1
         """
         with self.records.writing():
             yield self
@@ -154,6 +220,26 @@ class Store:
 
         Repeating the call changes nothing, and a longer history extends its stored prefix. A history
         that differs from the stored one is refused.
+
+        Args:
+            frame: A DataFrame or a dict of columns, with a row for each evaluation.
+            group: The experiment that the run belongs to.
+            config: A label for its settings.
+            seed: The seed of its initial weights.
+            partition: The seed of its train/test split.
+            depth: Its number of layers.
+            horizon: The epoch that it was meant to reach.
+            status: "stopped", "diverged", or None for any other run.
+
+        Returns:
+            The run's `run_id`.
+
+        Examples:
+            >>> store = grokstore.open("mine.h5", "a")
+            >>> log = {"epoch": [0, 100], "test_acc": [0.01, 0.97]}
+            >>> run_id = store.add_history(log, group="g", config="c", seed=1, partition=0, depth=1)
+            >>> store.cube().grok.summary().crossings.item()
+            1
         """
         from grokstore.store.add_history import add_run, run_from_frame
 
@@ -163,7 +249,18 @@ class Store:
         return run.labels.run_id
 
     def verify(self, progress: Progress | None = None) -> list[Damage]:
-        """Recompute every hash, and list the damaged parts. `progress(done, total)` counts records."""
+        """Recompute every hash, and list the damaged parts. `progress(done, total)` counts records.
+
+        Args:
+            progress: Called as the check goes on.
+
+        Returns:
+            One entry for each damaged part, so an empty list for a sound store.
+
+        Examples:
+            >>> grokstore.example().verify()
+            []
+        """
         return verify(self.path, progress)
 
     def merge(self, *others: str | os.PathLike[str] | Store, keep: Keep | None = None) -> Merged:
@@ -172,6 +269,20 @@ class Store:
         Where one copy of a run is a prefix of the other, the longer is kept. Other values, settings or
         protocols are a conflict, and so are other weights where full ones would be lost. A conflict is
         refused unless `keep` is "ours" or "theirs".
+
+        Args:
+            *others: Stores, or their paths.
+            keep: Whose copy to keep in a conflict.
+
+        Returns:
+            Counts of the runs that were added, updated and so on.
+
+        Examples:
+            >>> store = grokstore.open("mine.h5", "a")
+            >>> log = {"epoch": [0, 100], "test_acc": [0.01, 0.97]}
+            >>> run_id = store.add_history(log, group="g", config="c", seed=1, partition=0, depth=1)
+            >>> grokstore.open("all.h5", "a").merge(store).added
+            1
         """
         paths = [other.path if isinstance(other, Store) else Store(other).path for other in others]
         with self.records.writing() as session:
@@ -191,6 +302,25 @@ class Store:
         """Remove the runs that match all the given labels, give their space back, and list their ids.
 
         `damaged=True` also removes whatever `verify` finds damaged. Unlike the command, this does not ask.
+
+        Args:
+            group: A group, or several.
+            config: A config label, or several.
+            seed: A model seed, or several.
+            partition: A partition seed, or several.
+            depth: A number of layers, or several.
+            run_id: A run's id, or several.
+            damaged: Whether to remove damaged records too.
+
+        Returns:
+            The ids of the runs that were removed.
+
+        Examples:
+            >>> store = grokstore.open("mine.h5", "a")
+            >>> log = {"epoch": [0, 100], "test_acc": [0.01, 0.97]}
+            >>> run_id = store.add_history(log, group="g", config="c", seed=1, partition=0, depth=1)
+            >>> store.drop(seed=1) == [run_id]
+            True
         """
         self.records.require_writable()
         selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
@@ -210,6 +340,19 @@ class Store:
 
         The groups named in `token_tables` keep their token table at each checkpoint. `overwrite=True`
         replaces an existing store, and never any other kind of file.
+
+        Args:
+            path: The file to write.
+            token_tables: A group, or several.
+            overwrite: Whether to replace a store at that path.
+
+        Examples:
+            >>> store = grokstore.open("mine.h5", "a")
+            >>> log = {"epoch": [0, 100], "test_acc": [0.01, 0.97]}
+            >>> run_id = store.add_history(log, group="g", config="c", seed=1, partition=0, depth=1)
+            >>> store.export_slim("slim.h5")
+            >>> len(grokstore.open("slim.h5").runs())
+            1
         """
         groups = {token_tables} if isinstance(token_tables, str) else set(token_tables)
         rewrite.export_slim(self.path, _resolved(path), groups, overwrite=overwrite)

@@ -67,6 +67,34 @@ def train(
 
     Ctrl-C and the time limit (seconds, or text such as "2h") store the runs in flight and return; the same
     call again continues them. Progress goes to standard error unless `quiet`.
+
+    Args:
+        store: The file to train into. It is created if it is absent.
+        group: A group, or several.
+        all_groups: Train every group, in place of `group`.
+        study: A study file, whose groups are added to the paper's.
+        config: A config label, or several.
+        seed: A model seed, or several.
+        partition: A partition seed, or several.
+        depth: A number of layers, or several.
+        max_epochs: Pause each run at this evaluation.
+        time_limit: Stop after this long.
+        jobs: The number of runs at once.
+        device: "cpu", "mps", "cuda" or a list such as "cuda:0,cuda:1".
+        engine: "auto", or an engine's name.
+        scheduler: The address of a Dask scheduler.
+        shard: "I/N", for one of N parts of like cost.
+        reuse_only: Store only the runs that stored trajectories already finish.
+        dry_run: Give the counts and an estimate of the time, and write nothing.
+        quiet: Show no progress.
+
+    Returns:
+        How many of the selected runs are done, and why training ended.
+
+    Examples:
+        >>> outcome = grokstore.train.train(group="transfer", config="add-59", seed=42, max_epochs=1)
+        >>> outcome.runs, outcome.done
+        (1, 0)
     """
     stop = Stop(math.inf if time_limit is None else options.parse_duration(time_limit))
     if engine not in options.ENGINE_NAMES:

@@ -14,6 +14,21 @@ def load_model(store: Store, run_id: str, epoch: int | None = None) -> "Transfor
     """The plain `nn.Module` with a run's weights at a checkpoint, the last one by default.
 
     It maps tokens (example, 3), each row being (a, b, p), to logits (example, p).
+
+    Args:
+        store: A store with full weights.
+        run_id: The run, from the `run_id` column of `Store.runs`.
+        epoch: The checkpoint's epoch.
+
+    Returns:
+        The model, on the CPU.
+
+    Examples:
+        >>> _ = grokstore.train.train(group="transfer", config="add-59", seed=42, max_epochs=1, quiet=True)
+        >>> store = grokstore.open("runs.h5")
+        >>> model = grokstore.train.load_model(store, store.runs().run_id[0])
+        >>> model.readout.weight.shape
+        torch.Size([59, 128])
     """
     import torch
 

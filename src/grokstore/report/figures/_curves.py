@@ -65,7 +65,20 @@ def draw_learning_curves(series: Sequence[RunSet], ax: Axes) -> None:
 
 
 def learning_curves(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
-    """Each run's test and train accuracy, with its first crossing or the epoch at which it is censored."""
+    """Each run's test and train accuracy, with its first crossing or the epoch at which it is censored.
+
+    Args:
+        cube: A store's cube, or a selection from one.
+        ax: The Axes to draw on.
+        **options: `planned`, `colours` and `threshold`, as the module describes.
+
+    Returns:
+        The same Axes.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="depth", depth=1)
+        >>> ax = figures.learning_curves(cube, plt.figure().gca())
+    """
     draw_learning_curves(split(cube, **options), ax)
     return finish(ax)
 
@@ -74,6 +87,18 @@ def effective_dim(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axe
     """Figure S3: the effective dimensionality of each run's token table over training.
 
     Of a cube with several groups it shows `representation`.
+
+    Args:
+        cube: A store's cube, or a selection from one.
+        ax: The Axes to draw on.
+        **options: `planned`, `colours` and `threshold`, as the module describes.
+
+    Returns:
+        The same Axes.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="representation")
+        >>> ax = figures.effective_dim(cube, plt.figure().gca())
     """
     series = one_group(split(cube, **options), "representation")
     series = [each for each in series if any(map(len, each.histories("effective_dim")))]
@@ -124,6 +149,18 @@ def relapses(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
     """Figure S2: each run's test accuracy, with its relapses marked.
 
     Of a cube with several groups it shows `partitions`, and of one with several depths, two layers.
+
+    Args:
+        cube: A store's cube, or a selection from one.
+        ax: The Axes to draw on.
+        **options: `planned`, `colours` and `threshold`, as the module describes.
+
+    Returns:
+        The same Axes.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="partitions", depth=1)
+        >>> ax = figures.relapses(cube, plt.figure().gca())
     """
     series = one_group(split(cube, **options), "partitions")
     draw_relapses([each for each in series if each.depth == 2] or series, ax)

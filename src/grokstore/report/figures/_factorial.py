@@ -17,6 +17,18 @@ def factorial(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
     """Figure 1: each run's crossing in the 16 configs `N0C0T0W0` to `N1C1T1W1`, with their RMST.
 
     Of a cube with several groups it shows `factorial`, and of one with several depths, the least.
+
+    Args:
+        cube: A store's cube, or a selection from one.
+        ax: The Axes to draw on.
+        **options: `planned`, `colours` and `threshold`, as the module describes.
+
+    Returns:
+        The same Axes.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="factorial")
+        >>> ax = figures.factorial(cube, plt.figure().gca())
     """
     series = one_group(split(cube, **options), "factorial")
     by_config = {each.config: each for each in series if each.depth == series[0].depth}

@@ -47,6 +47,18 @@ def partitions(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
     """Figure 2: each run's crossing, by depth and partition, with a line between runs of the same seed.
 
     Of a cube with several groups it shows `partitions`.
+
+    Args:
+        cube: A store's cube, or a selection from one.
+        ax: The Axes to draw on.
+        **options: `planned`, `colours` and `threshold`, as the module describes.
+
+    Returns:
+        The same Axes.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="partitions")
+        >>> ax = figures.partitions(cube, plt.figure().gca())
     """
     series = one_group(split(cube, **options), "partitions")
     runs = pd.concat([each.runs for each in series])

@@ -87,6 +87,18 @@ def fourier_spectra(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> A
     """The spectrum of each run's token table at its last checkpoint, from a cube with `embeddings=True`.
 
     For another age, select it first: `cube.sel(checkpoint=1000)`.
+
+    Args:
+        cube: A store's cube, or a selection from one.
+        ax: The Axes to draw on.
+        **options: `planned`, `colours` and `threshold`, as the module describes.
+
+    Returns:
+        The same Axes.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="representation", embeddings=True)
+        >>> ax = figures.fourier_spectra(cube, plt.figure().gca())
     """
     spectra = with_spectra(split(cube, **options))
     draw_spectra(spectra, list(spectra), ax)

@@ -59,6 +59,18 @@ def kaplan_meier(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes
     """The share of runs that have not yet crossed, with a mark wherever one is censored.
 
     Up to three curves get their 95% pointwise band, unless partitions cross seeds, when it would not hold.
+
+    Args:
+        cube: A store's cube, or a selection from one.
+        ax: The Axes to draw on.
+        **options: `planned`, `colours` and `threshold`, as the module describes.
+
+    Returns:
+        The same Axes.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="depth", depth=1)
+        >>> ax = figures.kaplan_meier(cube, plt.figure().gca())
     """
     draw_kaplan_meier(split(cube, **options), ax)
     return finish(ax)

@@ -49,6 +49,18 @@ def depth(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
     """Figure 3: each run's crossing against depth, with a line through each config's RMST.
 
     Of a cube with several groups it shows `depth`.
+
+    Args:
+        cube: A store's cube, or a selection from one.
+        ax: The Axes to draw on.
+        **options: `planned`, `colours` and `threshold`, as the module describes.
+
+    Returns:
+        The same Axes.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="depth")
+        >>> ax = figures.depth(cube, plt.figure().gca())
     """
     series = one_group(split(cube, **options), "depth")
     depths = sorted({each.depth for each in series})
@@ -93,6 +105,18 @@ def soft_penalty(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes
 
     Of several groups with a penalty it shows `soft`. If the cube has `sphere-fourier` at the same depth and
     on as many partitions, in any group, the set with the most finished runs is the hard reference.
+
+    Args:
+        cube: A store's cube, or a selection from one.
+        ax: The Axes to draw on.
+        **options: `planned`, `colours` and `threshold`, as the module describes.
+
+    Returns:
+        The same Axes.
+
+    Examples:
+        >>> _ = grokstore.train.train(group="soft", config="soft-1", seed=42, max_epochs=1, quiet=True)
+        >>> ax = figures.soft_penalty(grokstore.open("runs.h5").cube(), plt.figure().gca())
     """
     everything = split(cube, **options)
     if not (series := [each for each in everything if _penalty(each) > 0]):
