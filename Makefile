@@ -2,17 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest
 
-.PHONY: demo test test-oldest lint setup
+.PHONY: demo docs test test-oldest lint setup
 
 demo: setup
 	$(BIN)/grokstore demo
 
-test: lint
+test: lint docs
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # The lowest version of each library that pyproject.toml allows. TESTS narrows it to some files.
 test-oldest: $(OLDEST)/.installed
 	$(OLDEST)/bin/pytest $(TESTS)
+
+docs: setup
+	$(BIN)/mkdocs build
 
 lint: setup
 	$(BIN)/ruff check .

@@ -80,7 +80,7 @@ def test_demo_writes_its_own_store_a_table_and_a_figure(run, tmp_path, monkeypat
     assert code == 0
     assert "sphere-fourier" in out and "Try next" in out
     assert sorted(path.name for path in tmp_path.iterdir()) == ["demo-curves.png", "demo.h5"]
-    assert grokstore.open("demo.h5").runs().horizon.tolist() == [1200] * 4
+    assert grokstore.open("demo.h5").runs().horizon.tolist() == [1500] * 4
 
 
 def test_a_label_that_the_locale_cannot_spell_is_escaped(run, monkeypatch):

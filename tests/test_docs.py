@@ -1,7 +1,10 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import doctest
+import inspect
 import re
 import runpy
+import warnings
 from pathlib import Path
 
 import matplotlib
@@ -9,10 +12,12 @@ import matplotlib.pyplot as plt
 import pytest
 
 import grokstore
+from grokstore import stats
+from grokstore.report import figures
 from grokstore.study import read_study
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
@@ -38,12 +43,49 @@ def test_examples_run(page, tmp_path, monkeypatch):
     assert len(examples) == page.read_text("utf-8").count("```python"), "an example would not be run"
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
+    if page.name == "own-question.md":  # its study, cut short
+        Path("decay.toml").write_text(blocks(page, "toml")[0].replace("1500", "25"))
+        grokstore.train.train(study="decay.toml", all_groups=True, jobs=1)
+        warnings.simplefilter("ignore", stats.StatsWarning)
     namespace = {}
     try:
         for number, block in enumerate(examples, 1):
             exec(compile(block, f"{page.name}, example {number}", "exec"), namespace)
     finally:
         plt.close("all")
+
+
+PUBLIC = [
+    each
+    for owner in (grokstore, grokstore.Store, grokstore.train, stats, figures)
+    for name in getattr(owner, "__all__", dir(owner))
+    if not name.startswith("_") and inspect.isfunction(each := getattr(owner, name))
+]
+
+
+@pytest.mark.parametrize("function", PUBLIC, ids=lambda function: function.__qualname__)
+def test_a_public_function_has_its_parameters_and_an_example_that_runs(function, tmp_path, monkeypatch):
+    text, signature = inspect.getdoc(function), inspect.signature(function)
+    described = re.findall(r"^    \**(\w+): ", text.partition("Args:")[2].partition("\n\n")[0], re.M)
+    assert described == [name for name in signature.parameters if name != "self"]
+    assert "Returns:" in text or signature.return_annotation == "None"
+    monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
+    namespace = {}
+    exec(blocks(ROOT / "docs" / "api" / "store.md", "python")[0], namespace)
+    example = doctest.DocTestParser().get_doctest(text, namespace, function.__name__, None, 0)
+    failed, tried = doctest.DocTestRunner(verbose=False).run(example)
+    plt.close("all")
+    assert tried and not failed
+
+
+def test_every_environment_variable_is_listed():
+    def named(paths):
+        return {name for path in paths for name in re.findall("GROKSTORE_[A-Z_]+", path.read_text("utf-8"))}
+
+    assert named([*ROOT.glob("src/**/*.py"), *ROOT.glob("tests/**/*.py")]) == named(
+        [ROOT / "docs/environment.md"]
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -13,9 +13,13 @@ from grokstore.report.render.files import write_tables
 from grokstore.report.tables import build_tables
 from grokstore.train import Outcome, train
 
+STUDY = Path(__file__).parents[1] / "study" / "demo.toml"
+
 
 def run_demo(path: Path, jobs: int | None) -> Outcome:
-    outcome = train(path, study=Path(__file__).parents[1] / "study" / "demo.toml", group="demo", jobs=jobs)
+    # A store that already has a demo keeps its own. Compiling the fast engine would cost more than it saves.
+    known = path.exists() and "demo" in grokstore.open(path).records.groups()
+    outcome = train(path, study=None if known else STUDY, group="demo", jobs=jobs, engine="tiled")
     if outcome.stopped_by:
         return outcome
     store, picture = grokstore.open(path), path.with_name(f"{path.stem}-curves.png")

@@ -90,7 +90,7 @@ def demo(
     store: Annotated[Path, typer.Option(metavar="FILE", help="The demo's own store.")] = Path("demo.h5"),
     jobs: Jobs = None,
 ) -> None:
-    """Watch Sphere+Fourier grok while the baseline memorises: four paper-size runs, a table and a figure."""
+    """Watch a small model memorise and then grok: four runs, a table and a figure, within a minute."""
     from grokstore.cli.demo import run_demo
 
     _finish(run_demo(store, jobs))

@@ -138,7 +138,7 @@ class Store:
             A NumPy array for each parameter's name.
 
         Examples:
-            >>> _ = grokstore.train.train(group="transfer", config="add-59", seed=42, max_epochs=1, quiet=True)
+            >>> _ = grokstore.train.train(group="transfer", config="add-59", seed=42, max_epochs=1)
             >>> store = grokstore.open("runs.h5")
             >>> store.checkpoint(store.runs().run_id[0])["token.weight"].shape
             (60, 128)

@@ -1,4 +1,4 @@
-"""Training. This is the only part of grokstore that loads torch, and it does so on first use."""
+"""Training, and loading a trained model. PyTorch is imported on first use."""
 
 from grokstore.train.api import Outcome, train
 from grokstore.train.load import load_model
