@@ -493,7 +493,7 @@ def test_replay_tells_a_run_that_repeats_from_one_that_does_not(lab):
     same, mixed = (replay(lab.open(), run_id) for run_id in lab.open().runs().run_id)
     assert same.repeats
     assert not mixed.repeats
-    assert "resumed on other code or hardware" in mixed.message
+    assert "resumed at epoch 20 on other code or hardware" in mixed.message
 
 
 @pytest.mark.parametrize(
