@@ -21,7 +21,7 @@ from grokstore.train.planning.pace import Pace
 from grokstore.train.planning.plan import make_plan
 
 DEPTHS = (1, 2, 8, 16)
-ROUNDS, SECONDS = 3, 0.5  # the routes take turns, so that a change in the machine's speed reaches them all
+ROUNDS, SECONDS = 5, 0.5  # the routes take turns, so that a change in the machine's speed reaches them all
 LOSS_TOLERANCE = 1e-4
 
 
@@ -50,8 +50,7 @@ def run_benchmark(
         speeds, pace = [], Pace()
         for name, depth in cases:
             display.say(f"Timing {name} at depth {depth}.")
-            speeds.append(_speed(executor, stock, name, depth))
-            pace.record(_run(name, depth), 1, speeds[-1].together_ms / 1e3)
+            speeds.append(_speed(executor, stock, name, depth, pace))
     return Benchmark(
         hardware=hardware,
         torch=torch.__version__,
@@ -83,7 +82,8 @@ def _checks(executor: LocalExecutor, config: str, depth: int) -> Iterator[Check]
         yield Check(config=config, depth=depth, claim=claim, passed=passed)
 
 
-def _speed(executor: LocalExecutor, stock: LocalExecutor, config: str, depth: int) -> Speed:
+def _speed(executor: LocalExecutor, stock: LocalExecutor, config: str, depth: int, pace: Pace) -> Speed:
+    """Each route's fastest round, which other load disturbed least. `pace` gets the typical one."""
     probe, spacing = Probe(executor, _run(config, depth), "auto", executor.capacity()), Protocol().eval_every
     rounds = [
         (
@@ -93,7 +93,8 @@ def _speed(executor: LocalExecutor, stock: LocalExecutor, config: str, depth: in
         )
         for _ in range(ROUNDS)
     ]
-    plain, alone, together = (1e3 * statistics.median(times) for times in zip(*rounds, strict=True))
+    pace.record(_run(config, depth), 1, statistics.median(times[-1] for times in rounds))
+    plain, alone, together = (1e3 * min(times) for times in zip(*rounds, strict=True))
     return Speed(
         config=config,
         depth=depth,
