@@ -149,7 +149,7 @@ def test_float64_gradients_match_on_odd_sizes(keys, head_width, depth, tile):
         ({"penalty": 1.0}, 1, "cpu", "hybrid"),
         ({"penalty": 1.0, "norm": "sphere"}, 1, "cpu", "tiled"),
         ({"modulus": 1000, "heads": 128}, 1, "cpu", "tiled"),
-        ({}, 1, "cuda:0", "triton"),
+        ({}, 1, "cuda:0", "tiled"),
         ({"modulus": 1000}, 2, "cuda:0", "tiled"),
         ({}, 2, "mps", "tiled"),
     ],

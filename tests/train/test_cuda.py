@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from grokstore.nn import lanes
+from grokstore.nn.engines import choose
 from grokstore.study import Config, Trajectory
 from grokstore.train.replay import replay
 from grokstore.train.trajectory.loop import new_learner
@@ -34,7 +35,9 @@ def test_runs_repeat_whatever_shares_the_card_and_wherever_they_paused(lab):
     store = lab.open()
     assert set(store.runs(config="wild").status) == {"diverged"}
     manifests = [store.manifest(run_id) for run_id in store.runs().run_id]
-    assert {(manifest["engine"], manifest["route"]) for manifest in manifests} == {("triton", "graph")}
+    assert {(manifest["engine"], manifest["route"]) for manifest in manifests} == {
+        (choose("auto", Config(), 1, "cuda:0"), "graph")
+    }
 
 
 def test_an_interrupted_run_goes_on_and_replays(lab):

@@ -40,6 +40,7 @@ IMPLEMENTS = {
     "tiled": {*_OUTSIDE, *_NETWORK, "penalty_radius", "penalty"},
 }
 PLAIN_ONLY: set[str] = set()  # a test requires each setting to be listed here or above
+ON_REQUEST = {"triton"}  # no default until a card has shown it right and faster
 MAX_TABLE_ENTRIES = 40_000_000  # bounds the fused block's memory, which grows with heads × modulus²
 MAX_TRITON_WIDTH = 2_048  # a program holds whole rows in registers
 
@@ -69,7 +70,7 @@ def choose(engine: str, config: Config, depth: int, device: str) -> str:
     """The concrete engine that "auto", or an engine's own name, stands for."""
     choices = usable(config, depth, device)
     if engine == "auto":
-        return choices[0]
+        return next(name for name in choices if name not in ON_REQUEST)
     if engine not in choices:
         problem = f"cannot train this model on {device}" if engine in ENGINES else "is unknown"
         raise GrokstoreError(f"Engine {engine!r} {problem}. Choose one of: auto, {', '.join(choices)}.")

@@ -25,7 +25,7 @@ from grokstore.train.trajectory import provenance
 from grokstore.train.trajectory.loop import Work, advance
 from grokstore.train.trajectory.trace import Progress
 
-RUNS_PER_CARD = 12  # more are no faster on an H100, even at one layer
+RUNS_PER_CARD = 12  # a guess at what keeps a large card busy at one layer; `--jobs` overrides it
 
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
