@@ -33,5 +33,5 @@ setup: .venv/.installed
 $(OLDEST)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(OLDEST)
 	sed -nE '/^(dev|requires) = /d; s/.*"([a-z0-9-]+)>=([0-9.]+)".*/\1==\2/p' pyproject.toml > $(OLDEST)/lowest.txt
-	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/lowest.txt --editable ".[cluster]" hypothesis pytest
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/lowest.txt --editable ".[cluster,parquet,tensorboard]" hypothesis pytest
 	touch $@

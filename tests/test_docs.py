@@ -14,6 +14,7 @@ import pytest
 import grokstore
 from grokstore import stats
 from grokstore.report import figures
+from grokstore.store.run_logger import RunLogger
 from grokstore.study import read_study
 
 ROOT = Path(__file__).parents[1]
@@ -57,7 +58,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 PUBLIC = [
     each
-    for owner in (grokstore, grokstore.Store, grokstore.train, stats, figures)
+    for owner in (grokstore, grokstore.Store, RunLogger, grokstore.train, stats, figures)
     for name in getattr(owner, "__all__", dir(owner))
     if not name.startswith("_") and inspect.isfunction(each := getattr(owner, name))
 ]
@@ -68,7 +69,7 @@ def test_a_public_function_has_its_parameters_and_an_example_that_runs(function,
     text, signature = inspect.getdoc(function), inspect.signature(function)
     described = re.findall(r"^    \**(\w+): ", text.partition("Args:")[2].partition("\n\n")[0], re.M)
     assert described == [name for name in signature.parameters if name != "self"]
-    assert "Returns:" in text or signature.return_annotation == "None"
+    assert "Returns:" in text or signature.return_annotation in ("None", None)
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
     namespace = {}

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from grokstore import errors, stats, train
+    from grokstore.exchange.import_logs import import_logs
     from grokstore.store.store import Store
 
     __version__: str
 
-__all__ = ["Store", "__version__", "errors", "example", "open", "stats", "train"]
+__all__ = ["Store", "__version__", "errors", "example", "import_logs", "open", "stats", "train"]
 
 
 def open(path: str | os.PathLike[str] = "runs.h5", mode: Literal["r", "a"] = "r") -> "Store":
@@ -54,6 +55,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("importlib.metadata").version("grokstore")
     if name in ("errors", "stats", "train"):
         return importlib.import_module(f"grokstore.{name}")
+    if name == "import_logs":
+        return importlib.import_module("grokstore.exchange.import_logs").import_logs
     if name == "Store":
         return importlib.import_module("grokstore.store.store").Store
     raise AttributeError(f"module 'grokstore' has no attribute {name!r}")

@@ -1,7 +1,8 @@
 """The values that training yields and the store takes. Neither side knows more of the other."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,29 @@ METRICS = (
     "fve_top5",
     "attention_entropy",
 )
+"""The metrics that every history has a column for. They are part of the file format, and never change."""
+
+FRACTIONS = ("train_acc", "test_acc", "fve_top5")
 
 Arrays = dict[str, NDArray[Any]]
 """Named arrays: the weights of a model, or the state of its optimiser."""
+
+
+class Origin(StrEnum):
+    """Where a run came from."""
+
+    TRAINED = "trained"  # by grokstore
+    LOGGED = "logged"  # by `Store.log_run`
+    IMPORTED = "imported"  # from a file, or by `Store.add_history`
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any], provenance: Mapping[str, Any]) -> "Origin":
+        return cls.TRAINED if settings else cls(provenance.get("origin", cls.IMPORTED))
+
+
+def metric_names(names: Iterable[str]) -> tuple[str, ...]:
+    """The columns of a history that has these metrics: `METRICS`, and then the others, sorted."""
+    return (*METRICS, *sorted(set(names).difference(METRICS)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,19 +50,48 @@ class History:
     """A run's evaluations."""
 
     epochs: NDArray[np.int64]  # (evaluation,), strictly increasing
-    values: NDArray[np.float64]  # (evaluation, metric), in the order of METRICS; NaN where not measured
+    values: NDArray[np.float64]  # (evaluation, metric); NaN where not measured
+    names: tuple[str, ...] = METRICS  # as `metric_names` orders them
+
+    @classmethod
+    def of(cls, rows: Mapping[int, Mapping[str, float]]) -> "History":
+        """From the metrics of each epoch."""
+        epochs, names = sorted(rows), metric_names(name for row in rows.values() for name in row)
+        values = np.array([[rows[epoch].get(name, np.nan) for name in names] for epoch in epochs], np.float64)
+        return cls(np.array(epochs, np.int64), values.reshape(-1, len(names)), names)
 
     def __getitem__(self, metric: str) -> NDArray[np.float64]:
-        return self.values[:, METRICS.index(metric)]
+        """A metric's column, which is all NaN if the run never measured it."""
+        if metric not in self.names:
+            return np.full(len(self.epochs), np.nan)
+        return self.values[:, self.names.index(metric)]
 
     @property
     def last_epoch(self) -> int:
         return int(self.epochs[-1]) if len(self.epochs) else 0
 
+    def rows(self, which: NDArray[Any] | slice) -> "History":
+        return History(self.epochs[which], self.values[which], self.names)
+
+    def having(self, metrics: Iterable[str]) -> "History":
+        """The history with columns for `METRICS` and these, and no others."""
+        if (names := metric_names(metrics)) == self.names:
+            return self
+        return History(self.epochs, np.column_stack([self[name] for name in names]), names)
+
+    def updated(self, later: "History") -> "History":
+        """The evaluations of both. Where both have a value, it is the later one."""
+        names, epochs = metric_names([*self.names, *later.names]), np.union1d(self.epochs, later.epochs)
+        values = np.full((len(epochs), len(names)), np.nan)
+        for part in (self.having(names), later.having(names)):
+            at = epochs.searchsorted(part.epochs)
+            values[at] = np.where(np.isnan(part.values), values[at], part.values)
+        return History(epochs, values, names)
+
     def first_difference(self, other: "History") -> int | None:
         """The first epoch at which both histories measured a metric and got different values."""
         epochs, here, there = np.intersect1d(self.epochs, other.epochs, return_indices=True)
-        ours, theirs = self.values[here], other.values[there]
+        ours, theirs = self.values[here], other.having(self.names).values[there]
         differs = ((ours != theirs) & ~np.isnan(ours) & ~np.isnan(theirs)).any(axis=1)
         return int(epochs[differs][0]) if differs.any() else None
 
@@ -52,13 +102,18 @@ class Run:
 
     labels: Labels
     trajectory_id: str
-    settings: Mapping[str, Any]  # a Config as JSON values; empty for a history from elsewhere
+    settings: Mapping[str, Any]  # a Config as JSON values; empty unless grokstore trained it
     protocol: Mapping[str, Any]  # a Protocol as JSON values; a history from elsewhere has "horizon" alone
     status: Status
     history: History  # never empty; a diverged run's last row is the epoch at which it diverged, all NaN
     checkpoints: Mapping[int, Arrays] = field(default_factory=dict)
     provenance: Mapping[str, Any] = field(default_factory=dict)  # JSON values, shown in the manifest
     horizon_inferred: bool = False  # the horizon is only a log's last step
+    params: Mapping[str, Any] = field(default_factory=dict)  # the user's own settings, as JSON values
+
+    @property
+    def origin(self) -> Origin:
+        return Origin.of(self.settings, self.provenance)
 
 
 @dataclass(frozen=True, eq=False)

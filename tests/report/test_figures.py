@@ -94,12 +94,12 @@ def test_kaplan_meier_censors_each_run_where_it_was_watched_to(four):
     assert points(ax, "survival") == [(0, 1), (0, 1), (300, 0.75), (400, 0.75), (1000, 0.75)]
     assert points(ax, CENSORED) == [(400, 0.75), (1000, 0.75)]
     assert points(ax, NEVER) == [(1000, 0.75)]
-    assert "95% pointwise band" in legend(ax)
+    assert "95% pointwise band\n(Clopper–Pearson)" in legend(ax)
 
 
 def test_no_band_is_drawn_for_one_run_or_where_partitions_cross_seeds(four, full_store):
     for cube in (four.sel(seed=0), full_store.cube(group="partitions", depth=2)):
-        assert "95% pointwise band" not in legend(draw(figures.kaplan_meier, cube))
+        assert "95% pointwise band\n(Clopper–Pearson)" not in legend(draw(figures.kaplan_meier, cube))
 
 
 def test_relapses_are_marked_and_unknowns_are_not_counted_as_no(four):
@@ -144,19 +144,22 @@ def test_partitions_join_matched_seeds_and_give_the_paired_advantage(empty_store
     ax = draw(figures.partitions, empty_store.cube())
     pairs = [line[:, 0].tolist() for line in segments(ax, "pair")]
     assert pairs == [[100, 800], [100, 900], [200, 800], [200, 900]]
-    assert "1 layer: paired advantage 700 epochs to epoch 1,000, 95% bootstrap interval [600, 800]" in texts(
+    assert "1 layer: paired advantage 700 epochs to epoch 1,000, 95% bounded interval [-325, 1,000]" in texts(
         ax
     )
     partial = draw(figures.partitions, empty_store.cube(), planned=25)
     assert "1 layer: paired advantage 700 epochs to epoch 1,000 in 4 of 25 pairs" in texts(partial)
 
 
-def test_an_interval_from_few_crossings_is_shown_as_unreliable(full_store):
+def test_the_advantage_has_its_bounded_interval_however_few_cross(full_store):
     cube = full_store.cube(group="partitions")  # 8 of 25 one-layer baselines cross
-    result = stats.paired_advantage(cube.sel(depth=2), "baseline", "sphere-fourier").squeeze()
-    one, two = (text for text in texts(draw(figures.partitions, cube)) if "advantage" in text)
-    assert "95% bootstrap interval [" in one and one.endswith("] (unreliable: few runs crossed)")
-    assert two.endswith(f"interval [{result.lo:,.0f}, {result.hi:,.0f}]")
+    with pytest.warns(stats.StatsWarning, match="too few"):
+        result = stats.paired_advantage(cube, "baseline", "sphere-fourier").squeeze()
+    shown = [
+        text.rpartition(", 95% ")[2] for text in texts(draw(figures.partitions, cube)) if "advantage" in text
+    ]
+    ends = zip(result.bounded_lo.values, result.bounded_hi.values, strict=True)
+    assert shown == [f"bounded interval [{lo:,.0f}, {hi:,.0f}]" for lo, hi in ends]
 
 
 def test_depth_joins_the_rmst_and_breaks_the_line_where_it_is_unknown(empty_store):

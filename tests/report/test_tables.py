@@ -270,11 +270,21 @@ def test_a_users_logs(empty_store):
     table = build_tables(empty_store)[-1]
     assert table.name == "mine"
     assert [list(each) for each in table.rows] == [
-        ["c", "1", "1/2 (2 imported)", "200", "600", "1,000 (inferred)", "75.0 ± 35.4%"],
-        ["c", "2", "0/1 (1 imported)", ">1,500", "1,500", "1,500", "20.0%"],
+        [
+            "c",
+            "1",
+            "2/2 (2 imported)",
+            "1,100 ± 1,273",
+            "1,100",
+            "[100, 1,977]",
+            "2,000 (inferred)",
+            "100.0 ± 0.0%",
+        ],
+        ["c", "2", "0/1 (1 imported)", ">1,500", "1,500", "[37, 1,500]", "1,500", "20.0%"],
     ]
     assert "partitions 0, 7" in notes(table)
-    assert "Some runs of c, 1L go past" in notes(table)
+    log(empty_store, {0: 0.1, 500: 0.2}, seed=3)  # a log that ends without a crossing does limit the others
+    assert "Some runs of c, 1L go past" in notes(build_tables(empty_store)[-1])
 
 
 def test_a_users_study(empty_store, put, tmp_path):

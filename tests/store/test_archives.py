@@ -46,6 +46,15 @@ def test_format_1_can_be_extended_and_merged(first, store):
     assert store.runs().last_epoch.tolist() == [400, 1000, 40] and store.verify() == []
 
 
+def test_format_2_is_read_as_it_was_written():
+    store = grokstore.open(ARCHIVES / "format-2.h5")
+    cube = store.cube(group="logged", embeddings=True).squeeze()
+    assert store.verify() == [] and len(store.runs()) == 4
+    assert (cube["grad/norm"][0], cube.gap[1], cube.lr, cube.origin) == (2.5, -1, 0.001, "logged")
+    assert cube.token_embedding.values.tolist() == [[0, 1], [4, 9], [16, 25]]
+    assert store.manifest(cube.run_id)["history_sha256"].startswith("3ab478c8cd8dfaf9")
+
+
 def test_a_flipped_bit_is_either_reported_or_changes_nothing(first):
     def contents():
         runs = [first.records.get_run(run_id) for run_id in first.records.index()]

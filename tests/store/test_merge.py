@@ -71,7 +71,8 @@ def test_a_conflict_is_refused_unless_a_side_is_chosen(make_store, make_run, oth
     assert ours.manifest(run_id) == manifest
     assert ours.merge(theirs, keep="theirs") == Merged(unchanged=1, took_theirs=1)
     assert ours.manifest(run_id) == theirs.manifest(run_id) and ours.verify() == []
-    assert ours.cube().weight_decay[0] == (theirs.manifest(run_id)["settings"].get("weight_decay", 1))
+    settings = theirs.manifest(run_id)["settings"]
+    np.testing.assert_equal(ours.cube().weight_decay.values[0], settings.get("weight_decay", np.nan))
 
 
 def test_no_choice_lets_a_label_have_two_meanings(make_store, make_run):

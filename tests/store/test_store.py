@@ -23,7 +23,7 @@ def test_mode_r_neither_creates_nor_writes(store, tmp_path):
 
 @pytest.mark.parametrize(
     ("attributes", "message"),
-    [({}, "HDF5 file, but not a grokstore store"), ({"grokstore_format": 2}, "newer format 2.*upgrade")],
+    [({}, "HDF5 file, but not a grokstore store"), ({"grokstore_format": 99}, "newer format 99.*upgrade")],
 )
 def test_another_hdf5_file_is_named_and_never_written(store, tmp_path, attributes, message):
     path = tmp_path / "other.h5"

@@ -36,13 +36,20 @@ def _columns(pairs: list[str] | None, **flagged: str | None) -> dict[str, str]:
 
 
 def import_logs(
-    logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="CSV, TSV, JSON or JSON Lines.")],
+    logs: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="LOG...", help="Files or folders: CSV, JSON, printed text, TensorBoard, Parquet, NumPy."
+        ),
+    ],
     group: Annotated[str, typer.Option(metavar="G", help="A group of the paper, or a name of your own.")],
-    config: Annotated[str, typer.Option(metavar="C", help="The config label of these runs.")],
+    config: Annotated[
+        str | None, typer.Option(metavar="C", help="The label of all these runs (default: each run's name).")
+    ] = None,
     seed: Annotated[
         list[int] | None,
         typer.Option(
-            metavar="N", help="Once for each log (default: from the log or its name, else a free one)."
+            metavar="N", help="Once for each run (default: from the log or its name, else a free one)."
         ),
     ] = None,
     partition: Annotated[
@@ -67,10 +74,22 @@ def import_logs(
             metavar="METRIC=NAME", help="Another metric's column; no NAME leaves it out. May repeat."
         ),
     ] = None,
+    columns: Annotated[str, typer.Option(metavar="A,B,...", help="The header of a log that has none.")] = "",
+    every: Annotated[
+        int | None, typer.Option(metavar="N", help="The steps between evaluations, if the log has none.")
+    ] = None,
+    resumed: Annotated[
+        bool, typer.Option("--resumed", help="Where steps repeat, keep the later rows.")
+    ] = False,
+    pattern: Annotated[
+        str | None,
+        typer.Option(metavar="P", help="Labels and params from paths: {config}/lr_{lr}_seed_{seed}.csv"),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show how each file would be read.")] = False,
     store: StoreOption = None,
     study: StudyOption = None,
 ) -> None:
-    """Add training logs from elsewhere, a run for each file: all of them or none."""
+    """Add the runs in training logs from elsewhere: all of them or none."""
     from grokstore.exchange.import_logs import import_logs
 
     imported = import_logs(
@@ -78,13 +97,18 @@ def import_logs(
         logs,
         group=group,
         config=config,
-        seeds=seed or (),
+        seed=seed or (),
         partition=partition,
         depth=depth,
         horizon=horizon,
         scale=scale.value if scale else None,
-        columns=_columns(column, step=step_column, test_acc=test_column, train_acc=train_column),
+        column=_columns(column, step=step_column, test_acc=test_column, train_acc=train_column),
+        columns=columns,
+        every=every,
+        resumed=resumed,
+        pattern=pattern,
         study=study,
+        dry_run=dry_run,
     )
     print(*imported, sep="\n")
 

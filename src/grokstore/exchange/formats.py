@@ -10,7 +10,7 @@ import safetensors.numpy
 import xarray as xr
 
 from grokstore.errors import StoreError
-from grokstore.runs import METRICS
+from grokstore.runs import metric_names
 from grokstore.store.schema.session import reading
 from grokstore.store.store import Store
 from grokstore.study import Labels
@@ -18,28 +18,36 @@ from grokstore.text import text_cell
 
 
 def _as_text(cell: Any) -> Any:
-    if isinstance(cell, tuple):
+    if isinstance(cell, tuple | dict):
         return json.dumps(cell)
     return text_cell(cell) if isinstance(cell, str) else cell
 
 
 def write_runs(runs: pd.DataFrame, out: BinaryIO) -> None:
-    cells = runs.map(_as_text).convert_dtypes()  # so that a setting unknown for one run stays an integer
+    cells = (
+        runs.map(_as_text).rename(columns=text_cell).convert_dtypes()
+    )  # so that a setting unknown for one run stays an integer
     out.write(cells.to_csv(index=False, lineterminator="\n").encode())
 
 
 def write_histories(store: Store, runs: pd.DataFrame, out: BinaryIO) -> None:
     """A row for each evaluation of each run."""
-    for number, run_id in enumerate(runs["run_id"]):
-        run = store.records.get_run(run_id)
+    stored = {run_id: store.records.get_run(run_id) for run_id in runs["run_id"]}
+    names = metric_names(name for run in stored.values() for name in run.history.names)
+    for number, (run_id, run) in enumerate(stored.items()):
         labels = {name: _as_text(value) for name, value in run.labels._asdict().items()}
-        metrics = dict(zip(METRICS, run.history.values.T, strict=True))
+        metrics = {text_cell(name): run.history[name] for name in names}
         frame = pd.DataFrame({**labels, "run_id": run_id, "epoch": run.history.epochs, **metrics})
         out.write(frame.to_csv(index=False, header=not number, lineterminator="\n").encode())
 
 
 def write_netcdf(cube: xr.Dataset, out: BinaryIO) -> None:
     """The dense variables go in one at a time, and compressed: most of a cube is empty."""
+    slashed = {
+        name: str(name).replace("/", "\N{DIVISION SLASH}") for name in cube.variables if "/" in str(name)
+    }
+    cube = cube.rename(slashed)  # netCDF would take a slash for a group
+    cube["run_id"] = cube["run_id"].astype(str)  # plain text, without the history that each id carries
     dense = [str(name) for name, variable in cube.data_vars.items() if variable.ndim > len(Labels._fields)]
     buffer = io.BytesIO()  # HDF5 does not survive a full disk
     try:
@@ -61,6 +69,6 @@ def write_checkpoint(store: Store, run_id: str, epoch: int | None, out: BinaryIO
         "run_id": run_id,
         **run.labels._asdict(),
         "epoch": max(run.checkpoints) if epoch is None else epoch,
-        "settings": json.dumps(run.settings),
+        "settings": json.dumps(run.settings or run.params),
     }
     out.write(safetensors.numpy.save(weights, {name: str(value) for name, value in about.items()}))

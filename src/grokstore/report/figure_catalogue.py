@@ -144,7 +144,13 @@ class Catalogue:
             return
         with warnings.catch_warnings():  # each figure's own statistics warn of the same
             warnings.simplefilter("ignore", stats.StatsWarning)
-            series = split(self._store.cube(group=group, embeddings=True), **self._options(group))
+            try:
+                series = split(self._store.cube(group=group, embeddings=True), **self._options(group))
+            except NothingToDraw as error:
+                yield Skipped(
+                    Entry(f"group-{file_stem(group)}", f"Curves of {group}", group, ""), str(error), []
+                )
+                return
 
         def spectra() -> Iterator[Figure]:
             found = with_spectra(series)

@@ -126,7 +126,12 @@ def accuracy(
 
 
 def grokking_delay(
-    cube: xr.Dataset, threshold: ArrayLike = 0.95, *, train_threshold: float = 0.99
+    cube: xr.Dataset,
+    threshold: ArrayLike = 0.95,
+    *,
+    train_threshold: float = 0.99,
+    variable: str = "test_acc",
+    direction: Direction = None,
 ) -> xr.Dataset:
     """The time each run takes to memorise, and the delay from there to its crossing. Reduces `epoch`.
 
@@ -137,6 +142,8 @@ def grokking_delay(
         cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
         threshold: The level that a crossing passes. A list becomes a dimension.
         train_threshold: The training accuracy that counts as memorised.
+        variable: The metric to read.
+        direction: As in `first_crossing`.
 
     Returns:
         A Dataset with these variables.
@@ -155,7 +162,7 @@ def grokking_delay(
         46860
     """
     runs = Runs(cube)
-    test = runs.watch("test_acc", threshold)
+    test = runs.watch(variable, threshold, direction)
     memorization = runs.watch("train_acc", train_threshold).crossing(train_threshold)
     result = _times(test, threshold, memorization, "delay", {"memorization": memorization})
     unseen = (result["event"] == 0) & (result["delay"] < 0)  # test_acc ends before the run memorised
@@ -163,7 +170,14 @@ def grokking_delay(
     return result.assign_attrs(train_threshold=train_threshold)
 
 
-def fourier_timing(cube: xr.Dataset, threshold: ArrayLike = 0.95, *, gain: float = 0.05) -> xr.Dataset:
+def fourier_timing(
+    cube: xr.Dataset,
+    threshold: ArrayLike = 0.95,
+    *,
+    gain: float = 0.05,
+    variable: str = "test_acc",
+    direction: Direction = None,
+) -> xr.Dataset:
     """When `fve_top5` rises in each run, relative to the crossing. Reduces `epoch`.
 
     The rise is measured from the run's own start, since a Fourier start begins higher than a random one.
@@ -174,6 +188,8 @@ def fourier_timing(cube: xr.Dataset, threshold: ArrayLike = 0.95, *, gain: float
         cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
         threshold: The level that a crossing passes. A list becomes a dimension.
         gain: The rise in `fve_top5` that counts.
+        variable: The metric to read.
+        direction: As in `first_crossing`.
 
     Returns:
         A Dataset with these variables.
@@ -192,7 +208,7 @@ def fourier_timing(cube: xr.Dataset, threshold: ArrayLike = 0.95, *, gain: float
     if not 0 < gain < 1:
         raise ValueError(f"gain is a share of the variance between 0 and 1, such as 0.05, not {gain!r}")
     runs = Runs(cube)
-    test, fve = runs.watch("test_acc", threshold), runs.series("fve_top5")
+    test, fve = runs.watch(variable, threshold, direction), runs.series("fve_top5")
     initial = fve.first(fve.value)
     rise = fve.first(fve.epoch, fve.value > initial[fve.run] + gain)
 

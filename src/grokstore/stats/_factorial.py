@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from grokstore.stats._arguments import Dims, each_setting, warn
+from grokstore.stats._arguments import Dims, Direction, each_setting, warn
 from grokstore.stats._bootstrap import DESIGN, REPLICATES, crossed_mean
 from grokstore.stats._paired import Matched, spans, too_few
 
@@ -23,6 +23,8 @@ def factorial_effects(
     level: float = 0.95,
     replicates: int = REPLICATES,
     seed: int = 0,
+    variable: str = "test_acc",
+    direction: Direction = None,
 ) -> xr.Dataset:
     """The effect of each factor and interaction on min(T, horizon), along a new `term` dimension.
 
@@ -41,6 +43,8 @@ def factorial_effects(
         level: The confidence level.
         replicates: The number of bootstrap samples.
         seed: The bootstrap's random seed.
+        variable: The metric to read.
+        direction: As in `first_crossing`.
 
     Returns:
         A Dataset with these variables.
@@ -87,7 +91,7 @@ def factorial_effects(
         ("term", "config"),
     )
     matched = Matched(cube.sel(config=held), "config", dims)
-    test = matched.runs.watch("test_acc", threshold)
+    test = matched.runs.watch(variable, threshold, direction)
 
     def compute(threshold: float, horizon: float | None) -> xr.Dataset:
         limit, shown = matched.limits(test, threshold, horizon)

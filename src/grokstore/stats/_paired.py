@@ -7,7 +7,17 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from grokstore.stats._arguments import REPEATS, Dims, Floats, each_setting, pair, reduced, tail, warn
+from grokstore.stats._arguments import (
+    REPEATS,
+    Dims,
+    Direction,
+    Floats,
+    each_setting,
+    pair,
+    reduced,
+    tail,
+    warn,
+)
 from grokstore.stats._bootstrap import DESIGN, REPLICATES, crossed_mean
 from grokstore.stats._persistence import persistent
 from grokstore.stats._resolution import are_times, check_resolution, restricted_times
@@ -92,6 +102,8 @@ def paired_advantage(
     level: float = 0.95,
     replicates: int = REPLICATES,
     seed: int = 0,
+    variable: str = "test_acc",
+    direction: Direction = None,
 ) -> xr.Dataset:
     """min(T_a, horizon) − min(T_b, horizon) over matched runs, which is positive when `b` is faster.
 
@@ -109,6 +121,8 @@ def paired_advantage(
         level: The confidence level.
         replicates: The number of bootstrap samples.
         seed: The bootstrap's random seed.
+        variable: The metric to read.
+        direction: As in `first_crossing`.
 
     Returns:
         A Dataset with these variables.
@@ -130,7 +144,7 @@ def paired_advantage(
         580
     """
     matched = Matched(pair(cube, a, b, along), along, dims)
-    test = matched.runs.watch("test_acc", threshold)
+    test = matched.runs.watch(variable, threshold, direction)
     within = [name for name in matched.dims if name != "partition"]
 
     def compute(threshold: float, horizon: float | None) -> xr.Dataset:
@@ -172,6 +186,8 @@ def conditional_ratio(
     horizon: ArrayLike | None = None,
     dim: Dims = REPEATS,
     along: str = "config",
+    variable: str = "test_acc",
+    direction: Direction = None,
 ) -> xr.Dataset:
     """The mean crossing time of `a` over that of `b`, each among its runs that crossed by the horizon.
 
@@ -185,6 +201,8 @@ def conditional_ratio(
         horizon: The last epoch that counts. A list becomes a dimension.
         dim: The dimensions to reduce.
         along: The dimension that has both labels.
+        variable: The metric to read.
+        direction: As in `first_crossing`.
 
     Returns:
         A Dataset with these variables.
@@ -200,7 +218,7 @@ def conditional_ratio(
     """
     matched = Matched(pair(cube, a, b, along), along, dim)
     runs, pools = matched.runs, matched.pools
-    test = runs.watch("test_acc", threshold)
+    test = runs.watch(variable, threshold, direction)
 
     def compute(threshold: float, horizon: float | None) -> xr.Dataset:
         limit, shown = matched.limits(test, threshold, horizon)
@@ -232,6 +250,8 @@ def matched_endpoints(
     horizon: ArrayLike | None = None,
     dim: Dims = REPEATS,
     along: str = "config",
+    variable: str = "test_acc",
+    direction: Direction = None,
 ) -> xr.Dataset:
     """Matched pairs of runs, counted by which of the two is above the threshold at the horizon.
 
@@ -243,6 +263,8 @@ def matched_endpoints(
         horizon: The last epoch that counts. A list becomes a dimension.
         dim: The dimensions to reduce.
         along: The dimension that has both labels.
+        variable: The metric to read.
+        direction: As in `first_crossing`.
 
     Returns:
         A Dataset with these variables.
@@ -260,7 +282,7 @@ def matched_endpoints(
         1
     """
     matched = Matched(pair(cube, a, b, along), along, dim)
-    test = matched.runs.watch("test_acc", threshold)
+    test = matched.runs.watch(variable, threshold, direction)
 
     def compute(threshold: float, horizon: float | None) -> xr.Dataset:
         limit, shown = matched.limits(test, threshold, horizon, timed=False)

@@ -6,13 +6,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from grokstore.stats._arguments import LABELS, Flags, Floats, each_setting, numbers
+from grokstore.stats._arguments import LABELS, Direction, Flags, Floats, each_setting, is_accuracy, numbers
 from grokstore.stats._runs import Measurements, Runs
 
 
 def _relapsing(series: Measurements, threshold: float, crossing: Floats, limit: Floats) -> Flags:
     """The evaluations at or below the threshold, after each run's crossing and up to its limit."""
-    return (series.epoch > crossing[series.run]) & series.through(limit) & (series.value <= threshold)
+    return (series.epoch > crossing[series.run]) & series.through(limit) & ~series.past(threshold)
 
 
 def _answer(yes: Flags, no: Flags) -> Floats:
@@ -22,12 +22,17 @@ def _answer(yes: Flags, no: Flags) -> Floats:
 def persistent(test: Measurements, threshold: float, limit: Floats) -> Floats:
     """Whether each run is above the threshold at its limit; NaN if it was not watched so far."""
     runs, known = test.runs, test.watched >= limit
-    above = test.last(test.value > threshold, test.through(limit)) == 1
+    above = test.last(test.past(threshold), test.through(limit)) == 1
     return _answer(known & above & ~(test.diverged & (runs.last_epoch <= limit)), known)
 
 
 def persistence(
-    cube: xr.Dataset, threshold: ArrayLike = 0.95, *, horizon: ArrayLike | None = None
+    cube: xr.Dataset,
+    threshold: ArrayLike = 0.95,
+    *,
+    horizon: ArrayLike | None = None,
+    variable: str = "test_acc",
+    direction: Direction = None,
 ) -> xr.Dataset:
     """Whether each run stays above the threshold, up to the horizon (by default its own). Reduces `epoch`.
 
@@ -40,6 +45,8 @@ def persistence(
         cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
         threshold: The level that a crossing passes. A list becomes a dimension.
         horizon: The last epoch that counts. A list becomes a dimension.
+        variable: The metric to read.
+        direction: As in `first_crossing`.
 
     Returns:
         A Dataset with these variables.
@@ -60,8 +67,8 @@ def persistence(
         300.0
     """
     runs = Runs(cube)
-    test = runs.watch("test_acc", threshold)
-    train = runs.series("train_acc") if "train_acc" in cube else None
+    test = runs.watch(variable, threshold, direction)
+    train = runs.series("train_acc") if "train_acc" in cube and variable == "test_acc" else None
 
     def compute(threshold: float, horizon: float | None) -> xr.Dataset:
         horizons = runs.own_horizons(horizon)
@@ -79,7 +86,7 @@ def persistence(
 
         stays = persistent(test, threshold, limit)
         last_relapse = np.nan_to_num(test.last(test.epoch, below), nan=-1)
-        sustained = test.first(test.epoch, (test.value > threshold) & (test.epoch > last_relapse[test.run]))
+        sustained = test.first(test.epoch, test.past(threshold) & (test.epoch > last_relapse[test.run]))
 
         train_fell, train_seen = broke, np.zeros_like(broke)
         if train is not None:
@@ -104,7 +111,9 @@ def persistence(
     return each_setting(threshold, horizon, compute)
 
 
-def relapse_episodes(cube: xr.Dataset, threshold: ArrayLike = 0.95) -> xr.Dataset:
+def relapse_episodes(
+    cube: xr.Dataset, threshold: ArrayLike = 0.95, *, variable: str = "test_acc", direction: Direction = None
+) -> xr.Dataset:
     """Every unbroken stretch of relapses, as a table along a new `episode` dimension.
 
     The run's labels and the threshold are coordinates of each episode, so `.to_dataframe()` lists them all.
@@ -113,6 +122,8 @@ def relapse_episodes(cube: xr.Dataset, threshold: ArrayLike = 0.95) -> xr.Datase
     Args:
         cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
         threshold: The level that a crossing passes, or a list of them.
+        variable: The metric to read.
+        direction: As in `first_crossing`.
 
     Returns:
         A Dataset with these variables.
@@ -120,7 +131,7 @@ def relapse_episodes(cube: xr.Dataset, threshold: ArrayLike = 0.95) -> xr.Datase
         - `start`, `end`: the first and last epoch at or below the threshold.
         - `recovery`: the next epoch above it; NaN if none was seen.
         - `evaluations`: the number of relapses in the episode.
-        - `lowest`: its lowest test accuracy. Divergence counts as 0.
+        - `lowest`: its worst value. Divergence counts as an accuracy of 0, or an infinite loss.
         - `diverged`: the episode ends in divergence, and so lasts to the horizon.
 
     Examples:
@@ -129,11 +140,11 @@ def relapse_episodes(cube: xr.Dataset, threshold: ArrayLike = 0.95) -> xr.Datase
         0.5
     """
     runs = Runs(cube)
-    test = runs.watch("test_acc", threshold)
+    test = runs.watch(variable, threshold, direction)
     broken = np.flatnonzero(test.diverged)
     at = np.searchsorted(test.run, broken, side="right")
     run, epoch = np.insert(test.run, at, broken), np.insert(test.epoch, at, runs.last_epoch[broken])
-    value = np.insert(test.value, at, 0)
+    value = np.insert(test.value, at, np.inf if test.below else 0 if is_accuracy(variable) else -np.inf)
     series = replace(test, run=run, epoch=epoch, value=value)
     continues = np.append(run[1:] == run[:-1], False)[: len(run)]
     names = [name for name in dict.fromkeys([*LABELS, *runs.cells.sizes]) if name in runs.cube.coords]
@@ -149,9 +160,11 @@ def relapse_episodes(cube: xr.Dataset, threshold: ArrayLike = 0.95) -> xr.Datase
         columns = {
             "start": epoch[first],
             "end": np.where(diverged, test.watched[owner], epoch[last]),
-            "recovery": np.where(continues[last] & (value[following] > threshold), epoch[following], np.nan),
+            "recovery": np.where(
+                continues[last] & series.past(threshold)[following], epoch[following], np.nan
+            ),
             "evaluations": last - first + 1,
-            "lowest": np.minimum.reduceat(np.where(below, value, np.inf), first),
+            "lowest": (np.fmax if test.below else np.fmin).reduceat(np.where(below, value, np.nan), first),
             "diverged": diverged,
         }
         coords = {name: values[owner] for name, values in labels.items()}

@@ -46,10 +46,13 @@ ZEROS = (
 
 
 class StoredHistory(Protocol):
-    """A run's evaluations. It raises ValueError for a name that is not one of its metrics."""
+    """A run's evaluations. A metric that it lacks is all NaN."""
 
     @property
     def epochs(self) -> Ints: ...
+
+    @property
+    def names(self) -> Sequence[str]: ...
 
     def __getitem__(self, metric: str) -> Floats: ...
 
@@ -84,10 +87,9 @@ class Measured:
         return np.repeat(list(self._known), list(map(len, epochs))), np.concatenate(epochs, dtype=np.float64)
 
     def points(self, name: str) -> Points | None:
-        try:
-            value = np.concatenate([history[name] for history in self._known.values()])
-        except ValueError:  # no history, or a variable of the user's own
-            return None
+        if not any(name in history.names for history in self._known.values()):
+            return None  # no history, or a variable that was added to the cube
+        value = np.concatenate([history[name] for history in self._known.values()])
         return Points(*self._evaluations, value).only(~np.isnan(value))
 
 

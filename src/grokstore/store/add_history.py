@@ -9,8 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from grokstore.errors import StoreError
-from grokstore.runs import METRICS, History, Run
+from grokstore.runs import FRACTIONS, History, Origin, Run, metric_names
 from grokstore.store.copies import Copy, conflict
+from grokstore.store.names import check_metric_names, checked_params
 from grokstore.store.repository import Records
 from grokstore.store.schema.documents import checked_labels, plain_history, run_document
 from grokstore.store.schema.hashes import history_hash
@@ -18,7 +19,16 @@ from grokstore.study import Labels, Status
 from grokstore.study.cell import canonical_hash
 
 MAX_EPOCH = 2**53  # the cube holds last_epoch and horizon as floats
-FRACTIONS = ("train_acc", "test_acc", "fve_top5")
+
+
+def checked_horizon(horizon: Any) -> int | None:
+    if horizon is None:
+        return None
+    if isinstance(horizon, bool) or not isinstance(horizon, int | float | np.number):
+        raise StoreError(f"horizon must be a whole number of epochs, not {horizon!r}.")
+    if not 1 <= horizon <= MAX_EPOCH or horizon != int(horizon):
+        raise StoreError(f"horizon must be a whole number from 1 to {MAX_EPOCH:,}, not {horizon!r}.")
+    return int(horizon)
 
 
 def run_from_frame(
@@ -27,67 +37,80 @@ def run_from_frame(
     *,
     horizon: int | None = None,
     status: str | None = None,
-    provenance: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
 ) -> Run:
-    """Check a table with the columns `epoch`, `test_acc` and any other metrics, and make it a run."""
+    """Check a table with the column `epoch` and one for each metric, and make it a run."""
     labels, history = checked_labels(labels), _history(frame, keep_last=status == Status.DIVERGED)
-    last = history.last_epoch
-    if horizon is not None:
-        if isinstance(horizon, bool) or not isinstance(horizon, int | float | np.number):
-            raise StoreError(f"horizon must be a whole number of epochs, not {horizon!r}.")
-        if not 1 <= horizon <= MAX_EPOCH or horizon != int(horizon):
-            raise StoreError(f"horizon must be a whole number from 1 to {MAX_EPOCH:,}, not {horizon!r}.")
-        if last > horizon:
-            raise StoreError(
-                f"The history runs to epoch {last:,}, past the horizon of {int(horizon):,}. "
-                "Raise the horizon, or leave the later rows out."
-            )
+    horizon, last = checked_horizon(horizon), history.last_epoch
+    if horizon is not None and last > horizon:
+        raise StoreError(
+            f"The history runs to epoch {last:,}, past the horizon of {horizon:,}. "
+            "Raise the horizon, or leave the later rows out."
+        )
     if status not in (None, Status.STOPPED, Status.DIVERGED):
         raise StoreError(f'status may be "stopped" or "diverged", not {status!r}. Leave it out otherwise.')
     if status == Status.DIVERGED:
         if horizon is None:  # its last epoch would become the horizon of every run summarised with it
             raise StoreError("A diverged run needs a horizon: the epoch that it was meant to reach.")
         history.values[-1] = np.nan
-    reached = Status.COMPLETE if horizon in (None, last) else Status.UNFINISHED
+    params = checked_params(params, labels, horizon)
+    return outside_run(labels, history, horizon, Status(status) if status else None, params, {})
+
+
+def outside_run(
+    labels: Labels,
+    history: History,
+    horizon: int | None,
+    status: Status | None,
+    params: Mapping[str, Any],
+    provenance: Mapping[str, Any],
+) -> Run:
+    """A run that grokstore did not train. Without a status, it is complete if it reached its horizon."""
+    last, history = history.last_epoch, plain_history(history)
     return Run(
         labels,
         canonical_hash([history_hash(history), labels.seed, labels.partition, labels.depth])[:16],
         settings={},
-        protocol={"horizon": last if horizon is None else int(horizon)}
+        protocol={"horizon": last if horizon is None else horizon}
         | ({"early_stop": True} if status == Status.STOPPED else {}),
-        status=reached if status is None else Status(status),
+        status=status or (Status.COMPLETE if horizon in (None, last) else Status.UNFINISHED),
         history=history,
-        provenance=provenance or {},
+        provenance=provenance,
         horizon_inferred=horizon is None,
+        params=params,
     )
 
 
-def add_run(records: Records, run: Run) -> bool:
-    """Store a run from elsewhere unless the store has as much of it; say whether anything changed.
+def to_store(records: Records, run: Run) -> Run | None:
+    """What adding a run from elsewhere would store; None if the store has as much of it.
 
-    A history may extend its stored prefix. Any other difference is refused.
+    A history may extend its stored prefix, or add metrics to it. Any other difference is refused.
     """
-    run_id = run.labels.run_id
-    with records.writing() as session:
-        if session.runs.find(run_id) is not None:
-            stored = records.get_run(run_id)
-            ours, theirs = (
-                Copy(run_document(each, each.history, {}), each.history) for each in (stored, run)
-            )
-            if problem := conflict(ours, theirs):
-                raise StoreError(
-                    f"The store has another history for {run.labels}. Stored against new: {problem}. "
-                    "Use other labels, or drop the stored run first."
-                )
-            if theirs.reach < ours.reach or ours.trained:
-                return False
-            extended = theirs.reach > ours.reach
-            run = _continued(stored, run, extended=extended)
-            said = (run.status, run.protocol, run.horizon_inferred)
-            if not extended and said == (stored.status, stored.protocol, stored.horizon_inferred):
-                return False
-        records.put_run(run)
-    return True
+    if not records.index([run.labels.run_id]):
+        return run
+    stored = records.get_run(run.labels.run_id)
+    ours, theirs = (Copy(run_document(each, each.history, {}), each.history) for each in (stored, run))
+    if problem := conflict(ours, theirs):
+        raise StoreError(
+            f"The store has another history for {run.labels}. Stored against new: {problem}. "
+            "Use other labels, or drop the stored run first."
+        )
+    if theirs.reach < ours.reach or ours.trained:
+        return None
+    extended = theirs.reach > ours.reach
+    run = _continued(stored, run, extended=extended)
+    said = [(r.status, r.protocol, r.horizon_inferred, r.params, r.history.names) for r in (run, stored)]
+    if not extended and said[0] == said[1]:
+        return None
+    if stored.origin == Origin.LOGGED:
+        raise StoreError(f"{run.labels} was logged. Continue it with `log_run`, or use other labels.")
+    return run
+
+
+def add_run(records: Records, run: Run) -> None:
+    with records.writing():
+        if new := to_store(records, run):
+            records.put_run(new)
 
 
 def _continued(stored: Run, run: Run, *, extended: bool) -> Run:
@@ -101,7 +124,9 @@ def _continued(stored: Run, run: Run, *, extended: bool) -> Run:
     if not extended and stored.status == Status.STOPPED and status != Status.DIVERGED:
         run, status = replace(run, protocol={**run.protocol, "early_stop": True}), Status.STOPPED
     provenance = run.provenance or ({} if extended else stored.provenance)
-    return replace(run, status=status, settings=run.settings or stored.settings, provenance=provenance)
+    if not extended and len(run.history.names) < len(stored.history.names):
+        run = replace(run, history=stored.history, trajectory_id=stored.trajectory_id)
+    return replace(run, status=status, params=run.params or stored.params, provenance=provenance)
 
 
 def _history(frame: pd.DataFrame | Mapping[str, Any], *, keep_last: bool = False) -> History:
@@ -111,13 +136,11 @@ def _history(frame: pd.DataFrame | Mapping[str, Any], *, keep_last: bool = False
         raise StoreError(f"A history is a DataFrame with a row for each evaluation ({error}).") from error
     if frame.index.name == "epoch" and "epoch" not in frame:
         frame = frame.reset_index()
-    valid = f"The columns are epoch, test_acc and any of: {', '.join(m for m in METRICS if m != 'test_acc')}."
-    if unknown := [name for name in frame.columns if name not in ("epoch", *METRICS)]:
-        raise StoreError(f"Unknown column {unknown[0]!r}: rename it or leave it out. {valid}")
+    check_metric_names([name for name in frame.columns if name != "epoch"])
     if frame.columns.has_duplicates:
         raise StoreError(f"Column {frame.columns[frame.columns.duplicated()][0]!r} appears twice.")
-    if missing := [name for name in ("epoch", "test_acc") if name not in frame]:
-        raise StoreError(f"The history has no column {missing[0]!r}. {valid}")
+    if "epoch" not in frame:
+        raise StoreError("The history has no column 'epoch'. It needs that, and one for each metric.")
 
     epochs = _numbers(frame, "epoch")
     bad = ~((epochs >= 0) & (epochs < MAX_EPOCH) & (epochs == np.floor(epochs)))
@@ -131,8 +154,9 @@ def _history(frame: pd.DataFrame | Mapping[str, Any], *, keep_last: bool = False
             f"Epochs must increase, but row {row} has {epochs[row]} after {epochs[row - 1]}. "
             "Sort the rows, and add one run at a time."
         )
-    values = np.full((len(frame), len(METRICS)), np.nan)
-    for column, name in enumerate(METRICS):
+    names = metric_names(frame.columns.drop("epoch"))
+    values = np.full((len(frame), len(names)), np.nan)
+    for column, name in enumerate(names):
         if name in frame:
             values[:, column] = numbers = _numbers(frame, name)
             # A share of variance may pass 1 by rounding; an accuracy is a count over a count.
@@ -143,11 +167,11 @@ def _history(frame: pd.DataFrame | Mapping[str, Any], *, keep_last: bool = False
                     f"{name} is a fraction from 0 to 1, but is {numbers[row]} at epoch {epochs[row]}. "
                     "Divide percentages by 100."
                 )
-    if np.isnan(values[:, METRICS.index("test_acc")]).all():
-        raise StoreError("The history has no value of test_acc, so it cannot say whether the run crossed.")
+    if np.isnan(values).all():
+        raise StoreError("The history has no value of any metric.")
     evaluated = ~np.isnan(values).all(axis=1)  # an empty row must not count as time watched
     evaluated[-1] |= keep_last
-    return plain_history(History(epochs[evaluated], values[evaluated]))
+    return plain_history(History(epochs[evaluated], values[evaluated], names))
 
 
 def _numbers(frame: pd.DataFrame, name: str) -> NDArray[Any]:

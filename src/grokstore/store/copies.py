@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from grokstore.runs import METRICS, History
-from grokstore.store.schema.documents import KEPT, protocol_difference
+from grokstore.runs import History, Origin
+from grokstore.store.schema.documents import KEPT, origin_of, protocol_difference
 from grokstore.store.schema.record_table import Document
 from grokstore.study import Status
 
@@ -17,8 +17,7 @@ class Copy:
 
     @property
     def trained(self) -> bool:
-        """By grokstore, as opposed to a history from elsewhere."""
-        return "engine" in self.document["provenance"]
+        return origin_of(self.document) == Origin.TRAINED
 
     @property
     def reach(self) -> tuple[int, int]:
@@ -38,6 +37,8 @@ def conflict(ours: Copy, theirs: Copy) -> str:
             return f"{ours.end} against {theirs.end}"
         if one.trained and not other.trained and ahead > 0:
             return "one was trained by grokstore, and a history from elsewhere cannot continue it"
+        if (lost := set(one.history.names) - set(other.history.names)) and other is _ranked(ours, theirs)[0]:
+            return f"the copy that would be kept lacks {min(lost)}"
     if ours.trained and theirs.trained:
         problem = _trained_difference(ours, theirs)
     else:
@@ -57,10 +58,15 @@ def combined(ours: Copy, theirs: Copy) -> Copy:
 
 def prefix_difference(ours: History, theirs: History) -> str:
     """The first evaluation in which two histories differ, or "" if one is exactly a prefix of the other."""
+    if ours.names != theirs.names:  # what only one of them has is no disagreement
+        both = set(ours.names) & set(theirs.names)
+        ours, theirs = (_measured(each.having(both)) for each in (ours, theirs))
     shared = min(_evaluations(ours), _evaluations(theirs))
     a, b = ours.values[:shared], theirs.values[:shared]
     moved = ours.epochs[:shared] != theirs.epochs[:shared]
     changed = (a != b) & ~(np.isnan(a) & np.isnan(b))
+    if shared and len(ours.epochs) != len(theirs.epochs):  # the shorter one's last row may be half logged
+        changed[-1] &= ~np.isnan((a if len(ours.epochs) < len(theirs.epochs) else b)[-1])
     differs = moved | changed.any(axis=1)
     if not differs.any():
         return ""
@@ -68,12 +74,16 @@ def prefix_difference(ours: History, theirs: History) -> str:
     if moved[row]:
         return f"the epoch of evaluation {row + 1} ({ours.epochs[row]} against {theirs.epochs[row]})"
     column = int(changed[row].argmax())
-    return f"{METRICS[column]} at epoch {ours.epochs[row]} ({a[row, column]} against {b[row, column]})"
+    return f"{ours.names[column]} at epoch {ours.epochs[row]} ({a[row, column]} against {b[row, column]})"
+
+
+def _measured(history: History) -> History:
+    return history.rows(np.flatnonzero(~np.isnan(history.values).all(axis=1)))
 
 
 def _evaluations(history: History) -> int:
     """A last row without values only marks where a run ended."""
-    return len(history.epochs) - int(np.isnan(history.values[-1]).all())
+    return len(history.epochs) - int(np.isnan(history.values[-1:]).all(axis=1).sum())
 
 
 def _trained_difference(ours: Copy, theirs: Copy) -> str:
@@ -83,9 +93,12 @@ def _trained_difference(ours: Copy, theirs: Copy) -> str:
     epoch = ours.history.first_difference(theirs.history)
     if epoch is None:
         return ""
-    a, b = (copy.history.values[copy.history.epochs.searchsorted(epoch)] for copy in (ours, theirs))
+    names = ours.history.names
+    a, b = (
+        copy.history.having(names).values[copy.history.epochs.searchsorted(epoch)] for copy in (ours, theirs)
+    )
     column = int(((a != b) & ~np.isnan(a) & ~np.isnan(b)).argmax())
-    return f"{METRICS[column]} at epoch {epoch} ({a[column]} against {b[column]})"
+    return f"{names[column]} at epoch {epoch} ({a[column]} against {b[column]})"
 
 
 def _weights_difference(ours: Copy, theirs: Copy) -> str:
@@ -117,6 +130,7 @@ def _ranked(ours: Copy, theirs: Copy) -> tuple[Copy, Copy]:
         return (
             *reach,
             copy.trained,
+            len(copy.history.names),
             len(run["checkpoints"]),
             sum(KEPT.index(run["checkpoints"][epoch]["kept"]) for epoch in disputed),
             not run["horizon_inferred"],

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from grokstore.errors import StoreError
+from grokstore.runs import Origin
 from grokstore.store.repository import RunInfo
 from grokstore.store.schema.documents import DEFAULT_SETTINGS, up_to
 from grokstore.study import Cell
@@ -17,8 +18,9 @@ def refuse_conflicts(cells: Iterable[Cell], index: Mapping[str, RunInfo], *, sho
 
     A cell may have a longer horizon than the stored runs of its group and, if `shorter`, a shorter one.
     """
-    settings = {run.labels.config: run.settings for run in index.values() if run.settings}
-    protocols = {run.labels.group: run.protocol for run in index.values() if run.settings}
+    index = {run_id: run for run_id, run in index.items() if run.origin == Origin.TRAINED}
+    settings = {run.labels.config: run.settings for run in index.values()}
+    protocols = {run.labels.group: run.protocol for run in index.values()}
     groups: dict[str, list[Cell]] = defaultdict(list)
     for cell in cells:
         groups[cell.labels.group].append(cell)
@@ -27,7 +29,7 @@ def refuse_conflicts(cells: Iterable[Cell], index: Mapping[str, RunInfo], *, sho
             asked = config.model_dump(mode="json")
             _refuse(f"config {label!r}", {**DEFAULT_SETTINGS, **settings.setdefault(label, asked)}, asked)
         asked = asdict(members[0].protocol)
-        own = [run.protocol for cell in members if (run := index.get(cell.labels.run_id)) and run.settings]
+        own = [run.protocol for cell in members if (run := index.get(cell.labels.run_id))]
         for stored in [*own, protocols[group]] if group in protocols else []:
             followed = up_to(stored, asked["horizon"]) if shorter else stored
             _refuse(f"group {group!r}", followed, up_to(asked, stored["horizon"]))

@@ -10,10 +10,10 @@ from typing import Literal
 from grokstore.errors import StoreError
 from grokstore.store.copies import Copy, combined, conflict
 from grokstore.store.schema.documents import (
+    config_difference,
     labels_of,
     name_key,
     protocol_difference,
-    settings_difference,
     trace_key,
 )
 from grokstore.store.schema.record_table import Document
@@ -67,7 +67,7 @@ def _clashes(ours: Session, theirs: Session, here: Copies, there: Copies) -> Cla
     found = {}
     for config in theirs.configs.documents():
         if known := ours.configs.get(name_key(config["config"])):
-            found["config", config["config"]] = settings_difference(known["settings"], config["settings"])
+            found["config", config["config"]] = config_difference(known, config)
     our_protocols = _protocols(here)
     for group, protocol in _protocols(there).items():
         found["group", group] = protocol_difference(our_protocols.get(group, protocol), protocol)

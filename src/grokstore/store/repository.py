@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grokstore.errors import StoreError
-from grokstore.runs import Arrays, Run, Trace
+from grokstore.runs import Arrays, Origin, Run, Trace
 from grokstore.store.schema import documents
 from grokstore.store.schema.hashes import arrays_hash
 from grokstore.store.schema.record_table import Document
@@ -31,14 +31,16 @@ class RunInfo:
     status: Status
     last_epoch: int
     horizon_inferred: bool
+    origin: Origin
+    params: Mapping[str, Any]
 
     def reached(self, horizon: float) -> bool:
         """Whether training on to this horizon would add nothing to the history."""
         return self.status in (Status.STOPPED, Status.DIVERGED) or self.last_epoch >= horizon
 
     def done(self, horizon: float) -> bool:
-        """Whether the run is finished under this horizon. An imported one is held only to its own."""
-        return self.status != Status.UNFINISHED and (not self.settings or self.reached(horizon))
+        """Whether the run is finished under this horizon. One from elsewhere is held only to its own."""
+        return self.status != Status.UNFINISHED and (self.origin != Origin.TRAINED or self.reached(horizon))
 
 
 def read_arrays(path: Path, digest: str) -> Arrays:
@@ -130,15 +132,15 @@ class Records:
     """
 
     def __init__(self, path: Path, *, writable: bool) -> None:
-        self._path, self._writable = path, writable
+        self.path, self._writable = path, writable
 
     def require_writable(self) -> None:
         if not self._writable:
-            raise StoreError(f'{self._path} is open for reading. To change it, open it with mode="a".')
+            raise StoreError(f'{self.path} is open for reading. To change it, open it with mode="a".')
 
     def writing(self) -> AbstractContextManager[Session]:
         self.require_writable()
-        return writing(self._path)
+        return writing(self.path)
 
     def put_run(self, run: Run) -> None:
         """Add or replace a cell, whole. Refuses a config label that is stored with other settings."""
@@ -149,7 +151,7 @@ class Records:
 
     def get_run(self, run_id: str) -> Run:
         """A cell. Its checkpoints are read on access; a slim store lists none."""
-        with reading(self._path) as session:
+        with reading(self.path) as session:
             row, document = session.run(run_id)
             (history,) = session.runs.histories([row], [document])
         return Run(
@@ -159,14 +161,15 @@ class Records:
             document["protocol"],
             Status(document["status"]),
             history,
-            StoredCheckpoints(self._path, document["checkpoints"]),
+            StoredCheckpoints(self.path, document["checkpoints"]),
             document["provenance"],
             document["horizon_inferred"],
+            document.get("params", {}),
         )
 
     def index(self, run_ids: Iterable[str] | None = None) -> dict[str, RunInfo]:
         """Every cell, or those of these that are stored, by run_id."""
-        with reading(self._path) as session:
+        with reading(self.path) as session:
             keys = session.runs.keys
             wanted = keys if run_ids is None else np.array([each.encode() for each in run_ids], "S")
             rows = np.flatnonzero(np.isin(keys, wanted)).tolist()
@@ -179,6 +182,8 @@ class Records:
                     Status(document["status"]),
                     document["last_epoch"],
                     document["horizon_inferred"],
+                    documents.origin_of(document),
+                    document.get("params", {}),
                 )
                 for row, document in zip(rows, session.runs.documents(rows), strict=True)
             }
@@ -199,7 +204,7 @@ class Records:
         """The copies of each trajectory, in the order they arrived. Weights and state are read on access."""
         found: dict[str, list[Trace]] = {trajectory_id: [] for trajectory_id in trajectory_ids}
         prefixes = np.array([documents.name_key(trajectory_id) for trajectory_id in found], "S16")
-        with reading(self._path) as session:
+        with reading(self.path) as session:
             rows = np.flatnonzero(np.isin(session.traces.keys.astype("S16"), prefixes)).tolist()
             stored = session.traces.documents(rows)
             histories = session.traces.histories(rows, stored)
@@ -212,8 +217,8 @@ class Records:
                     document["epoch"],
                     document["diverged"],
                     history,
-                    StoredCheckpoints(self._path, document["checkpoints"]),
-                    None if state is None else StoredState(self._path, state),
+                    StoredCheckpoints(self.path, document["checkpoints"]),
+                    None if state is None else StoredState(self.path, state),
                     document["provenance"],
                 )
             )
@@ -230,5 +235,5 @@ class Records:
                     session.groups.put(documents.name_key(name), document)
 
     def groups(self) -> dict[str, str]:
-        with reading(self._path) as session:
+        with reading(self.path) as session:
             return {document["group"]: document["text"] for document in session.groups.documents()}

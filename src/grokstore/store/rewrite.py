@@ -10,7 +10,7 @@ from grokstore.errors import StoreError
 from grokstore.runs import Arrays
 from grokstore.store.disk import superblock, transaction
 from grokstore.store.schema.damage import DamageError
-from grokstore.store.schema.documents import TOKENS, name_key, trace_key
+from grokstore.store.schema.documents import name_key, token_table, trace_key
 from grokstore.store.schema.record_table import Document, RecordTable
 from grokstore.store.schema.session import Session, initialise, is_open, reading
 from grokstore.store.selection import select
@@ -95,13 +95,14 @@ def export_slim(path: Path, target: Path, tables: Collection[str], *, overwrite:
 def _put_slim(
     old: Session, new: Session, rows: Sequence[int], runs: Sequence[Document], tables: Collection[str]
 ) -> None:
-    holders: dict[str, str] = {}  # from the hash of a token table to that of its checkpoint
+    holders: dict[str, Document] = {}  # from the hash of a token table to its checkpoint's entry
 
     def load(digest: str) -> Arrays:
-        table = old.pool.read_part(holders[digest], TOKENS, digest)
+        holder, (name, _) = holders[digest]["sha256"], token_table(holders[digest])
+        table = old.pool.read_part(holder, name, digest)
         if table is None:
-            raise DamageError(old.path, f"weights {holders[digest][:16]} are missing")
-        return {TOKENS: table}
+            raise DamageError(old.path, f"weights {holder[:16]} are missing")
+        return {name: table}
 
     chosen = [runs[row] for row in rows]
     for run, history in zip(chosen, old.runs.histories(rows, chosen), strict=True):
@@ -110,7 +111,7 @@ def _put_slim(
             wanted = run["group"] in tables and entry["kept"] != "nothing" and entry["tokens_sha256"]
             checkpoints[epoch] = {**entry, "kept": "tokens" if wanted else "nothing"}
             if wanted:
-                holders[entry["tokens_sha256"]] = entry["sha256"]
+                holders[entry["tokens_sha256"]] = entry
         new.put_run({**run, "checkpoints": checkpoints}, history, load)
 
 

@@ -24,6 +24,8 @@ if TYPE_CHECKING:  # imported on use, since most commands need neither
     import pandas as pd
     import xarray as xr
 
+    from grokstore.store.run_logger import RunLogger
+
 
 def _resolved(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (Path's raises on "~name")
@@ -112,20 +114,29 @@ class Store:
         import pandas as pd
 
         from grokstore.store.cube.build import PER_CELL, cell_values
+        from grokstore.store.cube.settings import described
 
         selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
         with reading(self.path) as session:
             stored = session.runs.documents()
             rows = [
                 {
-                    **{k: tuple(v) if isinstance(v, list) else v for k, v in stored[row]["settings"].items()},
+                    **{
+                        name: tuple(value) if isinstance(value, list) else value
+                        for name, value in described(
+                            stored[row]["settings"], stored[row].get("params", {})
+                        ).items()
+                    },
                     **documents.labels_of(stored[row])._asdict(),
                     **cell_values(session.runs.key(row), stored[row]),
                 }
                 for row in select(stored, selection)
             ]
         per_cell = [name for name in PER_CELL if name != "present"]
-        return pd.DataFrame(rows, columns=[*Labels._fields, *per_cell, *documents.DEFAULT_SETTINGS])
+        columns = [*Labels._fields, *per_cell, *documents.DEFAULT_SETTINGS]
+        return pd.DataFrame(
+            rows, columns=list(dict.fromkeys([*columns, *(key for row in rows for key in row)]))
+        )
 
     def checkpoint(self, run_id: str, epoch: int | None = None) -> Arrays:
         """A run's weights by name, at this epoch or at its last checkpoint.
@@ -210,10 +221,11 @@ class Store:
         depth: int,
         horizon: int | None = None,
         status: Literal["stopped", "diverged"] | None = None,
+        params: Mapping[str, Any] | None = None,
     ) -> str:
         """Store the history of a run from your own training loop, and give its run_id.
 
-        `frame` has the columns `epoch` and `test_acc`, and any other of the cube's metrics. Accuracies are
+        `frame` has the column `epoch`, and one for each metric, under any name. Accuracies are
         fractions; NaN means not measured. `horizon` is the epoch that the run was meant to reach; without
         it the last epoch is taken, and marked as inferred. `status` says that the run was stopped early
         on purpose, or that it diverged at its last row, whose values are then left out.
@@ -230,6 +242,7 @@ class Store:
             depth: Its number of layers.
             horizon: The epoch that it was meant to reach.
             status: "stopped", "diverged", or None for any other run.
+            params: The run's own settings. Scalars become coordinates along `config`.
 
         Returns:
             The run's `run_id`.
@@ -244,9 +257,50 @@ class Store:
         from grokstore.store.add_history import add_run, run_from_frame
 
         labels = Labels(group, config, seed, partition, depth)
-        run = run_from_frame(frame, labels, horizon=horizon, status=status)
+        run = run_from_frame(frame, labels, horizon=horizon, status=status, params=params)
         add_run(self.records, run)
         return run.labels.run_id
+
+    def log_run(
+        self,
+        *,
+        group: str,
+        config: str,
+        seed: int,
+        partition: int = 42,
+        depth: int = 1,
+        horizon: int | None = None,
+        params: Mapping[str, Any] | None = None,
+    ) -> RunLogger:
+        """Record a run of your own training loop as it goes, in a `with` block.
+
+        Rows are committed every 30 seconds and on leaving, and the store is free in between. An exception
+        leaves the run unfinished. Opening the same labels again continues it.
+
+        Args:
+            group: The experiment that the run belongs to.
+            config: A label for its settings.
+            seed: The seed of its initial weights.
+            partition: The seed of its train/test split.
+            depth: Its number of layers.
+            horizon: The epoch that it is meant to reach. Without it the last one is taken, as inferred.
+            params: The run's own settings. Scalars become coordinates along `config`.
+
+        Returns:
+            A context manager, with the methods `log`, `checkpoint` and `stop`.
+
+        Examples:
+            >>> store = grokstore.open("mine.h5", "a")
+            >>> with store.log_run(group="g", config="c", seed=1, horizon=200, params={"lr": 1e-3}) as run:
+            ...     for epoch in (100, 200):
+            ...         run.log(epoch, test_acc=epoch / 200)
+            >>> store.cube().grok.summary().rmst.item()
+            200.0
+        """
+        from grokstore.store.run_logger import RunLogger
+
+        self.records.require_writable()
+        return RunLogger(self.records, Labels(group, config, seed, partition, depth), horizon, params)
 
     def verify(self, progress: Progress | None = None) -> list[Damage]:
         """Recompute every hash, and list the damaged parts. `progress(done, total)` counts records.

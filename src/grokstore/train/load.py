@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from grokstore.errors import GrokstoreError
+from grokstore.runs import Origin
 from grokstore.store.store import Store
 from grokstore.study import Config
 
@@ -35,6 +36,8 @@ def load_model(store: Store, run_id: str, epoch: int | None = None) -> "Transfor
     from grokstore.nn.transformer import Transformer
 
     run, weights = store.records.get_run(run_id), store.checkpoint(run_id, epoch)
+    if run.origin != Origin.TRAINED:
+        raise GrokstoreError(f"{run.labels} was {run.origin}. Load `store.checkpoint()` into your own model.")
     model = Transformer.seeded(Config(**run.settings), run.labels.depth, run.labels.seed)
     if weights.keys() != model.state_dict().keys():
         raise GrokstoreError(

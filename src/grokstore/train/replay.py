@@ -6,7 +6,7 @@ from typing import Any
 
 from grokstore.errors import GrokstoreError
 from grokstore.nn import devices
-from grokstore.runs import Arrays
+from grokstore.runs import Arrays, Origin
 from grokstore.store.schema.hashes import arrays_hash
 from grokstore.store.store import Store
 from grokstore.study import Config, Protocol, Trajectory
@@ -27,8 +27,8 @@ class Replay:
 def replay(store: Store, run_id: str) -> Replay:
     """Train the run again on its own engine and kind of device, up to the first difference."""
     run = store.records.get_run(run_id)
-    if not run.settings:
-        raise GrokstoreError(f"{run.labels} is a history from elsewhere, so there is nothing to retrain")
+    if run.origin != Origin.TRAINED:
+        raise GrokstoreError(f"{run.labels} was {run.origin}, so there is nothing to retrain")
     trajectory = Trajectory(Config(**run.settings), *run.labels[2:])
     protocol = Protocol(**{**run.protocol, "checkpoints": tuple(run.protocol["checkpoints"])})
     last = run.history.last_epoch

@@ -35,9 +35,10 @@ FIRST_RUNS = 3
 
 def make_run(seed: int, evaluations: int = 3) -> Run:
     epochs = np.arange(1, evaluations + 1) * 200
-    values = np.random.default_rng(seed).random((evaluations, len(METRICS)))
+    names = (*METRICS, "gap") if seed >= FIRST_RUNS else METRICS
+    values = np.random.default_rng(seed).random((evaluations, len(names)))
     weights = np.random.default_rng([seed, evaluations]).standard_normal((60, 32), np.float32)
-    history, checkpoints = History(epochs, values), {int(epochs[-1]): {"token.weight": weights}}
+    history, checkpoints = History(epochs, values, names), {int(epochs[-1]): {"token.weight": weights}}
     labels = Labels("faults", "c", seed, 0, 1)
     return Run(labels, f"{seed:016x}", {}, {"horizon": 50_000}, Status.UNFINISHED, history, checkpoints)
 
@@ -222,6 +223,21 @@ def replay(
             return
 
 
+def first_format(path: Path) -> bytes:
+    """A store as format 1 left it, so that the next commit upgrades it."""
+    new_store(path)
+    with h5py.File(path, "r+") as file:
+        file.attrs.modify(session.MARK, np.int64(1))
+        for table in session.TABLES:
+            del file[table]["named"], file[table]["named_row"]
+    return path.read_bytes()
+
+
+def upgrade(tally: Tally, path: Path, samples: int, write_every: int = 1) -> None:
+    for states in (killed, lambda calls: unplugged(calls, samples)):
+        replay(tally, path, COMMITS["add"], states, start=first_format(path), write_every=write_every)
+
+
 def interrupted_store(path: Path) -> bytes:
     """A store whose writer died with every page overwritten, and the journal still there."""
     start = new_store(path)
@@ -358,6 +374,7 @@ def main() -> int:
         "Crash before or within each write": each_commit(killed),
         "Power cut, with dropped and torn writes": each_commit(lambda calls: unplugged(calls, 50)),
         "Second crash during recovery": in_recovery,
+        "Crash or power cut in the upgrade to format 2": lambda tally, path: upgrade(tally, path, 50),
         "Full disk (RLIMIT_FSIZE)": lambda tally, path: full_disk(tally, path, 100),
         "I/O error at each call": io_errors,
         "SIGINT at each call": interrupts,

@@ -31,6 +31,11 @@ def test_dropped_and_torn_writes_lose_nothing(faults, tally, path):
     assert_sound(tally, 25)
 
 
+def test_a_crash_in_the_upgrade_from_format_1_loses_nothing(faults, tally, path):
+    faults.upgrade(tally, path, 3, write_every=4)
+    assert_sound(tally, 30)
+
+
 def test_a_crash_during_recovery_loses_nothing(faults, tally, path):
     start = faults.interrupted_store(path)
 

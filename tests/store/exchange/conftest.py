@@ -25,7 +25,7 @@ def cli(tmp_path, monkeypatch):
 def save(tmp_path):
     def write(name, text):
         path = tmp_path / name
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
         return path
 

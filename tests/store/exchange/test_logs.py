@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grokstore.exchange.logs import LogError, read_log
-from grokstore.exchange.logs import read as history
+from grokstore.exchange.logs import LogError, Reading, read_logs, sources
 
 STEPS, TRAIN, TEST = [0, 500, 1000], [0.01, 1.0, 1.0], [0.02, 0.5, 0.96]
 CSV = "step,train_acc,test_acc\n0,0.01,0.02\n500,1.0,0.5\n1000,1.0,0.96\n"
@@ -20,6 +19,11 @@ LONG = [
     for split, values in (("train", TRAIN), ("Val", TEST))
     for step, value in zip(STEPS, values, strict=True)
 ]
+
+
+def read_log(path, named=None, **flags):
+    (log,) = read_logs(path, Reading(named or {}, **flags))
+    return log
 
 
 def lines(*records):
@@ -56,6 +60,19 @@ SAME = {
     "trainer_state.json": json.dumps({"global_step": 1000, "log_history": RECORDS}),
     "pandas.json": FRAME.to_json(),
     "pandas-split.json": FRAME.to_json(orient="split"),
+    "twice.csv": CSV + CSV,
+    "savetxt.txt": "# " + CSV.replace(",", " "),
+    "pairs.log": "".join(
+        "[12:30:01] step={step},train_acc={train_acc}, test_acc={test_acc}.\n".format(**r) for r in RECORDS
+    ),
+    "colons.log": "".join(
+        "Epoch {step}/1000 | Train Acc: {train_acc} | Val Acc: {test_acc:.1%}\n".format(**r) for r in RECORDS
+    ),
+    "keras.log": "".join(
+        "Epoch {step}/1000\n - 1s - accuracy: {train_acc} - val_accuracy: {test_acc}\n".format(**r)
+        for r in RECORDS
+    ),
+    "dicts.log": "".join(f"{record}\n" for record in RECORDS),
     "plain.jsonl": lines(*RECORDS),
     "cr.jsonl": lines(*RECORDS).replace("\n", "\r"),
     "one-line.jsonl": lines(*RECORDS).replace("\n", ""),
@@ -79,11 +96,14 @@ def test_every_way_of_saving_a_log_gives_the_same_history(save, name):
     [
         (CSV + "1000,1,0.97\n", "line 5: 'step' repeats 1000"),
         ("Title\n\n" + CSV + "\n200,1,0.97\n", "line 8: 'step' goes backward from 1000 to 200"),
-        (CSV + CSV, "line 5 repeats the header"),
-        ("step,seed,test_acc\n0,1,0.1\n1,2,0.2\n", "several runs: column 'seed' .* line 3"),
-        ("step,a - test_acc,b - test_acc\n0,0.1,0.2\n", "could both be test_acc"),
-        (json.dumps({"a": COLUMNS, "b": COLUMNS}), "several runs"),
-        (json.dumps([COLUMNS, COLUMNS]), "several runs"),
+        (CSV + CSV.replace("0.02", "0.03"), "line 6: 'step' goes backward .* --resumed"),
+        (CSV + headed("step,test_acc,train_acc"), "line 5 is the header in another order"),
+        ("step,test_acc,Test Acc\n0,0.1,0.2\n", "could both be test_acc"),
+        ("step,test_acc,probe_acc\n0,0.9,3\n1,0.97,100\n", "Pass --scale percent or"),
+        ("step=1 test_acc=45/50\n", "'45/50' is not a number"),
+        ("step=10k test_acc=0.5\n", "'10k' is not a number"),
+        ("step=1 train: acc=0.9 val: acc=0.1\n", "two values of 'acc'"),
+        ("1 0.5 0.1\n2 0.9 0.2\n", "--columns"),
         (CSV.replace("0.5", "-0.5"), "line 3, column 'test_acc': -0.5 is out of range"),
         (CSV.replace("0.5", "150"), "line 3, column 'test_acc': 150 is out of range"),
         (CSV.replace("0.5", "9.5"), "line 3, column 'test_acc': 9.5 is out of range for a fraction"),
@@ -102,7 +122,7 @@ def test_every_way_of_saving_a_log_gives_the_same_history(save, name):
         ("step,test_acc,loss\n0,0.1,-1\n", "--column train_loss="),
         ("step,score\n0,0.1\n", "--test-column NAME. The columns are 'step', 'score'"),
         ("step,accuracy\n0,0.1\n", "--test-column"),
-        ("t,test_acc\n0,0.1\n", "--step-column"),
+        ("t,test_acc\n0,0.1\n", "--step-column .* --every"),
         (json.dumps({**COLUMNS, "test_acc": TEST[:2]}), "'test_acc' has 2 entries and 'step' has 3"),
         (lines(*RECORDS) + '{"step": 15', "line 4 is not valid JSON"),
         (lines(RECORDS[0], [1]), "line 2 is not a JSON object"),
@@ -153,7 +173,7 @@ def test_a_named_column_is_split_by_the_split_column(save):
 
 def test_the_loss_comes_from_the_set_of_the_accuracy(save):
     log = read_log(save("a.csv", "step,val_acc,val_loss,test_acc\n0,0.1,4,0.2\n1,0.3,3,0.4\n"))
-    assert log.columns == {"step": "step", "test_acc": "test_acc"}
+    assert "test_loss" not in log.columns and log.history["val_loss"].tolist() == [4, 3]
 
 
 def test_steps_without_a_test_accuracy_stay_missing_and_do_not_lengthen_the_run(save):
@@ -163,7 +183,7 @@ def test_steps_without_a_test_accuracy_stay_missing_and_do_not_lengthen_the_run(
 
 
 def test_a_file_past_the_limit_is_refused(save, monkeypatch):
-    monkeypatch.setattr(history, "MAX_BYTES", 10)
+    monkeypatch.setattr(sources, "MAX_BYTES", 10)
     with pytest.raises(LogError, match="at most"):
         read_log(save("a.csv", CSV))
 
@@ -180,18 +200,56 @@ def test_a_mangled_log_is_read_or_refused_but_never_crashes(tmp_path_factory, na
     at %= len(text)
     path.write_bytes((text[:at] + insert + text[at + cut :]).encode())
     with suppress(LogError):
-        found = read_log(path).history
-        assert (np.diff(found.epochs) > 0).all()
-        assert 0 <= np.nanmin(found["test_acc"]) <= np.nanmax(found["test_acc"]) <= 1
+        for found in (log.history for log in read_logs(path, Reading())):
+            assert (np.diff(found.epochs) > 0).all()
+            assert 0 <= np.nanmin(found["test_acc"]) <= np.nanmax(found["test_acc"]) <= 1
 
 
-@pytest.mark.parametrize(("cell", "seed"), [("137", 137), ("137.0", 137), ("-3", -3), ("1.5", None)])
+@pytest.mark.parametrize(("cell", "seed"), [("137", 137), ("137.0", 137), ("-3", -3), ("1.5", 1.5)])
 def test_a_seed_column_is_read_however_it_writes_a_whole_number(save, cell, seed):
-    assert read_log(save("log.csv", f"step,seed,test_acc\n0,{cell},0.1\n1,{cell},0.3\n")).seed == seed
+    assert read_log(save("log.csv", f"step,seed,test_acc\n0,{cell},0.1\n1,{cell},0.3\n")).facts == {
+        "seed": seed
+    }
 
 
-def test_last_steps_without_values_are_not_dropped_in_silence(save):
-    log = read_log(save("log.csv", "step,test_acc,loss\n0,0.1,4\n100,0.97,0.1\n200,nan,nan\n"))
-    assert log.history.last_epoch == 100
-    assert "after 100" in log.notes[0] and "diverged" in log.notes[0]
-    assert not read_log(save("lr.csv", "step,test_acc,lr\n0,0.1,\n100,0.97,\n100,,0.1\n")).notes
+@pytest.mark.parametrize(
+    ("rows", "diverged"),
+    [
+        ("0,0.1,4\n100,0.97,0.1\n200,nan,nan\n", 200),
+        ("0,0.1,4\n100,0.01,inf\n200,0.01,nan\n", 100),
+        ("0,0.1,4\n100,0.2,\n200,0.2,\n", None),
+        ("0,0.1,nan\n100,0.2,3\n200,0.2,nan\n", None),  # here nan is how the writer spells a gap
+        ("0,0.1,4\n100,0.97,0.1\n200,0.98,nan\n", None),  # a last test of a sound model
+    ],
+)
+def test_a_loss_that_turns_nan_for_good_is_divergence(save, rows, diverged):
+    log = read_log(save("log.csv", "step,test_acc,loss\n" + rows))
+    assert (log.diverged, log.history.last_epoch) == (diverged is not None, diverged or 200)
+
+
+def test_other_columns_are_kept_or_named(save):
+    log = read_log(
+        save("a.csv", "step,test_acc,grad/norm,learning_rate,note,epoch\n0,0.1,2,1,a,0\n5,0.2,-3,1,b,1\n")
+    )
+    assert log.history.names[8:] == ("grad/norm", "logged_learning_rate")
+    assert log.history["grad/norm"].tolist() == [2, -3]
+    assert log.notes == ["left out, as no metric with one number a step: 'note', 'epoch'"]
+
+
+def test_a_log_may_have_no_accuracy(save):
+    assert read_log(save("a.csv", "step,val_loss\n0,4\n5,1\n")).history["test_loss"].tolist() == [4, 1]
+    assert read_log(save("b.csv", "step,score\n0,4\n"), {"test_acc": ""}).history["score"].tolist() == [4]
+
+
+def test_arrays_and_parquet_are_read_and_pickles_are_not(tmp_path):
+    narrow = FRAME.astype({"train_acc": "float32", "test_acc": "float32"})
+    np.savez(tmp_path / "a.npz", **narrow)
+    narrow.to_parquet(tmp_path / "a.parquet")
+    for name in ("a.npz", "a.parquet"):
+        found = read_log(tmp_path / name).history
+        assert (found.epochs.tolist(), found["test_acc"].tolist()) == (STEPS, TEST)
+    np.savez(tmp_path / "b.npz", step=STEPS, test_acc=np.array([{}, {}, {}]))
+    FRAME.to_pickle(tmp_path / "b.pkl")
+    for name in ("b.npz", "b.pkl"):
+        with pytest.raises(LogError, match="pickle"):
+            read_log(tmp_path / name)

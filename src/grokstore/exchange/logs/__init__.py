@@ -1,6 +1,10 @@
-"""Training logs from elsewhere: a file in, a checked history out."""
+"""Training logs from elsewhere.
 
-from grokstore.exchange.logs.parse import LogError
-from grokstore.exchange.logs.read import Log, Scale, read_log
+A reader in `sources.py` turns a file into sheets: its raw cells, by name and row. `reshape.py` gives each run
+a sheet of its own, `roles.py` maps names to roles, and `read.py` makes a checked history of that.
+"""
 
-__all__ = ["Log", "LogError", "Scale", "read_log"]
+from grokstore.exchange.logs.read import Log, read_logs
+from grokstore.exchange.logs.sheet import LogError, NotALog, Reading, Scale
+
+__all__ = ["Log", "LogError", "NotALog", "Reading", "Scale", "read_logs"]

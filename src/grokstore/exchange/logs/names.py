@@ -2,29 +2,35 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from itertools import product
 
 HELD_OUT = (("test", "testing"), ("val", "valid", "validation"), ("eval", "evaluation", "heldout", "dev"))
-TRAIN = ("train", "training")
-ACCURACY = ("acc", "accuracy", "accs", "accuracies", "acc1", "top1", "top1acc", "acctop1")
+TRAIN = ("train", "training", "fulltrain")
+SPLITS = frozenset(TRAIN).union(*HELD_OUT)
+_KERAS = ("categoricalaccuracy", "sparsecategoricalaccuracy", "binaryaccuracy")
+ACCURACY = ("acc", "accuracy", "accs", "accuracies", "acc1", "top1", "top1acc", "acctop1", *_KERAS)
 LOSS = ("loss", "losses")
 
-SPLIT_COLUMNS = ("split", "phase", "mode", "stage", "set", "subset")
-METRIC_COLUMNS = ("metric", "tag", "key", "variable", "name")
-RUN_COLUMNS = (
-    *("seed", "modelseed", "initseed", "dataseed", "partition"),
-    *("run", "runid", "runname", "trial", "experiment", "config"),
-)
+SPLIT_COLUMNS = ("split", "phase", "mode", "stage", "set", "subset", "inputtype")
+METRIC_COLUMNS = ("metric", "metricname", "tag", "key", "variable", "name")
+LABEL_COLUMNS = {
+    **dict.fromkeys(("seed", "modelseed", "initseed"), "seed"),
+    **dict.fromkeys(("partition", "dataseed", "splitseed"), "partition"),
+}
+RUN_COLUMNS = ("run", "runid", "runname", "trial", "experiment", "config")
+CLOCKS = ("", "unnamed0", "index", "walltime", "timestamp", "runtime")  # which measure nothing of the model
 KIND_COLUMNS = ("type", "kind", "event", "record", "recordtype", "split")
 NOT_EVALUATIONS = ("header", "meta", "metadata", "config", "hparams", "summary", "final", "best")
 
 _STEPS = ("step", "steps", "globalstep", "trainerglobalstep", "trainglobalstep", "trainstep", "trainsteps")
 _UPDATES = ("iteration", "iterations", "iter", "iters", "update", "updates", "logsteps", "evalsteps")
-_EPOCHS = ("epoch", "epochs")
+_EPOCHS = ("epoch", "epochs", "logepochs", "evalepochs")
 LOG_CALLS = "_step"  # Weights & Biases counts its own calls under this name
 _SUFFIXES = ("", "epoch", "history", "pct", "percent", "step")  # best first
 
 
+@lru_cache(maxsize=65_536, typed=True)
 def key(name: object) -> str:
     """A name without case, spacing or punctuation, and without a prefix such as 'metrics/' or 'RUN - '."""
     text = unicodedata.normalize("NFKC", str(name)).casefold().rpartition(" - ")[2]
@@ -63,3 +69,13 @@ KNOWN = frozenset(name for names in USUAL.values() for name in names)
 def held_out_set(name: str) -> int | None:
     """Which kind of held-out set a column speaks of, as a position in HELD_OUT."""
     return next((i for i, words in enumerate(HELD_OUT) if any(word in key(name) for word in words)), None)
+
+
+def is_accuracy(name: str) -> bool:
+    return bool(re.search(r"(?<![a-z])acc(s|uracy|uracies)?(?![a-z])", name.casefold()))
+
+
+def in_file_name(stem: str) -> str | None:
+    """The metric that a file of one series is named after, as in run-3-tag-val_acc."""
+    endings = (stem[match.start() :] for match in re.finditer(r"(?<![^\W_])[^\W_]", stem))
+    return next((ending for ending in endings if key(ending) in KNOWN), None)

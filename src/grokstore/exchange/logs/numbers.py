@@ -5,9 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import pandas as pd
-
-from grokstore.exchange.logs.parse import LogError, RawLog
+from grokstore.exchange.logs.sheet import Column, LogError, Sheet, shown
 
 _MISSING = frozenset(["", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "--", "–", "—"])
 _SPACED = re.compile(r"[1-9]\d{0,2}([\s'’]\d{3})+([.,]\d+)?")
@@ -21,28 +19,27 @@ def is_missing(cell: Any) -> bool:
     return cell is None or cell != cell
 
 
-def shown(cell: Any) -> str:
-    """A cell or a name, short and with no control characters, for a message."""
-    text = repr(cell)
-    return text if len(text) <= 60 else text[:57] + "..."
+def is_broken(cell: Any) -> bool:
+    """Whether a cell says that a number was not finite, as opposed to saying nothing."""
+    if isinstance(cell, str):
+        return cell.strip().casefold().lstrip("+-") in ("nan", "inf", "infinity")
+    return isinstance(cell, float) and not math.isfinite(cell)
 
 
-def numbers(table: RawLog, columns: Mapping[str, "pd.Series[Any]"]) -> dict[str, "pd.Series[float]"]:
-    """Columns that have no missing cell, as floats. One that proves no decimal mark takes the others'."""
-    evidence = {role: _marks(table, column) for role, column in columns.items()}
+def decimal_marks(sheet: Sheet, columns: Mapping[str, Column]) -> dict[str, str]:
+    """The decimal mark of each column. One that proves none takes the others'."""
+    evidence = {name: _marks(sheet, name, column) for name, column in columns.items()}
     proven = {mark for mark, _ in evidence.values() if mark}
-    usual = min(proven) if len(proven) == 1 else "." if table.point and not proven else None
-    result = {}
-    for role, (mark, doubt) in evidence.items():
+    usual = min(proven) if len(proven) == 1 else "." if sheet.point and not proven else None
+    for mark, doubt in evidence.values():
         if doubt and not (mark or usual):
             raise LogError(
                 f"{doubt} may have a decimal mark or a thousands separator. Write it one clear way"
             )
-        result[role] = _floats(table, columns[role], mark or usual or ".")
-    return result
+    return {name: mark or usual or "." for name, (mark, _) in evidence.items()}
 
 
-def _marks(table: RawLog, column: "pd.Series[Any]") -> tuple[str | None, str | None]:
+def _marks(sheet: Sheet, name: str, column: Column) -> tuple[str | None, str | None]:
     """The decimal mark that a column proves, as 0,5 does; and a cell that proves none, such as 1,000."""
     proof: dict[str, str] = {}
     doubt = None
@@ -50,9 +47,9 @@ def _marks(table: RawLog, column: "pd.Series[Any]") -> tuple[str | None, str | N
         if not isinstance(cell, str) or (at := max(cell.rfind("."), cell.rfind(","))) < 0:
             continue
         mark, text = cell[at], cell.strip().removesuffix("%").strip()
-        if mark in proof or _number(text, mark) is None:
+        if mark in proof or number(text, mark) is None:
             continue
-        place = f"{table.unit} {row}, column {shown(column.name)}: {shown(cell)}"
+        place = f"{sheet.unit} {row}, column {shown(name)}: {shown(cell)}"
         if _GROUPED[mark].fullmatch(text):
             doubt = doubt or place
         else:
@@ -62,7 +59,7 @@ def _marks(table: RawLog, column: "pd.Series[Any]") -> tuple[str | None, str | N
     return next(iter(proof), None), doubt
 
 
-def _number(cell: Any, mark: str) -> float | None:
+def number(cell: Any, mark: str) -> float | None:
     if isinstance(cell, str):
         cell = cell.strip().removesuffix("%").strip()
         if _GROUPED[_OTHER[mark]].fullmatch(cell):
@@ -78,11 +75,20 @@ def _number(cell: Any, mark: str) -> float | None:
         return None
 
 
-def _floats(table: RawLog, column: "pd.Series[Any]", mark: str) -> "pd.Series[float]":
-    values = []
+def floats(sheet: Sheet, name: str, column: Column, mark: str) -> dict[int, float]:
+    values = {}
     for row, cell in column.items():
-        value = _number(cell, mark)
-        if value is None or math.isnan(value):
-            raise LogError(f"{table.unit} {row}, column {shown(column.name)}: {shown(cell)} is not a number")
-        values.append(value)
-    return pd.Series(values, index=column.index, name=column.name, dtype=float)
+        if (value := number(cell, mark)) is None or math.isnan(value):
+            raise LogError(f"{sheet.unit} {row}, column {shown(name)}: {shown(cell)} is not a number")
+        values[row] = value
+    return values
+
+
+def typed(cell: Any) -> Any:
+    """A label's or a param's value: a number if its text is one."""
+    if isinstance(cell, str) and re.fullmatch(r"-?\d{1,18}([.,]0+)?", cell):  # pandas writes 7.0 beside gaps
+        return int(re.split("[.,]", cell)[0])
+    value = number(cell, ".") if isinstance(cell, str) and "_" not in cell else cell
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return int(value)
+    return value if isinstance(value, int | float) and math.isfinite(value) else str(cell)

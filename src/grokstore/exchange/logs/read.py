@@ -1,178 +1,234 @@
-"""One log file as a history, with what was chosen on the way."""
+"""A log's runs as histories, with what was chosen on the way."""
 
-import hashlib
-from collections.abc import Mapping
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from grokstore.exchange.logs import columns, names
-from grokstore.exchange.logs.columns import Column
-from grokstore.exchange.logs.numbers import numbers, shown
-from grokstore.exchange.logs.parse import LogError, RawLog, read_table
+from grokstore.errors import StoreError
+from grokstore.exchange.logs import names, roles
+from grokstore.exchange.logs.numbers import decimal_marks, floats, is_broken, is_missing
+from grokstore.exchange.logs.reshape import runs_of
+from grokstore.exchange.logs.scales import ROUNDING, Values, says_percent, scales
+from grokstore.exchange.logs.sheet import Column, LogError, Reading, Scale, Sheet, listed, shown
+from grokstore.exchange.logs.sources import read_sheets
 from grokstore.runs import METRICS, History
+from grokstore.store.names import CUBE_NAMES, SETTINGS, check_metric_names
 
-Scale = Literal["fraction", "percent"]
-
-MAX_BYTES = 100_000_000
 MAX_STEP = 10**12
-_ACCURACIES = ("test_acc", "train_acc")
-_ROUNDING = 1 + 1e-6  # a float32 mean of ones may land just above 1
-_NEAR_CHANCE = 2.0  # percent; a largest value below this may as well be a fraction gone wrong
+MAX_VALUES = 50_000_000  # steps × metrics of one run
 
 
 @dataclass(frozen=True)
 class Log:
+    """One run of a file."""
+
     path: Path
     sha256: str
+    run: str  # its name in the file, or ""
+    facts: Mapping[str, Any]  # its seed and partition, and what tells it from the file's other runs
     history: History
-    columns: dict[str, str]  # role -> the name in the file
+    diverged: bool  # at the history's last row
+    last_step: int  # in the file, which may go on after a divergence
+    columns: dict[str, str]  # from each role or metric to its name in the file
     scales: dict[str, Scale]  # of each accuracy
-    seed: int | None  # from a column of that name
     notes: list[str]
 
 
-def read_log(path: Path, named: Mapping[str, str] | None = None, scale: Scale | None = None) -> Log:
-    """Read a CSV, TSV, JSON or JSON Lines log. `named` gives the column for 'step' or for a metric."""
-    named = named or {}
-    for role in named:
-        if role not in names.USUAL:
-            raise LogError(f"There is no metric {shown(role)}. Choose from {', '.join(METRICS)}.")
+def read_logs(path: Path, reading: Reading, files: Sequence[Path] = ()) -> list[Log]:
+    """The runs in a file. `files` stand for it where one run is spread over several."""
+    where = ""
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise LogError(f"a log may have at most {MAX_BYTES // 10**6} MB. Keep only its evaluations")
-        table = read_table(data.decode("utf-8-sig"), path.suffix.lower(), [n for n in named.values() if n])
-        return _log(path, hashlib.sha256(data).hexdigest(), table, named, scale)
+        sheets, digest = read_sheets(files or [path], reading)
+        logs, runs = [], [run for sheet in sheets for run in runs_of(sheet, reading)]
+        for run in runs:
+            where = f"in its run {shown(run.run or dict(run.facts))}, " if len(runs) > 1 else ""
+            logs.append(_Run(run, reading).log(path, digest))
+        return logs
     except OSError as error:
         raise LogError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise LogError(f"{path} is not UTF-8 text. Save it as UTF-8 CSV, TSV or JSON.") from None
     except LogError as error:
-        raise LogError(f"{path}: {error}.") from None
+        raise type(error)(f"{path}: {where}{error}.") from None
+    except StoreError as error:
+        raise LogError(f"{path}: {error}") from None
 
 
-def _log(path: Path, sha256: str, table: RawLog, named: Mapping[str, str], scale: Scale | None) -> Log:
-    chosen = columns.choose(table, named)
-    notes = list(table.notes)
-    raw = {role: column for role, column in chosen.items() if role != "step"}
-    rows = _evaluations(table, chosen["step"], raw, notes)
-    seed = columns.require_one_run(table, rows)
-    raw = {role: column[column.index.isin(rows)] for role, column in raw.items()}
-    if raw["test_acc"].empty:
-        raise LogError(f"no {table.unit} has both a step and a value of {shown(raw['test_acc'].name)}")
-    values = numbers(table, {"step": chosen["step"].loc[rows], **raw})
-    steps = _steps(table, chosen["step"], values.pop("step"))
-    scales = _scales(table, raw, values, scale, notes)
-    by_step = {}
-    for role, column in values.items():
-        _require_increasing(table, steps.loc[column.index], column)
-        by_step[role] = _in_range(table, role, column, scales.get(role)).set_axis(steps.loc[column.index])
-    frame = pd.DataFrame(by_step).sort_index().reindex(columns=METRICS)
-    last = by_step["test_acc"].index[-1]
-    if frame.index[-1] > last:
-        notes.append(f"left out the steps after {last:,}, which have no test accuracy")
-        frame = frame.loc[:last]
-    elif (chosen["step"].loc[rows[-1] :] != chosen["step"].loc[rows[-1]]).any():
-        notes.append(
-            f"left out the steps after {last:,}, which have no values; "
-            "if the run diverged there, store it with add_history(..., status='diverged')"
+class _Run:
+    def __init__(self, sheet: Sheet, reading: Reading) -> None:
+        self.sheet, self.reading, self.notes = sheet, reading, list(sheet.notes)
+        self.chosen = roles.choose(sheet, reading)
+        self.step = self.chosen.get("step", "step")
+        metrics = {role: name for role, name in self.chosen.items() if role != "step"}
+        cells = {name: self.cells(name) for name in metrics.values()}
+        steps = self.step_cells(cells)
+        cells = {name: {r: c for r, c in column.items() if r in steps} for name, column in cells.items()}
+        marks = decimal_marks(sheet, {self.step: steps, **cells})
+        self.steps = self.whole(steps, floats(sheet, self.step, steps, marks[self.step]))
+        self.values: dict[str, Values] = {
+            role: floats(sheet, name, cells[name], marks[name]) for role, name in metrics.items()
+        }
+        if "test_acc" in metrics and not self.values["test_acc"]:
+            raise LogError(f"no {sheet.unit} has both a step and a value of {shown(metrics['test_acc'])}")
+
+    def cells(self, name: str) -> Column:
+        return {row: cell for row, cell in self.sheet.columns[name].items() if not is_missing(cell)}
+
+    def step_cells(self, metrics: Mapping[str, Column]) -> Column:
+        """The step of each row. A row with a metric must have one, but for a header or summary record."""
+        sheet, rows = self.sheet, sorted(set().union(*(self.sheet.columns[name] for name in metrics)))
+        if "step" not in self.chosen:
+            self.notes.append(f"the steps are counted from 0, every {self.reading.every:,}")
+            rows = sorted(set().union(*sheet.columns.values())) if sheet.lengths or not rows else rows
+            return {row: i * (self.reading.every or 1) for i, row in enumerate(rows)}
+        steps = self.cells(self.step)
+        stepless = sorted(set().union(*metrics.values()) - steps.keys())
+        for row in stepless:
+            if not sheet.records or min(steps) < row < max(steps) or len(stepless) > 4:
+                raise LogError(f"{sheet.unit} {row} has values, but nothing in column {shown(self.step)}")
+            self.notes.append(f"skipped as header or summary, having no step: {sheet.unit} {row}")
+        measured = set(rows)  # another row, such as a footer, counts only if its step is a plain number
+        return {row: cell for row, cell in steps.items() if row in measured or str(cell).isdecimal()}
+
+    def whole(self, cells: Column, steps: Values) -> dict[int, int]:
+        for row, step in steps.items():
+            if not 0 <= step <= MAX_STEP or step % 1:
+                raise LogError(
+                    f"{self.sheet.unit} {row}, column {shown(self.step)}: {shown(cells[row])} is not a whole "
+                    f"number from 0 to {MAX_STEP:,}. Correct it, or name another with {roles.flag('step')}"
+                )
+        return {row: int(step) for row, step in steps.items()}
+
+    def by_step(self, name: str, values: Values) -> dict[int, float]:
+        """One value a step. Train and test values of one step may stand on separate rows."""
+        found: dict[int, tuple[int, float]] = {}
+        replaced, unit = 0, self.sheet.unit
+        for row, value in values.items():
+            step, latest = self.steps[row], next(reversed(found), -1)
+            if step <= latest and (step not in found or found[step][1] != value):
+                if not (self.reading.resumed or (self.sheet.resumes and step == latest)):
+                    change = f"repeats {step}" if step == latest else f"goes backward from {latest} to {step}"
+                    raise LogError(
+                        f"{unit} {row}: {shown(self.step)} {change} (see {unit} {found[latest][0]}, column "
+                        f"{shown(name)}). If the run was resumed, --resumed keeps the later rows. If there "
+                        "are several runs, name the column that tells them apart with --column run=NAME"
+                    )
+                while found and next(reversed(found)) >= step:
+                    replaced += bool(found.popitem())
+            found.setdefault(step, (row, value))
+        if replaced:
+            self.notes.append(f"later rows replace {replaced:,} values of {shown(name)}")
+        return {step: value for step, (_, value) in found.items()}
+
+    def others(self) -> dict[str, Values]:
+        """Every other column of numbers, by its name in the file. The rest are named in a note."""
+        found, left = dict[str, Values](), []
+        unwanted = {
+            key
+            for role, name in self.reading.named.items()
+            if not name
+            for key in names.USUAL.get(role, [names.key(role)])
+        }
+        length = self.sheet.lengths.get(next(iter(self.chosen.values()), ""))
+        for name in self.sheet.columns:
+            cells, key = self.cells(name), names.key(name)
+            if name in self.chosen.values() or key in unwanted or not cells:
+                continue
+            cells = {row: cell for row, cell in cells.items() if row in self.steps}
+            try:
+                values = floats(self.sheet, name, cells, decimal_marks(self.sheet, {name: cells})[name])
+                self.by_step(name, values)
+                check_metric_names([self.metric_name(name)])
+            except (LogError, StoreError):
+                values = {}
+            fits = self.sheet.lengths.get(name, length) == length or length is None
+            if values and fits and key not in (*names.USUAL["step"], *names.CLOCKS):
+                found[name] = values
+            elif key:
+                left.append(name)
+        if left:
+            self.notes.append(f"left out, as no metric with one number a step: {listed(left)}")
+        return found
+
+    @staticmethod
+    def metric_name(name: str) -> str:
+        return (
+            f"logged_{name.strip()}" if name.strip() in {*CUBE_NAMES, *SETTINGS, *METRICS} else name.strip()
         )
-    history = History(frame.index.to_numpy(np.int64), frame.to_numpy(np.float64))
-    return Log(path, sha256, history, {role: str(c.name) for role, c in chosen.items()}, scales, seed, notes)
 
+    def divergence(self) -> int | None:
+        """The step from which a loss is never finite again, unless "nan" may only mean not measured."""
+        losses = [self.chosen[role] for role in ("train_loss", "test_loss") if role in self.chosen]
+        for name in losses:
+            cells = {row: cell for row, cell in self.sheet.columns[name].items() if row in self.steps}
+            broken = [row for row, cell in cells.items() if is_broken(cell)]
+            if broken and all(is_broken(cell) for row, cell in cells.items() if row > broken[0]):
+                later = {
+                    r: [v for row, v in values.items() if row >= broken[0]]
+                    for r, values in self.values.items()
+                }
+                sound = [
+                    v for r in ("train_loss", "test_loss") for v in later.get(r, [])[1:] if math.isfinite(v)
+                ]
+                if not sound and min(later.get("test_acc", []), default=0) < 0.5:
+                    self.notes.append(
+                        f"it diverged: {shown(name)} is not finite from step {self.steps[broken[0]]:,} on. "
+                        "If that only means not measured, leave the loss out, as with --column train_loss="
+                    )
+                    return self.steps[broken[0]]
+        return None
 
-def _evaluations(table: RawLog, steps: Column, raw: dict[str, Column], notes: list[str]) -> "pd.Index[int]":
-    """The rows that hold a metric. Each must have a step, but for a header or summary record."""
-    rows = pd.concat(raw.values()).index.unique().sort_values()
-    stepless = rows.difference(steps.index)
-    for row in stepless:
-        if not table.records or steps.index[0] < row < steps.index[-1] or len(stepless) > 4:
-            raise LogError(f"{table.unit} {row} has values, but nothing in column {shown(steps.name)}")
-        notes.append(f"skipped as header or summary, having no step: {table.unit} {row}")
-    return rows.difference(stepless)
+    def scaled(self, role: str, name: str, values: Values, scale: Scale | None) -> Values:
+        top = 100 if scale == "percent" else 1 if scale or role == "fve_top5" else math.inf
+        for row, value in values.items():
+            if role in METRICS and not 0 <= value <= top * ROUNDING:
+                allowed = "0 or more" if top == math.inf else f"0 to {top}"
+                fix = "check --scale" if scale else f"leave it out with --column {role}="
+                raise LogError(
+                    f"{self.sheet.unit} {row}, column {shown(name)}: {value:g} is out of range ({allowed}). "
+                    f"Correct it, or {fix}"
+                )
+        return values if top == math.inf else {row: min(value / top, 1) for row, value in values.items()}
 
-
-def _steps(table: RawLog, raw: Column, steps: Column) -> Column:
-    if (bad := steps.index[~steps.between(0, MAX_STEP) | (steps != steps.round())]).size:
-        raise LogError(
-            f"{table.unit} {bad[0]}, column {shown(raw.name)}: {shown(raw[bad[0]])} is not a whole number "
-            f"from 0 to {MAX_STEP:,}. Correct it, or name another column with {columns.flag('step')}"
+    def log(self, path: Path, sha256: str) -> Log:
+        others, chosen = self.others(), self.chosen
+        accuracies = {role: chosen[role] for role in ("test_acc", "train_acc") if self.values.get(role)}
+        further = {name: values for name, values in others.items() if names.is_accuracy(name)}
+        scale = scales(
+            self.sheet, {n: self.values[r] for r, n in accuracies.items()}, further, self.reading.scale
         )
-    return steps.astype(np.int64)
-
-
-def _require_increasing(table: RawLog, steps: Column, metric: Column) -> None:
-    """Per metric, because train and test values of one step may stand on separate rows."""
-    if (bad := np.flatnonzero(np.diff(steps.to_numpy()) <= 0)).size:
-        (row, before), (next_row, after) = steps.iloc[bad[0] : bad[0] + 2].items()
-        change = f"repeats {after}" if after == before else f"goes backward from {before} to {after}"
-        raise LogError(
-            f"{table.unit} {next_row}: {shown(steps.name)} {change} (see {table.unit} {row}, column "
-            f"{shown(metric.name)}). If a run was resumed, remove the overlap; "
-            "if there are several runs, give each a file"
-        )
-
-
-def _says_percent(table: RawLog, column: Column) -> bool:
-    marked = column.map(lambda cell: isinstance(cell, str) and cell.rstrip().endswith("%")).astype(bool)
-    if marked.any() and not marked.all():
-        raise LogError(
-            f"column {shown(column.name)} has a percent sign on {table.unit} {marked.idxmax()} "
-            f"but none on {table.unit} {marked.idxmin()}. Write all its values one way"
-        )
-    name = str(column.name)
-    return bool(marked.any()) or "%" in name or names.key(name).endswith(("pct", "percent"))
-
-
-def _scales(
-    table: RawLog, raw: dict[str, Column], values: dict[str, Column], asked: Scale | None, notes: list[str]
-) -> dict[str, Scale]:
-    """A column with percent signs speaks for itself. The others are judged together."""
-    roles = [role for role in _ACCURACIES if role in raw and len(raw[role])]
-    marked = [role for role in roles if _says_percent(table, raw[role])]
-    if marked and asked == "fraction":
-        raise LogError(
-            f"column {shown(raw[marked[0]].name)} is marked as percent. Leave out --scale fraction"
-        )
-    plain = [values[role] for role in roles if role not in marked]
-    scale = asked or _inferred(table, plain)
-    for column in plain:
-        if not asked and scale == "percent" and column.max() <= 1:
-            notes.append(
-                f"{shown(column.name)} never exceeds 1, and is read as percent like the other accuracy"
+        for role, name in accuracies.items():
+            if scale[name] == "percent" and not self.reading.scale and max(self.values[role].values()) <= 1:
+                self.notes.append(f"{shown(name)} never exceeds 1, and is read as percent")
+        for name, values in further.items():
+            in_percent = "percent" in scale.values() or says_percent(self.sheet, name, values)
+            if in_percent and 1 < max(values.values()) <= 100:
+                scale[name] = "percent"
+        for name, values in others.items():
+            if (metric := self.metric_name(name)) not in chosen:
+                chosen[metric], self.values[metric] = name, values
+        check_metric_names(list(self.values))
+        if len(self.steps) * len(self.values) > MAX_VALUES:
+            raise LogError(
+                f"a run may have at most {MAX_VALUES:,} steps × metrics. Keep only its evaluations"
             )
-    return {role: "percent" if role in marked else scale for role in roles}
-
-
-def _inferred(table: RawLog, accuracies: list[Column]) -> Scale:
-    above = [column[column > _ROUNDING] for column in accuracies if (column > _ROUNDING).any()]
-    if not above:
-        return "fraction"
-    largest = max(column.max() for column in above)
-    lone = sum(map(len, above)) == 1 and sum(map(len, accuracies)) > 4
-    if largest < _NEAR_CHANCE or (lone and largest <= 100):
-        raise LogError(
-            f"{table.unit} {above[0].index[0]}, column {shown(above[0].name)}: {above[0].iloc[0]:g} is out "
-            "of range for a fraction, yet the other accuracies do not look like percentages. "
-            "Correct it, or pass --scale percent"
-        )
-    return "percent"
-
-
-def _in_range(table: RawLog, role: str, column: Column, scale: Scale | None) -> Column:
-    top = 100 if scale == "percent" else 1 if scale or role == "fve_top5" else np.inf
-    if (bad := column.index[~column.between(0, top * _ROUNDING)]).size:
-        allowed = "0 or more" if top == np.inf else f"0 to {top}"
-        fix = (
-            "Correct it, or check --scale" if scale else f"Correct it, or leave it out with --column {role}="
-        )
-        raise LogError(
-            f"{table.unit} {bad[0]}, column {shown(column.name)}: {column[bad[0]]:g} is out of range "
-            f"({allowed}). {fix}"
-        )
-    return column if top == np.inf else (column / top).clip(upper=1)
+        rows: dict[int, dict[str, float]] = defaultdict(dict)
+        for metric, values in self.values.items():
+            self.values[metric] = dict(self.scaled(metric, chosen[metric], values, scale.get(chosen[metric])))
+            for step, value in self.by_step(chosen[metric], self.values[metric]).items():
+                rows[step][metric] = value
+        if not rows:
+            raise LogError("it has no column of numbers beside the step")
+        last_step, diverged = max(self.steps.values()), self.divergence()
+        if diverged is not None:
+            rows = {step: row for step, row in rows.items() if step < diverged} | {diverged: {}}
+        elif (
+            "test_acc" in chosen
+            and (last := max(s for s, row in rows.items() if "test_acc" in row)) < last_step
+        ):
+            self.notes.append(f"left out the steps after {last:,}, which have no test accuracy")
+            rows = {step: row for step, row in rows.items() if step <= last}
+        by_metric = {metric: scale[name] for metric, name in chosen.items() if name in scale}
+        about = diverged is not None, last_step, chosen, by_metric, list(dict.fromkeys(self.notes))
+        return Log(path, sha256, self.sheet.run, self.sheet.facts, History.of(rows), *about)

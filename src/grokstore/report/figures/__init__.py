@@ -5,7 +5,8 @@ All of them take these keywords:
     planned: how many runs each curve, row or column should have, for counts such as "7 of 10 runs". By
         default, as many as the seeds and partitions in use would give.
     colours: a colour for any config, by its label.
-    threshold: the test accuracy that a crossing exceeds; 0.95 by default.
+    threshold, variable, direction: what a crossing is, as in `stats.first_crossing`. By default it is test
+        accuracy above 0.95.
 
 A cube that holds nothing for a figure raises ValueError.
 """

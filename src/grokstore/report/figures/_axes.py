@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from grokstore.report.figures._labels import plain
 from grokstore.report.figures._run_sets import Floats, RunSet, crossed, layers, shortfall
+from grokstore.runs import FRACTIONS
 
 Direction = Literal["x", "y"]
 INK, GREY, FAINT = "#1a1a1a", "#666666", "#ebebeb"
@@ -66,6 +67,19 @@ def percent_axis(ax: Axes, label: str, threshold: float | None = None) -> None:
         style: dict[str, Any] = {"color": GREY, "linewidth": 0.7, "linestyle": ":"}
         ax.axhline(threshold, zorder=1, **style)
         entry(ax, f"{100 * threshold:g}% threshold", **style)
+
+
+def metric_axis(ax: Axes, variable: str, threshold: float | None = None) -> None:
+    """The y axis for what is drawn of a metric: percent for an accuracy, and decades for a loss."""
+    if variable in FRACTIONS:
+        return percent_axis(ax, plain(variable) if variable == "fve_top5" else "Accuracy", threshold)
+    ax.set_ylabel(plain(variable))
+    if variable.lower().endswith("loss") and ax.dataLim.ymax > 0:
+        ax.set_yscale("log", nonpositive="mask")
+    ax.autoscale(axis="y")
+    if threshold is not None:
+        ax.axhline(threshold, zorder=1, color=GREY, linewidth=0.7, linestyle=":")
+        entry(ax, f"threshold {threshold:g}", color=GREY, linewidth=0.7, linestyle=":")
 
 
 def entry(ax: Axes, label: str, kind: str = KEY, **style: Any) -> None:

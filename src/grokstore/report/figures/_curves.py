@@ -10,7 +10,8 @@ from matplotlib.collections import LineCollection
 
 from grokstore import stats
 from grokstore.report.figures import _axes
-from grokstore.report.figures._axes import entry, epoch_axis, finish, mark, name_series, percent_axis
+from grokstore.report.figures._axes import entry, epoch_axis, finish, mark, metric_axis, name_series
+from grokstore.report.figures._labels import plain
 from grokstore.report.figures._run_sets import (
     Floats,
     NothingToDraw,
@@ -51,17 +52,24 @@ def _draw_runs(ax: Axes, series: RunSet, variable: str, linestyle: Any) -> list[
 
 
 def draw_learning_curves(series: Sequence[RunSet], ax: Axes) -> None:
+    rule = series[0].crossing
+    draw_metric(rule["variable"], series, ax, rule["threshold"])
+
+
+def draw_metric(variable: str, series: Sequence[RunSet], ax: Axes, threshold: float | None = None) -> None:
+    """A metric of the test set comes with its twin of the training set, dashed."""
+    twin = "train_" + variable.removeprefix("test_")
+    noun = {"test_acc": "accuracy", "test_loss": "loss"}.get(variable)
     for each, linestyle in zip(series, name_series(ax, series), strict=True):
-        entry(ax, "test accuracy", color=_axes.GREY, linewidth=0.9)
-        train = each.histories("train_acc")
-        if any(map(len, train)):
+        entry(ax, f"test {noun}" if noun else plain(variable), color=_axes.GREY, linewidth=0.9)
+        if noun and any(map(len, train := each.histories(twin))):
             style: dict[str, Any] = {"linewidth": 0.6, "linestyle": (0, (2, 2))}
-            _lines(ax, train, "train_acc", color=each.colour, alpha=0.4, zorder=1.5, **style)
-            entry(ax, "train accuracy", color=_axes.GREY, **style)
-        _draw_runs(ax, each, "test_acc", linestyle)
-    percent_axis(ax, "Accuracy", series[0].threshold)
+            _lines(ax, train, twin, color=each.colour, alpha=0.4, zorder=1.5, **style)
+            entry(ax, f"train {noun}", color=_axes.GREY, **style)
+        _draw_runs(ax, each, variable, linestyle)
+    metric_axis(ax, variable, threshold)
     epoch_axis(ax, "x", series)
-    ax.set_xlabel("Epoch")
+    ax.set(xlabel="Epoch", ylabel=noun.capitalize() if noun else ax.get_ylabel())
 
 
 def learning_curves(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
@@ -70,7 +78,7 @@ def learning_curves(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> A
     Args:
         cube: A store's cube, or a selection from one.
         ax: The Axes to draw on.
-        **options: `planned`, `colours` and `threshold`, as the module describes.
+        **options: The keywords that all figures take.
 
     Returns:
         The same Axes.
@@ -91,7 +99,7 @@ def effective_dim(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axe
     Args:
         cube: A store's cube, or a selection from one.
         ax: The Axes to draw on.
-        **options: `planned`, `colours` and `threshold`, as the module describes.
+        **options: The keywords that all figures take.
 
     Returns:
         The same Axes.
@@ -113,7 +121,7 @@ def effective_dim(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axe
 
 
 def _relapse_counts(series: RunSet) -> str:
-    answers = stats.persistence(series.cube, series.threshold)
+    answers = stats.persistence(series.cube, **series.crossing)
     lines = [f"{crossed(series.runs)} crossed"]
     for name, words in (("relapsed", "relapsed"), ("persistent", "above at the horizon")):
         # The share among the runs that can tell would mislead, since a yes is known sooner than a no.
@@ -126,9 +134,9 @@ def _relapse_counts(series: RunSet) -> str:
 def draw_relapses(series: Sequence[RunSet], ax: Axes) -> None:
     styles = name_series(ax, series, [_relapse_counts(each) for each in series])
     for each, linestyle in zip(series, styles, strict=True):
-        histories = _draw_runs(ax, each, "test_acc", linestyle)
+        histories = _draw_runs(ax, each, each.crossing["variable"], linestyle)
         by_run = dict(zip(each.runs[["seed", "partition"]].itertuples(False, None), histories, strict=True))
-        episodes = stats.relapse_episodes(each.cube, each.threshold).to_dataframe()
+        episodes = stats.relapse_episodes(each.cube, **each.crossing).to_dataframe()
         stretches = []
         for _, episode in episodes.iterrows():
             history = by_run[episode["seed"], episode["partition"]]
@@ -140,7 +148,10 @@ def draw_relapses(series: Sequence[RunSet], ax: Axes) -> None:
         mark(ax, x, y, "start of a relapse", _axes.INK, "v", markersize=3.2)
         if any(len(stretch) > 1 for stretch in stretches):
             entry(ax, "still relapsed", color=_axes.INK, linewidth=0.9)
-    percent_axis(ax, "Test accuracy", series[0].threshold)
+    rule = series[0].crossing
+    metric_axis(ax, rule["variable"], rule["threshold"])
+    if rule["variable"] == "test_acc":
+        ax.set_ylabel("Test accuracy")
     epoch_axis(ax, "x", series, linear=True)
     ax.set_xlabel("Epoch")
 
@@ -153,7 +164,7 @@ def relapses(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
     Args:
         cube: A store's cube, or a selection from one.
         ax: The Axes to draw on.
-        **options: `planned`, `colours` and `threshold`, as the module describes.
+        **options: The keywords that all figures take.
 
     Returns:
         The same Axes.

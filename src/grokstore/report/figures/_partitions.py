@@ -27,7 +27,7 @@ def _heading(cube: xr.Dataset, series: Sequence[RunSet]) -> str:
     both = cube.sel({dim: getattr(first, dim) for dim in ("group", "depth") if dim in cube.dims})
     with warnings.catch_warnings():  # the heading counts the pairs, and its interval holds
         warnings.filterwarnings("ignore", "some pairs lack|too few runs cross", stats.StatsWarning)
-        result = stats.paired_advantage(both, first.config, series[1].config, threshold=first.threshold)
+        result = stats.paired_advantage(both, first.config, series[1].config, **first.crossing)
     pairs, estimate, lo, hi = (
         result[name].item() for name in ("pairs", "estimate", "bounded_lo", "bounded_hi")
     )
@@ -51,7 +51,7 @@ def partitions(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
     Args:
         cube: A store's cube, or a selection from one.
         ax: The Axes to draw on.
-        **options: `planned`, `colours` and `threshold`, as the module describes.
+        **options: The keywords that all figures take.
 
     Returns:
         The same Axes.

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,16 @@ class Options(TypedDict, total=False):
     planned: int | None
     colours: Mapping[str, str] | None
     threshold: float
+    variable: str
+    direction: Literal["above", "below"] | None
+
+
+class Crossing(TypedDict):
+    """What counts as a crossing, as keywords for `stats`."""
+
+    threshold: float
+    variable: str
+    direction: Literal["above", "below"] | None
 
 
 class NothingToDraw(ValueError):
@@ -55,7 +65,7 @@ class RunSet:
     runs: pd.DataFrame  # a row for each: its labels, time, event, unfinished, diverged, best_so_far
     planned: int
     colour: str
-    threshold: float
+    crossing: Crossing
     name_depth: bool  # which goes without saying when every run has one layer
 
     def __len__(self) -> int:
@@ -75,7 +85,7 @@ class RunSet:
     def summary(self) -> dict[Hashable, Any]:
         with warnings.catch_warnings():  # figures read `independent`, and draw no interval without it
             warnings.filterwarnings("ignore", "this reduction", stats.StatsWarning)
-            summary = stats.summary(self.cube, threshold=self.threshold, interval="bounded")
+            summary = stats.summary(self.cube, **self.crossing, interval="bounded")
         return {name: array.item() for name, array in summary.data_vars.items()}
 
 
@@ -106,17 +116,20 @@ def split(
     planned: int | None = None,
     colours: Mapping[str, str] | None = None,
     threshold: float = 0.95,
+    variable: str = "test_acc",
+    direction: Literal["above", "below"] | None = None,
 ) -> list[RunSet]:
     """The cube's series, in order of group, depth and config."""
-    crossing = stats.first_crossing(cube, float(threshold))
+    rule = Crossing(threshold=float(threshold), variable=variable, direction=direction)
+    crossing = stats.first_crossing(cube, **rule)
     if dropped := [label for label in Labels._fields if label not in cube.coords]:
         raise ValueError(f"the cube has lost its {dropped[0]} label; select from it without drop=True")
     seen = crossing["time"].notnull()
     found = np.argwhere(seen.values)
     if not len(found):
-        raise NothingToDraw("the cube has no runs")
+        raise NothingToDraw(f"the cube has no runs that measured {variable}")
     places = dict(zip(seen.dims, found.T, strict=True))
-    accuracy = stats.accuracy(cube)
+    accuracy = stats.accuracy(cube, variable, direction=direction)
     columns = {name: crossing[name] for name in (*Labels._fields, "time", "event")} | {
         "unfinished": accuracy["final"].isnull(),
         "diverged": (cube["status"] == Status.DIVERGED.value) & (cube["last_epoch"] <= cube["epoch"].max()),
@@ -138,7 +151,7 @@ def split(
             own = cube.isel({dim: at[runs.index[0]] for dim, at in places.items() if dim in APART})
             within = {dim: at[runs.index] for dim, at in places.items() if dim not in APART}
             result.append(
-                RunSet(name, config, int(depth), own, within, runs, expected, chosen[config], threshold, deep)
+                RunSet(name, config, int(depth), own, within, runs, expected, chosen[config], rule, deep)
             )
     return sorted(result, key=lambda series: (series.group, series.depth, config_order(series.config)))
 

@@ -91,7 +91,7 @@ def fourier_spectra(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> A
     Args:
         cube: A store's cube, or a selection from one.
         ax: The Axes to draw on.
-        **options: `planned`, `colours` and `threshold`, as the module describes.
+        **options: The keywords that all figures take.
 
     Returns:
         The same Axes.

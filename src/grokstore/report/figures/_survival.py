@@ -63,7 +63,7 @@ def kaplan_meier(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes
     Args:
         cube: A store's cube, or a selection from one.
         ax: The Axes to draw on.
-        **options: `planned`, `colours` and `threshold`, as the module describes.
+        **options: The keywords that all figures take.
 
     Returns:
         The same Axes.

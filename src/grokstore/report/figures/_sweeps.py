@@ -53,7 +53,7 @@ def depth(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
     Args:
         cube: A store's cube, or a selection from one.
         ax: The Axes to draw on.
-        **options: `planned`, `colours` and `threshold`, as the module describes.
+        **options: The keywords that all figures take.
 
     Returns:
         The same Axes.
@@ -109,14 +109,15 @@ def soft_penalty(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes
     Args:
         cube: A store's cube, or a selection from one.
         ax: The Axes to draw on.
-        **options: `planned`, `colours` and `threshold`, as the module describes.
+        **options: The keywords that all figures take.
 
     Returns:
         The same Axes.
 
     Examples:
-        >>> _ = grokstore.train.train(group="soft", config="soft-1", seed=42, max_epochs=1, quiet=True)
-        >>> ax = figures.soft_penalty(grokstore.open("runs.h5").cube(), plt.figure().gca())
+        >>> store, log = grokstore.open("mine.h5", "a"), {"epoch": [0, 100], "test_acc": [0.0, 0.4]}
+        >>> _ = store.add_history(log, group="soft", config="soft-1", seed=1, partition=0, depth=1)
+        >>> ax = figures.soft_penalty(store.cube(), plt.figure().gca())
     """
     everything = split(cube, **options)
     if not (series := [each for each in everything if _penalty(each) > 0]):
@@ -157,6 +158,8 @@ def soft_penalty(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes
             ax.plot([column] * 2, [mean - sd, mean + sd], color=_axes.INK, linewidth=0.8, zorder=4, gid="sd")
     _columns(ax, names)
     _counts_heading(ax)
-    _axes.percent_axis(ax, "Best test accuracy", series[0].threshold)
+    rule = series[0].crossing
+    _axes.metric_axis(ax, rule["variable"], rule["threshold"])
+    ax.set_ylabel("Best test accuracy" if rule["variable"] == "test_acc" else f"Best {ax.get_ylabel()}")
     ax.set_xlabel("Penalty λ")
     return finish(ax, below="\n" not in names[0])

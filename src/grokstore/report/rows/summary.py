@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from grokstore.report.render import notation
 from grokstore.report.render.document import Record
+from grokstore.runs import Origin
 from grokstore.store.repository import RunInfo
 from grokstore.text import counted
 
@@ -27,7 +28,7 @@ class Row(NamedTuple):
 
 def imported(run: RunInfo) -> bool:
     """Whether a run came from a log or from someone's own loop, so that only its labels say what it is."""
-    return not run.settings or "eval_every" not in run.protocol
+    return run.origin != Origin.TRAINED or "eval_every" not in run.protocol
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ import xarray as xr
 from numpy.typing import DTypeLike, NDArray
 from xarray.core import indexing
 
-from grokstore.runs import METRICS, History
-from grokstore.store.cube import gather
+from grokstore.runs import History, metric_names
+from grokstore.store.cube import gather, settings
 from grokstore.store.cube.lazy import Gather, LazyArray
-from grokstore.store.schema.documents import DEFAULT_SETTINGS
+from grokstore.store.schema.documents import origin_of, token_table
 from grokstore.store.schema.record_table import Document
 from grokstore.store.schema.session import reading
 from grokstore.store.selection import select
@@ -29,8 +29,10 @@ PER_CELL: dict[str, tuple[DTypeLike, object]] = {  # the type, and the value of 
     "horizon": (float, np.nan),
     "horizon_inferred": (bool, False),
     "early_stop": (bool, False),
+    "origin": (object, ""),
 }
 _READ = (*DIMS, "trajectory_id", "status", "last_epoch", "protocol", "horizon_inferred", "history_sha256")
+_OPTIONAL = ("metrics", "params")
 
 
 class RunId(str):
@@ -62,6 +64,7 @@ def cell_values(run_id: str, document: Document) -> dict[str, Any]:
         "horizon": document["protocol"]["horizon"],
         "horizon_inferred": document["horizon_inferred"],
         "early_stop": document["protocol"].get("early_stop", False),
+        "origin": document.get("origin") or origin_of(document).value,
     }
 
 
@@ -73,13 +76,22 @@ def build_cube(
     With `text=str`, ids and statuses have a fixed width, and an id no longer remembers its history.
     """
     importlib.import_module("grokstore.stats")  # registers `cube.grok`
+    keys = [*_READ, *_OPTIONAL, "checkpoints"] if embeddings else [*_READ, *_OPTIONAL]
+    meanings: dict[tuple[str, bool, bool], dict[str, Any]] = {}  # few runs differ in what is known of them
+
+    def essentials(run: Document) -> Document:
+        kind = run["config"], bool(run["settings"]), "params" in run
+        if kind not in meanings:
+            meanings[kind] = settings.described(run["settings"], run.get("params", {}))
+        own = {"origin": origin_of(run).value, "described": meanings[kind]}
+        return {key: run[key] for key in keys if key in run} | own
+
     with reading(path) as session:
-        stored = session.runs.documents(keys=[*_READ, "checkpoints"] if embeddings else _READ)
+        stored = session.runs.documents(keep=essentials)
         rows = select(stored, selection)
         documents = [stored[row] for row in rows]
         histories = session.runs.histories(rows, documents)
         run_ids = [_run_id(session.runs.key(row), each) for row, each in zip(rows, histories, strict=True)]
-        settings = {document["config"]: document["settings"] for document in session.configs.documents()}
 
     axes: dict[str, NDArray[Any]] = {}
     positions = []
@@ -100,8 +112,8 @@ def build_cube(
         return xr.Variable(dims, data)
 
     variables = {
-        name: variable(gather.Metric(cells, histories, axes["epoch"], column), float, "epoch")
-        for column, name in enumerate(METRICS)
+        name: variable(gather.Metric(cells, histories, axes["epoch"], name), float, "epoch")
+        for name in metric_names(name for document in documents for name in document.get("metrics", ()))
     }
     values = [{"present": True, **cell_values(*run)} for run in zip(run_ids, documents, strict=True)]
     for name, (dtype, empty) in PER_CELL.items():
@@ -112,7 +124,10 @@ def build_cube(
         axes["checkpoint"] = tables.checkpoints
         axes["token"], axes["feature"] = map(np.arange, tables.table_shape)
         variables["token_embedding"] = variable(tables, np.float32, "checkpoint", "token", "feature")
-    along_config = _settings([settings.get(label, {}) for label in axes["config"].tolist()])
+    by_config: dict[str, list[settings.Values]] = {label: [] for label in axes["config"].tolist()}
+    for document in documents:
+        by_config[document["config"]].append(document["described"])
+    along_config = settings.coordinates(list(map(settings.shared, by_config.values())), variables)
     return xr.Dataset(variables, coords={**axes, **along_config})
 
 
@@ -126,18 +141,6 @@ def _token_tables(cells: gather.Placement, path: Path, documents: Sequence[Docum
         for document in documents
     ]
     checkpoints = np.array(sorted({epoch for run in entries for epoch in run}), np.int64)
-    shapes = [entry["tokens_shape"] for run in entries for entry in run.values()]
-    shape = max((rows - 1 for rows, _ in shapes), default=0), max((width for _, width in shapes), default=0)
+    shapes = [(token_table(entry)[1], entry["tokens_shape"][1]) for run in entries for entry in run.values()]
+    shape = max((rows for rows, _ in shapes), default=0), max((width for _, width in shapes), default=0)
     return gather.TokenTables(cells, path, entries, checkpoints, shape)
-
-
-def _settings(configs: Sequence[Mapping[str, Any]]) -> dict[str, tuple[str, NDArray[Any]]]:
-    """Each scalar setting along `config`. Where settings are unknown, a number is NaN and a name is ""."""
-    coordinates = {}
-    for name, default in DEFAULT_SETTINGS.items():
-        if not isinstance(default, list):
-            unknown = "" if isinstance(default, str) else np.nan
-            values = [settings.get(name, default) if settings else unknown for settings in configs]
-            dtype = type(default) if all(configs) else type(unknown)
-            coordinates[name] = ("config", np.array(values, dtype))
-    return coordinates

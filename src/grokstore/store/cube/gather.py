@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grokstore.errors import StoreError
-from grokstore.runs import METRICS, History
+from grokstore.runs import History
 from grokstore.store.cube.lazy import Index, Shape
-from grokstore.store.schema.documents import TOKENS
+from grokstore.store.schema.documents import token_table
 from grokstore.store.schema.record_table import Document
 from grokstore.store.schema.session import reading
 
@@ -97,7 +97,7 @@ class PerCell:
         return np.sort(located[1][self.values[located[0]]])
 
 
-class Origin(NamedTuple):
+class Source(NamedTuple):
     """What a selection of (run, epoch) from a metric is made of."""
 
     metric: str
@@ -111,17 +111,17 @@ class Metric:
     cells: Placement
     histories: Sequence[History]
     epochs: NDArray[np.int64]
-    column: int
+    name: str
 
     def __call__(self, keys: Sequence[Index], shape: Shape) -> NDArray[Any]:
         out = np.full(shape, np.nan)
         for run, view, where, (epoch,) in self.cells.pieces(keys, out):
             history, wanted = self.histories[run], self.epochs[epoch]
             at = history.epochs[:-1].searchsorted(wanted)
-            view[where] = np.where(history.epochs[at] == wanted, history.values[at, self.column], np.nan)
+            view[where] = np.where(history.epochs[at] == wanted, history[self.name][at], np.nan)
         return out
 
-    def origin(self, keys: Sequence[Index], shape: Shape) -> Origin | None:
+    def origin(self, keys: Sequence[Index], shape: Shape) -> Source | None:
         """None unless the last axis picks the epochs, and the others pick the runs."""
         *labels, epoch = keys
         if not shape or epoch.size != shape[-1] or epoch.shape[-1] != shape[-1]:
@@ -130,9 +130,7 @@ class Metric:
             return None
         runs = np.broadcast_to(self.cells.runs(labels), (*shape[:-1], 1)).ravel().tolist()
         histories = [self.histories[run] if run >= 0 else None for run in runs]
-        return Origin(
-            METRICS[self.column], histories, self.epochs[epoch.ravel()], epoch.size == len(self.epochs)
-        )
+        return Source(self.name, histories, self.epochs[epoch.ravel()], epoch.size == len(self.epochs))
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,12 +152,13 @@ class TokenTables:
                 tables = np.full((len(epochs) + 1, *self.table_shape), np.nan, np.float32)
                 for table, epoch in zip(tables, epochs.tolist(), strict=False):
                     entry = self.entries[run][epoch]
-                    weights = session.pool.read_part(entry["sha256"], TOKENS, entry["tokens_sha256"])
+                    name, rows = token_table(entry)
+                    weights = session.pool.read_part(entry["sha256"], name, entry["tokens_sha256"])
                     if weights is None:
                         raise StoreError(
                             f"{self.path} has changed since this cube was made. Call cube() again."
                         )
-                    table[: len(weights) - 1, : weights.shape[1]] = weights[:-1]  # without the separator
+                    table[:rows, : weights.shape[1]] = weights[:rows]
                 at = np.where(np.isin(wanted, epochs), epochs.searchsorted(wanted), -1)
                 view[where] = tables[at, token, feature]
         return out

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from grokstore.errors import StoreError
-from grokstore.runs import METRICS, Arrays, History, Run, Trace
+from grokstore.runs import METRICS, Arrays, History, Origin, Run, Trace, metric_names
 from grokstore.store.schema.hashes import arrays_hash, history_hash
 from grokstore.store.schema.record_table import Document
 from grokstore.study import Config, Labels
@@ -39,19 +39,37 @@ def checked_labels(labels: Labels) -> Labels:
 def plain_history(history: History) -> History:
     """The history as it is stored and hashed: int64 and float64, with one kind of NaN."""
     epochs, values = np.asarray(history.epochs, "<i8"), np.asarray(history.values, "<f8")
-    if values.shape != (len(epochs), len(METRICS)) or (np.diff(epochs) <= 0).any():
-        raise StoreError(f"A history needs increasing epochs and {len(METRICS)} metrics at each.")
-    return History(epochs, np.where(np.isnan(values), np.nan, values))
+    names = metric_names(history.names)
+    if values.shape != (len(epochs), len(names)) or (np.diff(epochs) <= 0).any():
+        raise StoreError(f"A history needs increasing epochs and {len(names)} metrics at each.")
+    return History(epochs, np.where(np.isnan(values), np.nan, values), names)
 
 
-def checkpoint_entry(arrays: Arrays) -> Document:
-    tokens = arrays.get(TOKENS)
-    return {
+def checkpoint_entry(arrays: Arrays, table: str | None = TOKENS, rows: int | None = None) -> Document:
+    """`table` names the token table. Its first `rows` are numbers: by default all but the last, "="."""
+    tokens = None if table is None else arrays.get(table)
+    entry: Document = {
         "sha256": arrays_hash(arrays),
-        "tokens_sha256": None if tokens is None else arrays_hash({TOKENS: tokens}),
-        "tokens_shape": None if tokens is None else list(tokens.shape),
+        "tokens_sha256": None,
+        "tokens_shape": None,
         "kept": "all",
     }
+    if table is not None and tokens is not None and tokens.ndim == 2:
+        entry |= {"tokens_sha256": arrays_hash({table: tokens}), "tokens_shape": list(tokens.shape)}
+        if (table, rows) not in ((TOKENS, None), (TOKENS, len(tokens) - 1)):
+            entry["tokens_at"] = [table, len(tokens) if rows is None else min(rows, len(tokens))]
+    return entry
+
+
+def token_table(entry: Document) -> tuple[str, int]:
+    """The name of a checkpoint's token table, and how many of its first rows are numbers."""
+    name, rows = entry.get("tokens_at") or (TOKENS, entry["tokens_shape"][0] - 1)
+    return name, rows
+
+
+def _history_fields(history: History) -> Document:
+    named = list(history.names[len(METRICS) :])
+    return {"history_sha256": history_hash(history)} | ({"metrics": named} if named else {})
 
 
 def run_document(run: Run, history: History, checkpoints: Mapping[str, Document]) -> Document:
@@ -67,18 +85,27 @@ def run_document(run: Run, history: History, checkpoints: Mapping[str, Document]
             "horizon_inferred": run.horizon_inferred,
             "status": run.status,
             "last_epoch": history.last_epoch,
-            "final": dict(zip(METRICS, last, strict=True)),
+            "final": dict(zip(history.names, last, strict=True)),
             "provenance": dict(run.provenance),
             "checkpoints": checkpoints,
+            **({"params": dict(run.params)} if run.params else {}),
         }
     )
-    return {**document, **part_hashes(document), "history_sha256": history_hash(history)}
+    return {**document, **part_hashes(document), **_history_fields(history)}
 
 
 def part_hashes(document: Document) -> dict[str, str]:
     """The hashes of the parts of a run that lie in its document."""
     parts = {
-        "config": ("settings", "protocol", "horizon_inferred", "seed", "partition", "depth"),
+        "config": (
+            "settings",
+            "protocol",
+            "horizon_inferred",
+            "seed",
+            "partition",
+            "depth",
+            *({"params"} & document.keys()),
+        ),
         "result": ("status", "last_epoch", "final"),
         "provenance": ("provenance",),
     }
@@ -100,7 +127,7 @@ def trace_document(
             "provenance": dict(trace.provenance),
             "checkpoints": checkpoints,
             "state_sha256": state,
-            "history_sha256": history_hash(history),
+            **_history_fields(history),
         }
     )
 
@@ -115,6 +142,10 @@ def trace_key(document: Document) -> str:
 
 def labels_of(document: Document) -> Labels:
     return Labels(*(document[name] for name in Labels._fields))
+
+
+def origin_of(document: Document) -> Origin:
+    return Origin.of(document["settings"], document["provenance"])
 
 
 def held_arrays(document: Document) -> dict[str, str]:
@@ -134,6 +165,13 @@ def settings_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> s
     if not ours or not theirs:
         return ""
     return difference({**DEFAULT_SETTINGS, **ours}, {**DEFAULT_SETTINGS, **theirs})
+
+
+def config_difference(ours: Document, theirs: Document) -> str:
+    """The same for two records of a config label, which may have settings, params or both."""
+    params = ours.get("params"), theirs.get("params")
+    differs = difference(ours["params"], theirs["params"]) if all(params) else ""
+    return differs or settings_difference(ours.get("settings", {}), theirs.get("settings", {}))
 
 
 def protocol_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
@@ -161,6 +199,7 @@ def manifest(document: Document) -> Document:
     own = {
         "run_id": labels_of(document).run_id,
         **fields,
+        "origin": origin_of(document).value,
         "checkpoint_sha256": {epoch: entry["sha256"] for epoch, entry in entries.items()},
         "checkpoint_kept": {epoch: entry["kept"] for epoch, entry in entries.items()},
     }

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grokstore.runs import History
+from grokstore.runs import METRICS, History
 
 
 @lru_cache(maxsize=1024)
@@ -29,4 +29,6 @@ def arrays_hash(arrays: Mapping[str, NDArray[Any]]) -> str:
 
 
 def history_hash(history: History) -> str:
-    return arrays_hash({"epochs": history.epochs, "values": history.values})
+    """The named metrics count as arrays of their own, so a history without any has its hash of format 1."""
+    named = {f"metrics/{name}": history[name] for name in history.names[len(METRICS) :]}
+    return arrays_hash({"epochs": history.epochs, "values": history.values[:, : len(METRICS)], **named})

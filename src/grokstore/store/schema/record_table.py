@@ -5,7 +5,7 @@ Flat arrays let one read fetch thousands of records, and make adding one cost th
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,8 @@ COLUMNS: dict[str, tuple[np.dtype[Any], tuple[int, ...]]] = {  # type and chunk 
     "epoch": (np.dtype("<i8"), (1_024,)),
     "metrics": (np.dtype("<f8"), (512, len(METRICS))),
 }
+NAMED_ROW = np.dtype([(f"named_{field}", "<i8") for field in ("start", "size", "room")])
+NAMED_COLUMNS = {"named_row": NAMED_ROW, "named": np.dtype("<f8")}  # added by format 2
 BLOCK = 1 << 16  # neighbouring extents are read together, up to this many entries
 
 
@@ -39,6 +41,13 @@ def create_table(file: h5py.File, name: str) -> None:
     for column, (dtype, chunk) in COLUMNS.items():
         group.create_dataset(column, (0, *chunk[1:]), dtype, maxshape=(None, *chunk[1:]), chunks=chunk)
     group["metrics"].attrs["columns"] = np.array(METRICS, dtype="S")
+    add_named_columns(group)
+
+
+def add_named_columns(group: h5py.Group) -> None:
+    """Room for metrics beyond `METRICS`. `named_row` grows only as far as the last record that has some."""
+    for column, dtype in NAMED_COLUMNS.items():
+        group.create_dataset(column, (0,), dtype, maxshape=(None,), chunks=(512,))
 
 
 class RecordTable:
@@ -70,15 +79,16 @@ class RecordTable:
         row = self.find(key)
         return None if row is None else self.documents([row])[0]
 
-    def documents(self, rows: Sequence[int] | None = None, keys: Sequence[str] = ()) -> list[Document]:
-        """The documents in these rows, or in all. Naming the keys to keep saves most of their memory."""
+    def documents(
+        self, rows: Sequence[int] | None = None, keep: Callable[[Document], Document] = dict
+    ) -> list[Document]:
+        """The documents in these rows, or in all. Cutting each down with `keep` saves memory."""
         rows = range(len(self.keys)) if rows is None else rows
         documents = []
         for row, (text, intact) in zip(rows, self.texts(rows), strict=True):
             if not intact:
                 raise DamageError(self._path, f"record {self.key(row)} of {self.name} differs from its hash")
-            document = json.loads(text.decode())
-            documents.append({key: document[key] for key in keys} if keys else document)
+            documents.append(keep(json.loads(text.decode())))
         return documents
 
     def texts(self, rows: Sequence[int]) -> list[tuple[bytes, bool]]:
@@ -96,7 +106,13 @@ class RecordTable:
             entries = self._entries(rows)
             epochs = self._extents("epoch", entries, "history")
             values = self._extents("metrics", entries, "history")
-        histories = list(map(History, epochs, values))
+            histories = list(map(History, epochs, values))
+            if wide := [i for i, document in enumerate(documents) if document.get("metrics")]:
+                extents = self._entries([rows[i] for i in wide], "named_row")
+                for i, named in zip(wide, self._extents("named", extents, "named"), strict=True):
+                    names = documents[i]["metrics"]
+                    both = np.hstack([values[i], named.reshape(len(epochs[i]), len(names))])
+                    histories[i] = History(epochs[i], both, (*METRICS, *names))
         for row, document, history in zip(rows, documents, histories, strict=True):
             if history_hash(history) != document["history_sha256"]:
                 raise DamageError(self._path, f"history {self.key(row)} of {self.name} differs from its hash")
@@ -111,7 +127,10 @@ class RecordTable:
             entry["sha256"] = _seal(key.encode(), text)
             self._place(entry, "text", {"text": np.frombuffer(text, "u1")})
             if history is not None:
-                self._place(entry, "history", {"epoch": history.epochs, "metrics": history.values})
+                fixed, named = np.hsplit(history.values, [len(METRICS)])
+                self._place(entry, "history", {"epoch": history.epochs, "metrics": fixed})
+                if named.size:
+                    self._put_named(len(self.keys) if row is None else row, named.ravel())
             if row is None:
                 row = len(self.keys)
                 self.keys = np.append(self.keys, np.array([key], KEY))
@@ -120,6 +139,13 @@ class RecordTable:
                 self._column("key")[row:] = self.keys[row:]
             self._column("row")[row : row + 1] = entry
 
+    def _put_named(self, row: int, values: NDArray[Any]) -> None:
+        extents = self._column("named_row")
+        extents.resize((max(len(extents), row + 1),))
+        entry = extents[row : row + 1]
+        self._place(entry, "named", {"named": values})
+        extents[row : row + 1] = entry
+
     def check_layout(self) -> None:
         """Make sure that a later write cannot land on another record."""
         with readable(self._path, f"the table of {self.name}"):
@@ -127,8 +153,11 @@ class RecordTable:
             sound = len(entries) == len(self.keys) and len(self._column("epoch")) == len(
                 self._column("metrics")
             )
-            for part, column in (("text", "text"), ("history", "epoch")):
-                ordered = np.sort(entries, order=f"{part}_start")
+            parts = [("text", "text", entries), ("history", "epoch", entries)]
+            if "named" in self._file[self.name]:
+                parts.append(("named", "named", self._column("named_row")[:]))
+            for part, column, extents in parts:
+                ordered = np.sort(extents, order=[f"{part}_start", f"{part}_room"])
                 starts = np.append(ordered[f"{part}_start"], len(self._column(column)))
                 room = ordered[f"{part}_room"]
                 sound &= bool(((ordered[f"{part}_size"] <= room) & (room <= np.diff(starts))).all())
@@ -148,11 +177,11 @@ class RecordTable:
             self._column(name)[start : start + size] = values
         entry[f"{part}_start"], entry[f"{part}_size"], entry[f"{part}_room"] = start, size, room
 
-    def _entries(self, rows: Sequence[int]) -> NDArray[Any]:
+    def _entries(self, rows: Sequence[int], column: str = "row") -> NDArray[Any]:
         if not len(rows):
             return np.zeros(0, ROW)
         first = min(rows)
-        entries: NDArray[Any] = self._column("row")[first : max(rows) + 1][np.asarray(rows) - first]
+        entries: NDArray[Any] = self._column(column)[first : max(rows) + 1][np.asarray(rows) - first]
         return entries
 
     def _extents(self, name: str, entries: NDArray[Any], part: str) -> list[NDArray[Any]]:

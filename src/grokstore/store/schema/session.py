@@ -13,10 +13,10 @@ from grokstore.runs import Arrays, History
 from grokstore.store.disk import superblock, transaction
 from grokstore.store.schema.array_pool import ArrayPool
 from grokstore.store.schema.damage import HDF5_ERRORS
-from grokstore.store.schema.documents import held_arrays, labels_of, name_key, settings_difference
-from grokstore.store.schema.record_table import Document, RecordTable, create_table
+from grokstore.store.schema.documents import config_difference, held_arrays, labels_of, name_key
+from grokstore.store.schema.record_table import Document, RecordTable, add_named_columns, create_table
 
-FORMAT = 1
+FORMAT = 2
 MARK = "grokstore_format"
 TABLES = ("runs", "traces", "configs", "groups")
 
@@ -49,7 +49,7 @@ class Session:
                 f"{path} has the newer format {version}, and this grokstore reads up to format {FORMAT}. "
                 "It was left as it is; upgrade grokstore to use it."
             )
-        self.file, self.path, self.writable = file, path, writable
+        self.file, self.path, self.writable, self._version = file, path, writable, version
         self.runs, self.traces, self.configs, self.groups = (RecordTable(file, name, path) for name in TABLES)
         self.pool = ArrayPool(file, path)
         self.torn = False  # a change stopped halfway, so the transaction must not commit
@@ -71,18 +71,24 @@ class Session:
             raise StoreError(f"{self.path} has no run {run_id!r}. `store.runs()` lists each run_id.")
         return row, self.runs.documents([row])[0]
 
-    def put_run(self, document: Document, history: History, load: Load) -> None:
-        """Add or replace a run, unless its config label stands for other settings here."""
-        label, settings = document["config"], document["settings"]
-        known = self.configs.get(name_key(label))
-        if known and (differs := settings_difference(known["settings"], settings)):
+    def require_meaning(self, label: str, meaning: Document) -> Document:
+        """A config label's record. Refuses settings or params other than those that it stands for here."""
+        known = self.configs.get(name_key(label)) or {"config": label, "settings": {}}
+        if differs := config_difference(known, meaning):
             raise StoreError(
                 f"{self.path} has config {label!r} with other settings. Stored against new: {differs}. "
                 "Give the new settings another label, use another store, or drop that config's runs."
             )
+        return known
+
+    def put_run(self, document: Document, history: History, load: Load) -> None:
+        """Add or replace a run."""
+        label = document["config"]
+        meaning = {key: document[key] for key in ("settings", "params") if document.get(key)}
+        known = self.require_meaning(label, meaning)
         with self.changing():
-            if settings and not known:
-                self.configs.put(name_key(label), {"config": label, "settings": settings})
+            if new := {key: value for key, value in meaning.items() if not known.get(key)}:
+                self.configs.put(name_key(label), known | new)
             self.put(self.runs, labels_of(document).run_id, document, history, load)
 
     def put(self, table: RecordTable, key: str, document: Document, history: History, load: Load) -> None:
@@ -93,6 +99,7 @@ class Session:
         wanted = set(held_arrays(document).values())
         held = set(held_arrays(old).values()) if old else set()
         with self.changing():
+            self._upgrade()
             for digest in sorted(held - wanted):  # first, so that the new arrays can take their place
                 self.pool.count(digest, -1)
             for digest in sorted(wanted - held):
@@ -101,6 +108,14 @@ class Session:
                 else:
                     self.pool.add(digest, load(digest))
             table.put(key, document, history)
+
+    def _upgrade(self) -> None:
+        """Bring the file to the present format, within the commit of its first change. No record changes."""
+        if self._version < FORMAT:
+            for name in TABLES:
+                add_named_columns(self.file[name])
+            self.file.attrs.modify(MARK, np.int64(FORMAT))
+            self._version = np.int64(FORMAT)
 
 
 class _Open(threading.local):

@@ -16,7 +16,7 @@ import safetensors.numpy
 from pydantic import BaseModel, ValidationError
 
 from grokstore.errors import GrokstoreError
-from grokstore.runs import Arrays, History, Trace
+from grokstore.runs import METRICS, Arrays, History, Trace
 from grokstore.store.disk.transaction import SNAPSHOT_SUFFIX
 from grokstore.study import Cell, Protocol, Trajectory
 
@@ -39,6 +39,7 @@ class _Header(BaseModel):
     epoch: int
     diverged: bool
     provenance: dict[str, Any]
+    metrics: tuple[str, ...] = METRICS
 
 
 class DamagedSnapshot(GrokstoreError):
@@ -97,6 +98,7 @@ class Claim:
             epoch=trace.epoch,
             diverged=trace.diverged,
             provenance=dict(trace.provenance),
+            metrics=trace.history.names,
         )
         packed = {name: np.require(array, requirements="C") for name, array in arrays.items()}
         partial = self.path.with_suffix(".partial")
@@ -124,7 +126,8 @@ class Claim:
             raise DamagedSnapshot(
                 f"{aside} is unreadable, so its run goes on from what the store has: {error}"
             ) from None
-        history, state = History(**parts.pop("history")), parts.pop("state", None)
+        rows, state = parts.pop("history"), parts.pop("state", None)
+        history = History(rows["epochs"], rows["values"], header.metrics)
         checkpoints = {int(epoch): weights for epoch, weights in parts.items()}
         trace = Trace(
             header.trajectory.id,

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from grokstore.runs import History, Run, Trace
+from grokstore.runs import History, Origin, Run, Trace
 from grokstore.store.meanings import refuse_conflicts
 from grokstore.store.schema.documents import protocol_difference
 from grokstore.store.store import Store
@@ -28,7 +28,7 @@ def commit_cells(store: Store, sources: list[tuple[Cell, Trace]]) -> list[Run]:
                 continue
             if stored := index.get(cell.labels.run_id):
                 further = seen.finished or seen.history.last_epoch > stored.last_epoch
-                if not stored.settings or stored.done(cell.protocol.horizon) or not further:
+                if stored.origin != Origin.TRAINED or stored.done(cell.protocol.horizon) or not further:
                     continue
             runs.append(cut(trace, cell, seen))
             store.records.put_run(runs[-1])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from grokstore.runs import History, Trace
+from grokstore.runs import History, Origin, Trace
 from grokstore.store.meanings import refuse_conflicts
 from grokstore.store.store import Store
 from grokstore.study import Cell, Trajectory
@@ -40,7 +40,7 @@ def make_plan(store: Store | None, cells: list[Cell], max_epochs: float) -> Plan
         stored = index.get(cell.labels.run_id)
         if stored is None:
             rest.append(cell)
-        elif not stored.settings:
+        elif stored.origin != Origin.TRAINED:
             plan.imported.append(cell)
         elif stored.done(cell.protocol.horizon):
             (plan.done if stored.protocol["horizon"] == cell.protocol.horizon else plan.outlived).append(cell)

@@ -15,12 +15,12 @@ from grokstore.study import paper
 
 CONTRASTS = ("C0T0W1", "C0T1W1", "C1T0W1", "C1T1W1")
 INTERVALS = ("estimate", "sd", "lo", "hi", "welch_lo", "welch_hi", "bounded_lo", "bounded_hi")
-INTERVAL_COLUMNS = {"Bounded 95%": "bounded_", "Bootstrap 95%": "", "t 95%": "welch_"}
+INTERVAL_COLUMNS = {"Bounded 95%": "bounded_", "Bootstrap 95%": ""}
 INTERVAL_NOTE = (
     "Quote the bounded interval, which holds however few runs cross. The bootstrap is the paper's, and is "
-    "too narrow for designs of this size; the t interval needs most runs to cross."
+    "too narrow for designs of this size. The CSV has a t interval too."
 )
-FEW_CROSSINGS = "too few runs cross for the bootstrap or the t interval to hold"
+FEW_CROSSINGS = "too few runs cross for the bootstrap to hold"
 
 
 def interval_cells(values: Mapping[Any, Any]) -> list[str]:

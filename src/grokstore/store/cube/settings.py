@@ -1,0 +1,44 @@
+"""Runs' settings and params, as coordinates along `config` and as columns of `Store.runs`."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grokstore.store.schema.documents import DEFAULT_SETTINGS
+
+Values = Mapping[str, Any]
+
+
+def described(settings: Values, params: Values) -> dict[str, Any]:
+    """All that is known of a run's config. A run trained before a setting existed had its default."""
+    return {**DEFAULT_SETTINGS, **settings} if settings else dict(params)
+
+
+def shared(runs: Sequence[Values]) -> dict[str, Any]:
+    """What holds for all the runs of one config label."""
+    distinct = list({id(run): run for run in runs}.values())
+    return {
+        name: value
+        for name, value in distinct[0].items()
+        if all(name in run and run[name] == value for run in distinct)
+    }
+
+
+def coordinates(configs: Sequence[Values], metrics: Collection[str]) -> dict[str, tuple[str, NDArray[Any]]]:
+    """Each scalar along `config`. An unknown number is NaN, and unknown text is "".
+
+    One that has a metric's name is called NAME_setting.
+    """
+    found = {}
+    for name in dict.fromkeys([*DEFAULT_SETTINGS, *(name for config in configs for name in config)]):
+        values = [config.get(name) for config in configs]
+        known = [value for value in values if value is not None] or [DEFAULT_SETTINGS.get(name)]
+        if all(isinstance(value, int | float | str) for value in known):
+            if any(isinstance(value, str) for value in known):
+                array = np.array(["" if value is None else str(value) for value in values], str)
+            else:
+                array = np.array(values, float if None in values else np.array(known).dtype)
+            found[f"{name}_setting" if name in metrics else name] = ("config", array)
+    return found

@@ -1,0 +1,69 @@
+"""Which names and values a run's own metrics and params may have."""
+
+import json
+import os
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from grokstore.errors import StoreError
+from grokstore.runs import METRICS
+from grokstore.study import Labels
+
+MAX_METRICS = 1_000  # of one run, beyond the standard ones
+MAX_PARAMS = 500
+MAX_NAME = 100
+CUBE_NAMES = frozenset(
+    (
+        *Labels._fields,
+        *("epoch", "checkpoint", "token", "feature", "token_embedding", "threshold", "lag", "grok"),
+        *("present", "run_id", "trajectory_id", "status", "last_epoch", "origin"),
+        *("horizon", "horizon_inferred", "early_stop"),
+    )
+)
+# The list is fixed: a setting added later must not make a program's metric illegal. It gives way in the cube.
+SETTINGS = frozenset(
+    (
+        *("modulus", "operation", "train_fraction", "width", "heads", "mlp_width", "norm", "unit_readout"),
+        *("logit_scale", "attention", "penalty", "penalty_radius", "learning_rate", "weight_decay"),
+    )
+)
+
+
+def _check(kind: str, names: Collection[Any], taken: Collection[str], most: int) -> None:
+    if len(names) > most:
+        raise StoreError(f"A run may have at most {most:,} {kind}s of its own, not {len(names):,}.")
+    for name in names:
+        if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= MAX_NAME):
+            raise StoreError(f"A {kind}'s name is 1 to {MAX_NAME} printable characters, not {name!r:.120}.")
+        if name in taken:
+            raise StoreError(
+                f"The cube has its own {name!r}. Call the {kind} another name, such as 'my_{name}'."
+            )
+
+
+def check_metric_names(names: Collection[Any]) -> None:
+    _check("metric", [name for name in names if name not in METRICS], CUBE_NAMES | SETTINGS, MAX_METRICS)
+
+
+def checked_params(params: Mapping[str, Any] | None, labels: Labels, horizon: int | None) -> dict[str, Any]:
+    """The params as JSON values. One that only repeats a label, as in `vars(args)`, is left out."""
+    if not isinstance(params, Mapping | None):
+        raise StoreError(f"params must be a dict of names and values, not a {type(params).__name__}.")
+    try:
+        plain: dict[str, Any] = json.loads(
+            json.dumps(dict(params or {}), default=_json_value, allow_nan=False)
+        )
+    except (TypeError, ValueError) as error:
+        raise StoreError(f"params must be finite numbers, text, bools, None or lists ({error}).") from None
+    said = labels._asdict() | {"horizon": horizon}
+    plain = {name: value for name, value in plain.items() if name not in said or said[name] != value}
+    _check("param", plain, CUBE_NAMES | set(METRICS), MAX_PARAMS)
+    return plain
+
+
+def _json_value(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's and PyTorch's numbers
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"{value!r:.80} is a {type(value).__name__}")

@@ -1,0 +1,145 @@
+"""Logs in the shapes that common tools write, and trees of them. The answers are model-labelled."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import grokstore
+from grokstore.errors import GrokstoreError
+
+LOGS = Path(__file__).parent / "small-logs"
+EXPECTED = pd.read_csv(LOGS / "expected.csv").fillna({"run": "", "extra_metrics": ""})
+NEEDED = {  # each is refused without its flag, by a message that names it
+    "wandb-group-mean.csv": "--test-column val/acc",
+    "no-step.json": "--every 1",
+    "numpy-test_acc.npy": "--every 1",
+    "resumed-overlap.csv": "--resumed",
+    "headerless.txt": "--columns step,train_acc,test_acc",
+}
+CURVE = "step,val_acc\n0,0.1\n10,{}\n"
+
+
+def stored(*columns):
+    return grokstore.open().runs()[list(columns)].to_numpy().tolist()
+
+
+@pytest.mark.parametrize("name", EXPECTED.file.unique())
+def test_a_log_from_a_common_tool_gives_its_answers(cli, name):
+    if flag := NEEDED.get(name, ""):
+        with pytest.raises(GrokstoreError, match=flag.split()[0]):
+            cli("import --group g", LOGS / name)
+    cli(f"import --group g {flag}", LOGS / name)
+    store, rows = grokstore.open(), EXPECTED[EXPECTED.file == name]
+    assert len(store.runs()) == len(rows)
+    for row in rows.itertuples():
+        seed = row.run.removeprefix("seed=")
+        cube = store.cube(seed=int(seed)) if seed != row.run else store.cube(config=row.run or None)
+        crossing, diverged = cube.grok.first_crossing(), name == "nan-loss.csv"
+        np.testing.assert_equal(crossing.time.where(crossing.event == 1).item(), row.first_epoch_above_095)
+        assert cube.test_acc.count() == (5 if diverged else row.evaluations)
+        assert (cube.status.item() == "diverged") == diverged
+        measured = {
+            name.partition(".")[0] for name in cube.data_vars if cube[name].ndim == 6 and cube[name].count()
+        }
+        assert measured >= set(filter(None, row.extra_metrics.split(";")))
+    assert "already stored" in cli(f"import --group g {flag}", LOGS / name)
+
+
+def test_with_a_config_the_runs_of_a_file_are_its_seeds(cli):
+    assert "it is wd=0.5 in the file" in cli("import --group g --config c", LOGS / "printed-several-runs.log")
+    cli("import --group h --config c", LOGS / "printed-text.log")
+    assert stored("group", "config", "seed") == [["g", "c", 0], ["g", "c", 1], ["g", "c", 2], ["h", "c", 2]]
+
+
+def test_seeds_and_partitions_come_from_names_and_columns(cli, save):
+    save("data_seed0_model_seed3.csv", CURVE.format(0.2))
+    save("b.csv", "step,seed,partition,val_acc\n0,1,7,0.1\n0,2,7,0.1\n5,1,7,0.3\n5,2,7,0.4\n")
+    cli("import data_seed0_model_seed3.csv b.csv --group g --config c")
+    assert stored("seed", "partition") == [[1, 7], [2, 7], [3, 0]]
+    with pytest.raises(GrokstoreError, match="names several seeds"):
+        cli("import --group g --config c", save("seed1_to_seed4.csv", CURVE.format(0.2)))
+
+
+def test_a_pattern_takes_labels_and_params_from_a_tree(cli, save):
+    for path in ("mlp/alpha_0.5_seed_1", "mlp/alpha_0.50_seed_2", "mlp/alpha_2.0_seed_1", "mlp/notes"):
+        save(f"sweep/{path}.csv", CURVE.format(len(path) / 100))
+    command = "import sweep --group g --pattern {config}/alpha_{alpha}_seed_{seed}.csv"
+    assert cli(f"{command} --dry-run").count("would be imported") == 3 and not Path("runs.h5").exists()
+    cli(command)
+    assert stored("config", "seed", "alpha") == [
+        ["mlp,alpha=0.5", 1, 0.5],
+        ["mlp,alpha=0.5", 2, 0.5],
+        ["mlp,alpha=2", 1, 2],
+    ]
+    assert grokstore.open().cube().alpha.values.tolist() == [0.5, 2]
+
+
+def test_in_a_folder_each_runs_path_is_its_config(cli, save):
+    for path in ("adam/seed1/metrics.csv", "adam/seed2/metrics.csv", "sgd/a.csv", "sgd/b.csv"):
+        save(f"logs/{path}", CURVE.format(len(path) / 100))
+    save("logs/adam/config.json", '{"lr": 0.1}')
+    for step in (10, 200):
+        history = [{"step": each, "eval_accuracy": 0.5} for each in (10, 200) if each <= step]
+        save(f"logs/hf/checkpoint-{step}/trainer_state.json", json.dumps({"log_history": history}))
+    found = grokstore.import_logs("runs.h5", "logs", group="g")
+    assert "Skipped logs/adam/config.json" in str(found)
+    assert stored("config", "seed", "last_epoch") == [
+        ["adam", 1, 10],
+        ["adam", 2, 10],
+        ["hf", 0, 200],
+        ["sgd/a", 0, 10],
+        ["sgd/b", 0, 10],
+    ]
+
+
+def test_a_log_that_was_imported_without_its_other_columns_gains_them(cli, save):
+    save("a.csv", "step,val_acc,lr\n0,0.1,3\n5,,2\n10,0.2,1\n")
+    cli("import a.csv --group g --column lr=")
+    cli("import a.csv --group g")
+    assert grokstore.open().cube().lr.values.ravel().tolist() == [3, 2, 1]
+    assert "already stored" in cli("import a.csv --group g --column lr=")
+
+
+def test_tensorboards_downloads_of_one_run_join(cli, save):
+    save("run-a-tag-train_acc.json", "[[1.5, 0, 0.5], [2.5, 10, 1.0]]")
+    save("run-a-tag-val_acc.csv", "Wall time,Step,Value\n1.5,0,0.1\n2.5,10,0.97\n")
+    cli("import . --group g")
+    cube = grokstore.open().cube().squeeze()
+    assert (cube.train_acc.values.tolist(), cube.test_acc.values.tolist()) == ([0.5, 1], [0.1, 0.97])
+
+
+def write_events(folder, suffix, points, **options):
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(folder, filename_suffix=suffix, **options) as writer:
+        for step, accuracy in points.items():
+            writer.add_scalar("val/acc", accuracy, step)
+            writer.add_scalar("grad_norm", 2.5, step, new_style=True)
+            writer.add_text("note", "text", step)
+
+
+def test_tensorboard_runs_with_restarts(cli):
+    for name, options in (("purged", {"purge_step": 20}), ("overlap", {})):
+        write_events(f"tb/{name}", "a", {0: 0.1, 10: 0.2, 20: 0.99, 30: 0.99})
+        write_events(f"tb/{name}", "b", {20: 0.3, 30: 0.4, 40: 0.96}, **options)
+    cli("import tb/purged --group g")
+    with pytest.raises(GrokstoreError, match="--resumed"):
+        cli("import tb --group g")
+    cli("import tb --group g --resumed")
+    cube = grokstore.open().cube().squeeze()
+    assert cube.config.values.tolist() == ["overlap", "purged"] and (cube.grad_norm == 2.5).all()
+    assert cube.test_acc.values.tolist() == [[0.1, 0.2, 0.3, 0.4, 0.96]] * 2
+
+
+def test_the_folders_of_add_scalars_are_one_run(cli):
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter("tb") as writer:
+        for step in (0, 5):
+            writer.add_scalars("accuracy", {"train": 1.0, "test": step / 10}, step)
+    cli("import tb --group g")
+    cube = grokstore.open().cube().squeeze()
+    assert (cube.train_acc.values.tolist(), cube.test_acc.values.tolist()) == ([1, 1], [0, 0.5])
