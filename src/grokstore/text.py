@@ -38,5 +38,5 @@ def unknown(kind: str, value: object, choices: Iterable[object]) -> str:
     return f"unknown {kind} {value!r}.{hint} Choose from: {', '.join(names[:_MOST_CHOICES])}{rest}"
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__

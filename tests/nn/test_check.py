@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from grokstore.errors import GrokstoreError
-from grokstore.nn import engines, transformer
+from grokstore.nn import engines, network
 from grokstore.nn.engines.check import checked
 from grokstore.nn.engines.tiled import Tiled
 from grokstore.nn.learner import Learner
@@ -30,22 +30,16 @@ def test_each_setting_is_listed():
 @pytest.mark.parametrize("device", ["cpu", "cuda:0"])
 def test_a_setting_that_no_engine_lists_goes_to_the_plain_module(device):
     class Wider(Config):
-        activation: str = "relu"
+        gate: str = "none"
 
     assert engines.usable(Wider(), 1, device) == engines.usable(Config(), 1, device)
-    assert engines.usable(Wider(activation="gelu"), 1, device) == ["plain"]
+    assert engines.usable(Wider(gate="glu"), 1, device) == ["plain"]
     with pytest.raises(GrokstoreError, match="'tiled' cannot train this model"):
-        engines.choose("tiled", Wider(activation="gelu"), 1, device)
+        engines.choose("tiled", Wider(gate="glu"), 1, device)
 
 
 def test_a_change_to_the_module_alone_is_noticed(monkeypatch):
-    class Gelu:
-        relu = staticmethod(F.gelu)
-
-        def __getattr__(self, name):
-            return getattr(F, name)
-
-    monkeypatch.setattr(transformer, "F", Gelu())
+    monkeypatch.setitem(network.ACTIVATIONS, "relu", F.gelu)
     learner = Learner(RUN)
     assert learner.engine == "plain"
     assert "The fused engine is wrong here: its loss is" in learner.notices[0]

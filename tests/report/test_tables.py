@@ -280,7 +280,7 @@ def test_a_users_logs(empty_store):
             "2,000 (inferred)",
             "100.0 ± 0.0%",
         ],
-        ["c", "2", "0/1 (1 imported)", ">1,500", "1,500", "[37, 1,500]", "1,500", "20.0%"],
+        ["c", "2", "0/1 (1 imported)", ">1,500", "1,500", "[38, 1,500]", "1,500", "20.0%"],
     ]
     assert "partitions 0, 7" in notes(table)
     log(empty_store, {0: 0.1, 500: 0.2}, seed=3)  # a log that ends without a crossing does limit the others

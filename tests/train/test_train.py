@@ -470,7 +470,7 @@ def test_a_dry_run_says_that_it_does_not_count_snapshots(lab):
         ({"time_limit": "0s"}, "above zero"),
         ({"shard": "0/4"}, "from 1 to N"),
         ({"jobs": 0}, "at least 1"),
-        ({"engine": "fast"}, "auto, triton, fused, hybrid, tiled, plain"),
+        ({"engine": "fast"}, "auto, triton, fused, hybrid, tiled, lookup, plain"),
         ({"engine": "triton"}, "cannot train this model on cpu"),
         ({"device": "cuda:99"}, "not available"),
         ({"seed": []}, "selects nothing"),

@@ -53,6 +53,9 @@ def verify(
         str | None, typer.Option(metavar="RUN", help="Also retrain this run_id, and say whether it repeats.")
     ] = None,
     store: StoreOption = None,
+    study: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For --replay of a run with your own code.")
+    ] = None,
 ) -> None:
     """Recompute every hash, and name each damaged run and part."""
     opened = grokstore.open(store or DEFAULT_STORE)
@@ -69,7 +72,7 @@ def verify(
     if replay is not None:
         from grokstore.train.replay import replay as retrain
 
-        result = retrain(opened, replay)
+        result = retrain(opened, replay, study)
         _say(result.message)
         raise typer.Exit(0 if result.repeats else 1)
 

@@ -47,7 +47,6 @@ def write_netcdf(cube: xr.Dataset, out: BinaryIO) -> None:
         name: str(name).replace("/", "\N{DIVISION SLASH}") for name in cube.variables if "/" in str(name)
     }
     cube = cube.rename(slashed)  # netCDF would take a slash for a group
-    cube["run_id"] = cube["run_id"].astype(str)  # plain text, without the history that each id carries
     dense = [str(name) for name, variable in cube.data_vars.items() if variable.ndim > len(Labels._fields)]
     buffer = io.BytesIO()  # HDF5 does not survive a full disk
     try:

@@ -1,17 +1,20 @@
 """A model in training: its weights, its optimiser and its data."""
 
 import contextlib
+import copy
 import math
+import random
 import threading
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.optim.adamw import adamw
 
-from grokstore.nn.data import split
+from grokstore.nn import metrics, models, optimizers
+from grokstore.nn.data import Batches, split
 from grokstore.nn.engines import ENGINES, Engine
 from grokstore.nn.engines.base import tile_size
 from grokstore.nn.engines.check import checked
@@ -21,7 +24,7 @@ from grokstore.nn.transformer import Transformer
 from grokstore.runs import Arrays
 from grokstore.study import Trajectory
 
-_building = threading.Lock()  # initial weights come from torch's one global generator
+_drawing = threading.RLock()  # initial weights and dropout come from torch's one global generator
 
 
 class Learner:
@@ -34,10 +37,10 @@ class Learner:
     def __init__(
         self, trajectory: Trajectory, engine: str = "auto", device: str = "cpu", state: Arrays | None = None
     ) -> None:
-        self.config = trajectory.config
+        self.config, self._seed, self._device = trajectory.config, trajectory.seed, device
         self.epoch = 0 if state is None else int(state["adam.step"].item())
         self._lane = take_lane(device)
-        with contextlib.ExitStack() as undo, _building, self._lane.active():
+        with contextlib.ExitStack() as undo, _drawing, self._lane.active():
             undo.callback(self.close)
             self.engine, problems = checked(engine, self.config, trajectory.depth, device)
             self.notices = list(problems)  # for the user: each fast path that failed its check
@@ -45,21 +48,25 @@ class Learner:
             undo.pop_all()
 
     def _build(self, trajectory: Trajectory, device: str, state: Arrays | None) -> None:
-        self.model = Transformer.seeded(self.config, trajectory.depth, trajectory.seed).to(device)
-        train, self._held_out = (part.to(device) for part in split(self.config, trajectory.partition))
-        self._train = ENGINES[self.engine](self.model, train)
+        config = self.config
+        self._network = models.seeded(config, trajectory.depth, trajectory.seed).to(device)
+        self.model, self.symbols = self._network.module, self._network.symbols
+        self._examples, self._held_out = (part.to(device) for part in split(config, trajectory.partition))
+        self._train = ENGINES[self.engine](self._network, self._examples)
+        self._batches = Batches(self._examples, config.batch_size, self._seed) if config.batch_size else None
 
         self._trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
-        self._means = [torch.zeros_like(p) for p in self._trained.values()]
-        self._squares = [torch.zeros_like(p) for p in self._trained.values()]
-        self._steps = [torch.full((), float(self.epoch), device=device) for _ in self._trained]
+        self._stages = optimizers.stages(self._trained, config)
         if state is not None:
-            # Copied into PyTorch's own memory: BLAS may round differently at another alignment.
-            for name, tensor in (self.model.state_dict() | self._moments()).items():
-                tensor.copy_(torch.tensor(state[name]))
-        changing = [*self._trained.values(), *self._means, *self._squares, *self._steps]
+            self.model.load_state_dict({name: torch.tensor(state[name]) for name in self.model.state_dict()})
+            for stage in self._stages:
+                stage.load(state)
+        # A steady update is the same work each time, on tensors that can be rewound.
+        self._steady = not (self._batches or config.own_code) and all(s.capturable for s in self._stages)
+        changing = [*self._trained.values(), *(x for stage in self._stages for x in stage.tensors.values())]
         self._stepper = Stepper(self.update, changing, self._lane)
-        if self._lane.captures and self.engine != "plain" and (problem := self._stepper.use_graph()):
+        graph = self._lane.captures and self._steady and not config.warmup and self.engine != "plain"
+        if graph and (problem := self._stepper.use_graph()):
             self.notices.append(f"Training without a CUDA graph on {device}, which is slower: {problem}.")
 
     def close(self) -> None:
@@ -73,44 +80,58 @@ class Learner:
 
     def step(self, most: int = 1, seconds: float = 0.0) -> None:
         """Make one update, or as many as take about `seconds`, up to `most` and up to one that diverges."""
-        with self._lane.active():
-            self.epoch += self._stepper.stride(most, seconds)
+        steady = self._steady and self.epoch >= self.config.warmup
+        with self._lane.active(), self._random_state():
+            self.epoch += self._stepper.stride(most if steady else 1, seconds)
+
+    @contextlib.contextmanager
+    def _random_state(self) -> Iterator[None]:
+        """The user's code draws from the seed and the epoch alone, so dropout resumes exactly."""
+        if not self.config.own_code:
+            yield
+            return
+        with _drawing, torch.random.fork_rng(devices=[]):
+            self._reseed()
+            yield
+
+    def _reseed(self) -> None:
+        seed = random.Random(f"{self._seed}@{self.epoch}").getrandbits(32)
+        (torch.default_generator if self._device == "cpu" else torch).manual_seed(seed)
 
     def diverged(self) -> bool:
         """Whether the loss that the last update differentiated was not finite."""
         return self._stepper.diverged
 
     def update(self) -> Tensor:
-        """One full-batch AdamW update, in place and without reading from the device. Returns the loss."""
-        parameters: list[Tensor] = list(self._trained.values())
-        for parameter in parameters:
-            parameter.grad = None
-        loss = self._train.backward()
+        """One update, in place and without reading from the device. Returns the loss."""
+        for weight in self._trained.values():
+            weight.grad = None
+        engine = (
+            ENGINES[self.engine](self._network, self._batches[self.epoch]) if self._batches else self._train
+        )
+        loss = engine.backward()
+        warmth = min(1.0, (self.epoch + 1) / max(self.config.warmup, 1))
         with torch.no_grad():
-            adamw(
-                parameters,
-                [p.grad for p in parameters if p.grad is not None],
-                self._means,
-                self._squares,
-                [],
-                self._steps,
-                fused=True,
-                amsgrad=False,
-                beta1=self.config.betas[0],
-                beta2=self.config.betas[1],
-                lr=self.config.learning_rate,
-                weight_decay=self.config.weight_decay,
-                eps=1e-8,
-                maximize=False,
-            )
+            for stage in self._stages:
+                stage.step(warmth)
         return loss
+
+    def measure(self, metric: str) -> dict[str, float]:
+        """The values of one of `metrics.METRICS`, or of the user's own."""
+        with self._lane.active(), _drawing, torch.random.fork_rng(devices=[]):
+            self._reseed()
+            model = copy.deepcopy(self._network).eval()
+            model.zero_grad()
+            return metrics.measure(metric, model, self._examples, self._held_out)
 
     @torch.no_grad()
     def evaluate(self) -> dict[str, float]:
         """Accuracy and cross-entropy (without any penalty) on both sets, and the L2 norm of all weights."""
-        with self._lane.active():
+        with self._lane.active(), self._random_state():
+            self._network.eval()
             train_acc, train_loss = _score(self._train)
             test_acc, test_loss = _score(self._test)
+            self._network.train()
             weights = _on_host(list(self.model.parameters()))
         squares = math.fsum(weight.double().square().sum().item() for weight in weights)
         return {
@@ -123,10 +144,12 @@ class Learner:
 
     @torch.no_grad()
     def attention_entropy(self) -> float:
-        """The plain model's attention entropy, averaged over the held-out examples."""
-        tiles = self._held_out.tiles(tile_size(self.model, 512))
+        """The plain model's attention entropy, averaged over the held-out examples. NaN if it has none."""
+        if not isinstance(model := self._network, Transformer):
+            return math.nan
+        tiles = self._held_out.tiles(tile_size(model, 512))
         with self._lane.active():
-            entropies = [self.model.attention_entropy(self._held_out.tokens[tile]) for tile in tiles]
+            entropies = [model.attention_entropy(self._held_out.tokens[tile]) for tile in tiles]
             return torch.cat(entropies).cpu().double().mean().item()
 
     def weights(self) -> Arrays:
@@ -134,25 +157,20 @@ class Learner:
         return self._arrays(self.model.state_dict())
 
     def state(self) -> Arrays:
-        """All that is needed to go on: the weights, Adam's moments and the number of updates."""
-        return self._arrays(self.model.state_dict() | self._moments()) | {"adam.step": np.array([self.epoch])}
+        """All that is needed to go on: the weights, the optimiser's state and the number of updates."""
+        states = {name: x for stage in self._stages for name, x in stage.state().items()}
+        return self._arrays(self.model.state_dict() | states) | {"adam.step": np.array([self.epoch])}
 
     def _arrays(self, tensors: dict[str, Tensor]) -> Arrays:
         with self._lane.active():
             return {
-                name: x.numpy() for name, x in zip(tensors, _on_host(list(tensors.values())), strict=True)
+                name: x.detach().numpy()
+                for name, x in zip(tensors, _on_host(list(tensors.values())), strict=True)
             }
 
     @cached_property
     def _test(self) -> Engine:
-        return ENGINES[self.engine](self.model, self._held_out)
-
-    def _moments(self) -> dict[str, Tensor]:
-        return {
-            f"adam.{kind}.{name}": moment
-            for kind, moments in (("exp_avg", self._means), ("exp_avg_sq", self._squares))
-            for name, moment in zip(self._trained, moments, strict=True)
-        }
+        return ENGINES[self.engine](self._network, self._held_out)
 
 
 def _score(engine: Engine) -> tuple[float, float]:
@@ -168,5 +186,7 @@ def _score(engine: Engine) -> tuple[float, float]:
 
 def _on_host(tensors: list[Tensor]) -> list[Tensor]:
     """Copies in main memory, by one transfer: each would wait its turn on a shared card."""
+    if len({(x.dtype, x.device) for x in tensors}) > 1:
+        return [x.detach().cpu().clone() for x in tensors]
     parts = torch.split(torch.cat([x.flatten() for x in tensors]).cpu(), [x.numel() for x in tensors])
     return [part.view(x.shape).clone() for part, x in zip(parts, tensors, strict=True)]

@@ -23,7 +23,7 @@ class Stepper:
     def __init__(self, update: Callable[[], Tensor], state: list[Tensor], lane: Lane) -> None:
         self._update, self._lane = update, lane
         self._losses = state[0].new_zeros(())  # a stride's sum, which stays not finite once a loss is not
-        self._state = [tensor.detach().view(-1) for tensor in state]
+        self._state = [tensor.detach().reshape(-1) for tensor in state]
         self._epoch_seconds = math.inf
         self.route = "eager"
         self.diverged = False

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from grokstore.nn.network import ACTIVATIONS, Network
 from grokstore.study import Config
 
 POSITIONS = 3  # a, b and "="
@@ -33,13 +34,20 @@ def make_norm(config: Config) -> nn.Module:
             return nn.RMSNorm(config.width, eps=EPSILON["rmsnorm"])
 
 
+def causal_mask(like: Tensor) -> Tensor:
+    """What is added to the scores (query, key), so that a position sees only itself and earlier ones."""
+    return like.new_full((POSITIONS, POSITIONS), -math.inf).triu(1)
+
+
 class Block(nn.Module):
-    """Unmasked attention, then a ReLU MLP, with a norm site after each residual sum."""
+    """Attention, then an MLP. A norm follows each residual sum, or with pre-norm precedes each branch."""
 
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.heads = config.heads
         self.uniform = config.attention == "uniform"
+        self.causal, self.pre_norm = config.causal, config.norm_position == "pre"
+        self.activation = ACTIVATIONS[config.activation]
         # The order of these lines is the order in which weights are drawn.
         self.query = nn.Linear(config.width, config.width, bias=False)
         self.key = nn.Linear(config.width, config.width, bias=False)
@@ -58,55 +66,42 @@ class Block(nn.Module):
 
     def attention(self, stream: Tensor) -> Tensor:
         """The attention weights, as (example, head, query position, key position)."""
-        if self.uniform:
+        if self.uniform and not self.causal:
             return stream.new_full((len(stream), self.heads, POSITIONS, POSITIONS), 1 / POSITIONS)
+        stream = self.attention_norm(stream) if self.pre_norm else stream
         query, key = self.by_head(self.query(stream)), self.by_head(self.key(stream))
-        return (query @ key.mT / math.sqrt(key.shape[-1])).softmax(-1)
+        scores = query @ key.mT / math.sqrt(key.shape[-1])
+        scores = torch.zeros_like(scores) if self.uniform else scores
+        return (scores + causal_mask(scores) if self.causal else scores).softmax(-1)
 
     def forward(self, stream: Tensor, sites: list[Tensor]) -> Tensor:
-        """Update the stream (example, position, width), adding what reaches each norm site to `sites`."""
-        mixed = self.attention(stream) @ self.by_head(self.value(stream))
+        """Update the stream (example, position, width), adding each residual sum to `sites`."""
+        weights = self.attention(stream)
+        mixed = weights @ self.by_head(self.value(self.attention_norm(stream) if self.pre_norm else stream))
         stream = stream + self.output(mixed.transpose(1, 2).flatten(2))
         sites.append(stream)
-        stream = self.attention_norm(stream)
-        stream = stream + self.mlp_out(F.relu(self.mlp_in(stream)))
+        normed = self.mlp_norm(stream) if self.pre_norm else (stream := self.attention_norm(stream))
+        stream = stream + self.mlp_out(self.activation(self.mlp_in(normed)))
         sites.append(stream)
-        return cast(Tensor, self.mlp_norm(stream))
+        return stream if self.pre_norm else cast(Tensor, self.mlp_norm(stream))
 
 
-class Transformer(nn.Module):
+class Transformer(Network):
     """The study's model. The keys of its `state_dict` are the names in a checkpoint."""
 
     def __init__(self, config: Config, depth: int) -> None:
-        super().__init__()
-        self.config = config
-        self.token = nn.Embedding(config.modulus + 1, config.width)
+        super().__init__(config, depth)
+        pre_norm = config.norm_position == "pre"
+        self.token = nn.Embedding(self.symbols + 1, config.width)
         self.position = nn.Embedding(POSITIONS, config.width)
-        self.embedding_norm = make_norm(config)
+        self.embedding_norm = nn.Identity() if pre_norm else make_norm(config)
         self.blocks = nn.ModuleList(Block(config) for _ in range(depth))
-        self.readout = nn.Linear(config.width, config.modulus, bias=False)
-
-        p = config.modulus
-        with torch.no_grad():
-            for i, k in enumerate(config.frequencies):
-                angle = 2 * math.pi * k * torch.arange(p, dtype=torch.float64) / p
-                self.token.weight[:p, 2 * i] = angle.cos()
-                self.token.weight[:p, 2 * i + 1] = angle.sin()
-
-    @classmethod
-    def seeded(cls, config: Config, depth: int, seed: int) -> "Transformer":
-        """The model as drawn on the CPU from `seed`. The caller's random state is left as it was."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            return cls(config, depth)
+        self.final_norm = make_norm(config) if pre_norm else nn.Identity()
+        self.readout = nn.Linear(config.width, self.symbols, bias=False)
+        self.finish_drawing()
 
     def layers(self) -> Iterator[Block]:
         return cast(Iterator[Block], iter(self.blocks))
-
-    def readout_matrix(self) -> Tensor:
-        """The map from the final stream to the logits, as (answer, width)."""
-        rows = F.normalize(self.readout.weight, dim=-1) if self.config.unit_readout else self.readout.weight
-        return self.config.logit_scale * rows
 
     def forward(self, tokens: Tensor, sites: list[Tensor] | None = None) -> Tensor:
         """Logits (example, answer) for tokens (example, position)."""
@@ -116,7 +111,7 @@ class Transformer(nn.Module):
         stream = self.embedding_norm(stream)
         for block in self.blocks:
             stream = block(stream, sites)
-        return F.linear(stream[:, -1], self.readout_matrix())
+        return F.linear(self.final_norm(stream[:, -1]), self.readout_matrix())
 
     def penalty(self, sites: list[Tensor]) -> Tensor:
         """λ·mean((‖h‖ − radius)²) over examples, positions and norm sites, with h taken before the norm."""
@@ -124,9 +119,9 @@ class Transformer(nn.Module):
         return self.config.penalty * (lengths - self.config.penalty_radius).square().mean()
 
     def loss(self, tokens: Tensor, targets: Tensor) -> Tensor:
-        """The training objective: mean cross-entropy, plus the soft penalty if there is one."""
+        """The training objective: the mean loss, plus the soft penalty if there is one."""
         sites: list[Tensor] = []
-        loss = F.cross_entropy(self(tokens, sites), targets)
+        loss = self.criterion(self(tokens, sites), targets)
         return loss + self.penalty(sites) if self.config.penalty else loss
 
     def attention_entropy(self, tokens: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence, Set
 from functools import cached_property, partial
 from typing import Literal
@@ -14,6 +15,7 @@ from grokstore.stats._runs import Runs
 from grokstore.stats._sparse import BLOCK, Cells, check_size
 
 TABLE = ("token", "feature")
+_NO_NUMBERS = re.compile(r"[SA]\d|.*:.*")  # tasks whose tokens are permutations, or the user's own
 TOP = 5
 Frequencies = Collection[int] | None
 
@@ -25,8 +27,9 @@ def _entropy(shares: Floats) -> Floats:
 class _Table:
     """The measures of one finite table, which share its decompositions. Equal rows have only a norm CV."""
 
-    def __init__(self, rows: Floats) -> None:
+    def __init__(self, rows: Floats, numbers: bool) -> None:
         self.rows, self.varies = rows, bool((rows != rows[0]).any())
+        self.numbers = numbers  # the tokens are 0 to p − 1, without which a Fourier measure is NaN
 
     @cached_property
     def variance_shares(self) -> Floats:
@@ -38,7 +41,7 @@ class _Table:
         """The share of the power at ±k, for k = 1 … p // 2."""
         power = (np.abs(np.fft.rfft(self.rows - self.rows.mean(axis=0), axis=0)[1:]) ** 2).sum(axis=1)
         power[: (len(self.rows) - 1) // 2] *= 2  # for even p, the last frequency is its own mirror image
-        return np.asarray(power / power.sum())
+        return np.asarray(power / power.sum()) if self.numbers else np.full_like(power, np.nan)
 
     def effective_dim(self) -> float:
         return float(np.exp(_entropy(self.variance_shares))) if self.varies else math.nan
@@ -91,6 +94,7 @@ def _tables(e: xr.DataArray, cells: Cells, cyclic: bool) -> Iterator[tuple[int, 
     """Each row's table without its padding, leaving out those that are not finite."""
     in_order = "token" not in e.coords or np.array_equal(e["token"], np.arange(e.sizes["token"]))
     moduli = cells.gather(e["modulus"]) if "modulus" in e.coords else np.zeros(len(cells))
+    operations = cells.gather(e["operation"]) if "operation" in e.coords else np.full(len(cells), "")
     e = e.transpose(..., *TABLE)
     step = max(1, BLOCK // max(1, e.sizes["token"] * e.sizes["feature"]))
     blocks = (cells.gather(e, slice(start, start + step)) for start in range(0, len(cells), step))
@@ -102,9 +106,10 @@ def _tables(e: xr.DataArray, cells: Cells, cyclic: bool) -> Iterator[tuple[int, 
         table = table[: tokens[-1] + 1, : features[-1] + 1]
         if not np.isfinite(table).all():
             continue
-        if cyclic and (not in_order or (moduli[row] > 0 and moduli[row] != len(table))):
+        numbers = not _NO_NUMBERS.fullmatch(str(operations[row]))
+        if cyclic and numbers and (not in_order or (moduli[row] > 0 and moduli[row] != len(table))):
             raise ValueError("a Fourier measure needs the tokens 0 to p − 1 in order; do not select on token")
-        yield row, _Table(table)
+        yield row, _Table(table, numbers)
 
 
 def _filled(e: xr.DataArray) -> Cells:

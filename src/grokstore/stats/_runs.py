@@ -110,8 +110,10 @@ class Runs:
 
     @cached_property
     def measured(self) -> Measured:
-        """What each run measured, where its id knows. Whoever changes `last_epoch` has redefined the run."""
-        found = (getattr(run_id, "history", None) for run_id in self.field("run_id"))
+        """What each run measured, where the cube knows. Whoever changes `last_epoch` has redefined the run."""
+        link = self.cube["run_id"].attrs.get("description") if "run_id" in self.cube.variables else None
+        keys = zip(self.field("run_id"), self.field("trajectory_id"), strict=True)
+        found = map(getattr(link, "histories", {}).get, keys)
         return Measured(
             [
                 history if history and history.epochs[-1] == last else None

@@ -1,7 +1,7 @@
 """A metric as a cube shows it, held against what its runs measured.
 
-A store's cube knows the latter: each value of its `run_id` carries the run's history, and keeps it through
-any xarray operation. Other cubes are judged by signs alone.
+A store's cube knows the latter: an attribute of its `run_id` carries the runs' histories, wherever xarray
+keeps attributes. Other cubes are judged by signs alone.
 """
 
 from collections.abc import Sequence

@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 from typing import Any
 
 from grokstore.errors import StoreError
@@ -28,10 +27,10 @@ def refuse_conflicts(cells: Iterable[Cell], index: Mapping[str, RunInfo], *, sho
         for label, config in {cell.labels.config: cell.config for cell in members}.items():
             asked = config.model_dump(mode="json")
             _refuse(f"config {label!r}", {**DEFAULT_SETTINGS, **settings.setdefault(label, asked)}, asked)
-        asked = asdict(members[0].protocol)
+        asked = members[0].protocol.settings()
         own = [run.protocol for cell in members if (run := index.get(cell.labels.run_id))]
         for stored in [*own, protocols[group]] if group in protocols else []:
-            followed = up_to(stored, asked["horizon"]) if shorter else stored
+            followed = up_to(stored, asked["horizon"]) if shorter else up_to(stored, stored["horizon"])
             _refuse(f"group {group!r}", followed, up_to(asked, stored["horizon"]))
 
 

@@ -97,7 +97,9 @@ class _Incoming:
     def __init__(self) -> None:
         self._sources: dict[str, Arrays | Path] = {}
 
-    def checkpoints(self, checkpoints: Mapping[int, Arrays]) -> Mapping[str, Document]:
+    def checkpoints(
+        self, checkpoints: Mapping[int, Arrays], settings: Mapping[str, Any]
+    ) -> Mapping[str, Document]:
         if isinstance(checkpoints, StoredCheckpoints):
             for digest in documents.held_arrays({"checkpoints": checkpoints.entries}).values():
                 self._sources[digest] = checkpoints.path
@@ -105,7 +107,9 @@ class _Incoming:
         entries = {}
         for epoch in sorted(checkpoints):
             arrays = {name: np.asarray(array) for name, array in checkpoints[epoch].items()}
-            entry = entries[str(int(epoch))] = documents.checkpoint_entry(arrays)
+            entry = entries[str(int(epoch))] = documents.checkpoint_entry(
+                arrays, *documents.trained_table(settings)
+            )
             self._sources[entry["sha256"]] = arrays
         return entries
 
@@ -145,7 +149,7 @@ class Records:
     def put_run(self, run: Run) -> None:
         """Add or replace a cell, whole. Refuses a config label that is stored with other settings."""
         incoming, history = _Incoming(), documents.plain_history(run.history)
-        document = documents.run_document(run, history, incoming.checkpoints(run.checkpoints))
+        document = documents.run_document(run, history, incoming.checkpoints(run.checkpoints, run.settings))
         with self.writing() as session:
             session.put_run(document, history, incoming.load)
 
@@ -192,7 +196,7 @@ class Records:
         """Add a trace, or replace the same copy unless the stored one is further along."""
         incoming, history = _Incoming(), documents.plain_history(trace.history)
         document = documents.trace_document(
-            trace, history, incoming.checkpoints(trace.checkpoints), incoming.state(trace.state)
+            trace, history, incoming.checkpoints(trace.checkpoints, {}), incoming.state(trace.state)
         )
         key = documents.trace_key(document)
         with self.writing() as session:

@@ -2,14 +2,17 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from grokstore.study.config import Config
+from grokstore.study.config import Config, is_own
 
 EARLY_STOP_ACCURACY = 0.99
+LATER_KEYS: dict[str, object] = {"evals_per_decade": 0, "metrics": []}  # of a protocol, with their defaults
 
 
 def canonical_hash(value: object) -> str:
@@ -54,10 +57,34 @@ class Protocol:
     eval_first: bool = True
     early_stop: bool = True
     checkpoints: tuple[int, ...] = ()
+    evals_per_decade: int = 0
+    metrics: tuple[str, ...] = ()  # recorded at each evaluation, beyond the standard ones
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Protocol":
+        values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in settings.items()}
+        return cls(**values)
+
+    def settings(self) -> dict[str, Any]:
+        """The JSON values that a store keeps. A key that format 1 lacked is left out at its default."""
+        values = {
+            key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()
+        }
+        return {key: value for key, value in values.items() if value or key not in LATER_KEYS}
+
+    @property
+    def own_code(self) -> list[str]:
+        return list(filter(is_own, self.metrics))
 
     def evaluations(self) -> list[int]:
         """The epochs evaluated, in order: the grid, every checkpoint, and the horizon."""
         epochs = {*range(self.eval_every, self.horizon, self.eval_every), *self.checkpoints, self.horizon}
+        steps = (
+            range(math.ceil(self.evals_per_decade * math.log10(self.horizon)) + 1)
+            if self.evals_per_decade
+            else ()
+        )
+        epochs |= {min(round(10 ** (step / self.evals_per_decade)), self.horizon) for step in steps}
         return sorted(epochs | {1} if self.eval_first else epochs)
 
 
@@ -84,6 +111,10 @@ class Cell:
     labels: Labels
     config: Config
     protocol: Protocol
+
+    @property
+    def own_code(self) -> list[str]:
+        return [*self.config.own_code, *self.protocol.own_code]
 
     @cached_property
     def trajectory(self) -> Trajectory:

@@ -7,7 +7,7 @@ import tomllib
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -16,12 +16,13 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from grokstore.errors import StudyError
 from grokstore.study.cell import Protocol
-from grokstore.study.config import MAX_PARAMETERS, Config
+from grokstore.study.config import MAX_PARAMETERS, Config, check_name
 from grokstore.study.group import Group
 from grokstore.text import unknown
 
 MAX_BYTES = 1_000_000
 MAX_CELLS = 100_000
+MAX_CHECKPOINTS = 1_000  # from checkpoint_every. A run in training holds its checkpoints in memory
 MAX_DEPTH = 64
 MAX_EVALUATIONS = 100_000
 MAX_HORIZON = 100_000_000
@@ -56,6 +57,9 @@ class _GroupKeys(BaseModel):
     eval_first: bool = Protocol.eval_first
     early_stop: bool = Protocol.early_stop
     checkpoints: list[_Epoch] = []
+    checkpoint_every: Annotated[int, Field(ge=0)] = 0
+    evals_per_decade: Annotated[int, Field(ge=0, le=1_000)] = 0
+    metrics: list[Annotated[str, AfterValidator(partial(check_name, "metric"))]] = []
 
     def size(self) -> int:
         axes: list[list[Any]] = [self.configs, self.seeds, self.partitions, self.depths, *self.sweep.values()]
@@ -220,14 +224,27 @@ def _group(name: str, keys: _GroupKeys, available: Mapping[str, Config]) -> Grou
                 f"and the limit is {MAX_PARAMETERS:,}"
             )
         configs[swept] = config
-    checkpoints = tuple(sorted(set(keys.checkpoints)))
+    regular = (
+        range(keys.checkpoint_every, keys.horizon + 1, keys.checkpoint_every) if keys.checkpoint_every else ()
+    )
+    if len(regular) > MAX_CHECKPOINTS:
+        raise StudyError(f"{where}: a run may have {MAX_CHECKPOINTS:,} checkpoints. Raise checkpoint_every.")
+    checkpoints, metrics = tuple(sorted({*keys.checkpoints, *regular})), tuple(sorted(set(keys.metrics)))
     return Group(
         name=name,
         configs=configs,
         seeds=tuple(keys.seeds),
         partitions=tuple(keys.partitions),
         depths=tuple(keys.depths),
-        protocol=Protocol(keys.horizon, keys.eval_every, keys.eval_first, keys.early_stop, checkpoints),
+        protocol=Protocol(
+            keys.horizon,
+            keys.eval_every,
+            keys.eval_first,
+            keys.early_stop,
+            checkpoints,
+            keys.evals_per_decade,
+            metrics,
+        ),
     )
 
 
@@ -254,7 +271,7 @@ def _refuse_group_keys(settings: Mapping[str, Any], where: str) -> None:
             raise StudyError(
                 f"{where}: {key} is not a setting of a config. Give the group {plural} = {values:.80}"
             )
-        if key in Protocol.__dataclass_fields__:
+        if key in (*Protocol.__dataclass_fields__, "checkpoint_every"):
             raise StudyError(
                 f"{where}: {key} is not a setting of a config. Make a group for each value, and set it there"
             )

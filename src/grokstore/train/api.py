@@ -6,17 +6,19 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import grokstore
 from grokstore.errors import GrokstoreError
+from grokstore.nn import own_code
 from grokstore.store.meanings import refuse_conflicts
 from grokstore.store.overview import unstored
 from grokstore.store.store import Store
 from grokstore.study import Cell, Group, Protocol, Study, known_groups, read_study, select
 from grokstore.text import counted
-from grokstore.train import options
+from grokstore.train import options, preflight
 from grokstore.train.execution.display import Display, duration
 from grokstore.train.execution.recovery import recover_all
 from grokstore.train.execution.stopping import Stop
@@ -117,6 +119,12 @@ def train(
     if empty := [label for label, values in wanted.items() if not values]:
         raise GrokstoreError(f"{empty[0]} is empty, which selects nothing. Leave it out to train them all.")
     cells = select(groups, names, **wanted)
+    for cell in cells:
+        if cell.labels.group not in from_file and cell.own_code and not reuse_only:
+            raise GrokstoreError(
+                f"the group {cell.labels.group!r} runs the code {cell.own_code[0]}. A store alone is not "
+                "trusted to name code, so give its study file with --study."
+            )
     if shard is not None:
         cells = cost.shard(cells, *options.parse_shard(shard))
     if max_epochs is not None:
@@ -130,11 +138,22 @@ def train(
     devices = _devices(device, scheduler)
     if plan.jobs and not reuse_only:
         _check_engine(engine, plan.jobs, devices[0])
+    sources = preflight.sources_of(
+        [] if reuse_only else (name for cell in cells for name in cell.own_code), study
+    )
+    if plan.jobs and sources.hashes:
+        for job in plan.jobs:
+            preflight.require_unchanged(job, sources)
+        for notice in preflight.notices(existing, cells, sources) if existing else ():
+            Display(quiet=False).say(notice)
+        preflight.try_out(plan.jobs, sources)
 
     if dry_run:
         text = _summary(plan, [] if reuse_only else plan.jobs, limit)
         if plan.jobs and not reuse_only and scheduler is None:  # a cluster cannot be timed from here
-            text += f"\n{_forecast(plan.jobs, limit, jobs, devices, engine)}"
+            text += (
+                f"\n{_forecast(cost.ordered(plan.jobs, cells, limit), limit, jobs, devices, engine, sources)}"
+            )
         if notice := unstored(path):
             text += f"\n{notice} The figures above leave it out."
         return Outcome(len(cells), _count_done(existing, cells), 0, None, text)
@@ -162,11 +181,14 @@ def train(
         if executor:
             from grokstore.train.execution.scheduler import Scheduler
 
-            runner = Scheduler(target, executor, _protocols(groups), limit, engine, devices[0], stop, display)
+            runner = Scheduler(
+                target, executor, _protocols(groups, names), limit, engine, devices[0], stop, display, sources
+            )
+            runner.admit = lambda job: preflight.require_unchanged(job, sources)
             display.expect(sum(len(job.cells) for job in plan.jobs))
             try:
                 with stop.listening(), display:
-                    runner.run(sorted(plan.jobs, key=lambda job: cost.order(job, limit)))
+                    runner.run(cost.ordered(plan.jobs, cells, limit))
             except KeyboardInterrupt:
                 display.say(unstored(path))
                 raise
@@ -209,10 +231,11 @@ def _check_engine(engine: str, jobs: list[Job], device: str) -> None:
             choose(engine, config, depth, device)
 
 
-def _protocols(groups: Mapping[str, Group]) -> dict[str, tuple[Protocol, ...]]:
+def _protocols(groups: Mapping[str, Group], asked: list[str]) -> dict[str, tuple[Protocol, ...]]:
+    """What each trajectory records. A group's own metrics run only when that group is asked for."""
     shown: dict[str, dict[Protocol, None]] = defaultdict(dict)
     for group in groups.values():
-        for cell in group.cells():
+        for cell in group.cells() if group.name in asked or not group.protocol.own_code else ():
             shown[cell.trajectory.id][cell.protocol] = None
     return {name: tuple(protocols) for name, protocols in shown.items()}
 
@@ -245,14 +268,22 @@ def _summary(plan: Plan, jobs: list[Job], limit: float) -> str:
     return "\n".join(lines)
 
 
-def _forecast(jobs: list[Job], limit: float, at_once: int | None, devices: list[str], engine: str) -> str:
+def _forecast(
+    jobs: list[Job],
+    limit: float,
+    at_once: int | None,
+    devices: list[str],
+    engine: str,
+    sources: own_code.Sources,
+) -> str:
     from grokstore.train.execution.executors import LocalExecutor  # loads torch
     from grokstore.train.execution.speed import estimate_seconds
 
     with contextlib.closing(LocalExecutor(at_once, devices)) as executor:
         executor.fit(job.trajectory for job in jobs)
-        ordered = sorted(jobs, key=lambda job: cost.order(job, limit))
-        likely, longest = map(duration, estimate_seconds(executor, ordered, limit, engine))
+        if sources.hashes:
+            executor.each(partial(own_code.adopt, sources), min(executor.capacity(), len(jobs)))
+        likely, longest = map(duration, estimate_seconds(executor, jobs, limit, engine))
     text = f"Estimated time here with {counted(min(executor.capacity(), len(jobs)), 'job')}: about {likely}"
     if likely != longest:
         text += f" if runs cross when the paper's did, and {longest} if none stops early"

@@ -5,7 +5,7 @@ import re
 from grokstore.errors import GrokstoreError
 from grokstore.study import Cell
 
-ENGINE_NAMES = ("auto", "triton", "fused", "hybrid", "tiled", "plain")
+ENGINE_NAMES = ("auto", "triton", "fused", "hybrid", "tiled", "lookup", "plain")
 
 _UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _PART = r"(\d+(?:\.\d+)?)\s*([dhms])\s*"

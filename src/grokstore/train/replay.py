@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from grokstore.errors import GrokstoreError
@@ -9,9 +10,10 @@ from grokstore.nn import devices
 from grokstore.runs import Arrays, Origin
 from grokstore.store.schema.hashes import arrays_hash
 from grokstore.store.store import Store
-from grokstore.study import Config, Protocol, Trajectory
+from grokstore.study import Config, Protocol, Trajectory, read_study
 from grokstore.train.execution.display import Display
 from grokstore.train.execution.executors import LocalExecutor, WorkerLost
+from grokstore.train.preflight import sources_of
 from grokstore.train.trajectory import provenance
 from grokstore.train.trajectory.loop import work_on
 from grokstore.train.trajectory.trace import extended, new_trace
@@ -24,14 +26,22 @@ class Replay:
     message: str
 
 
-def replay(store: Store, run_id: str) -> Replay:
+def replay(store: Store, run_id: str, study: Path | None = None) -> Replay:
     """Train the run again on its own engine and kind of device, up to the first difference."""
     run = store.records.get_run(run_id)
     if run.origin != Origin.TRAINED:
         raise GrokstoreError(f"{run.labels} was {run.origin}, so there is nothing to retrain")
     trajectory = Trajectory(Config(**run.settings), *run.labels[2:])
-    protocol = Protocol(**{**run.protocol, "checkpoints": tuple(run.protocol["checkpoints"])})
-    last = run.history.last_epoch
+    protocol = Protocol.of(run.protocol)
+    if names := [*trajectory.config.own_code, *protocol.own_code]:
+        cells = (
+            [cell for group in read_study(study).groups.values() for cell in group.cells()] if study else []
+        )
+        if not {name for cell in cells for name in cell.own_code}.issuperset(names):
+            raise GrokstoreError(
+                f"{run.labels} runs the code {names[0]}. Give the study file that names it, with --study."
+            )
+    last, sources = run.history.last_epoch, sources_of(names, study)
     executor = LocalExecutor(1, devices.parse_devices(run.provenance["device"]))
     trace, differs = new_trace(trajectory), None
     try:
@@ -46,10 +56,12 @@ def replay(store: Store, run_id: str) -> Replay:
                     max_epochs=last,
                     seconds=executor.slice_seconds,
                     engine=run.provenance["engine"],
+                    sources=sources,
                 )
                 trace = extended(trace, executor.submit(0, work).result())
                 display.update(trace)
-                if (differs := run.history.first_difference(trace.history)) is not None:
+                now = view(trace, protocol)
+                if (differs := run.history.first_difference((now or trace).history)) is not None:
                     break
     except WorkerLost as error:
         raise GrokstoreError(f"cannot retrain {run.labels}: {error}") from None

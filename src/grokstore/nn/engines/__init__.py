@@ -1,12 +1,14 @@
 """Routes to the plain model's gradient. docs/engines.md explains each."""
 
 from collections.abc import Callable
+from typing import Any
 
 from grokstore.errors import GrokstoreError
 from grokstore.nn.data import Examples
 from grokstore.nn.engines.base import GPU_FLOATS, Engine, batch_floats
 from grokstore.nn.engines.cpu.fused import Fused
 from grokstore.nn.engines.cpu.hybrid import Hybrid
+from grokstore.nn.engines.lookup import Lookup
 from grokstore.nn.engines.plain import Plain
 from grokstore.nn.engines.tiled import Tiled
 from grokstore.nn.transformer import Transformer
@@ -21,25 +23,32 @@ def _triton(model: Transformer, examples: Examples) -> Engine:
     return Triton(model, examples)
 
 
-ENGINES: dict[str, Callable[[Transformer, Examples], Engine]] = {
+ENGINES: dict[str, Callable[[Any, Examples], Engine]] = {
     "triton": _triton,
     "fused": Fused,
     "hybrid": Hybrid,
     "tiled": Tiled,
+    "lookup": Lookup,
     "plain": Plain,
 }
 
 # The fast engines hold their own copy of the network, so each says which settings it implements. A model
 # with any other setting off its default goes to `plain`, which runs the module itself.
-_OUTSIDE = {"operation", "train_fraction", "frequencies", "learning_rate", "betas", "weight_decay"}
-_NETWORK = {"modulus", "width", "heads", "mlp_width", "norm", "unit_readout", "logit_scale", "attention"}
-IMPLEMENTS = {
-    "triton": {*_OUTSIDE, *_NETWORK, "penalty_radius", "penalty"},
-    "fused": {*_OUTSIDE, *_NETWORK, "penalty_radius"},
-    "hybrid": {*_OUTSIDE, *_NETWORK, "penalty_radius", "penalty"},
-    "tiled": {*_OUTSIDE, *_NETWORK, "penalty_radius", "penalty"},
+_ANY = {
+    *("operation", "modulus", "train_fraction", "frequencies", "init_scale", "loss"),
+    *("optimizer", "learning_rate", "betas", "adam_eps", "momentum", "weight_decay", "warmup"),
+    *("grokfast", "grokfast_alpha", "orthogonal_gradients"),
+    *("width", "mlp_width", "unit_readout", "logit_scale"),
 }
-PLAIN_ONLY: set[str] = set()  # a test requires each setting to be listed here or above
+_TRANSFORMER = {*_ANY, "heads", "norm", "attention", "penalty_radius"}
+IMPLEMENTS = {
+    "triton": {*_TRANSFORMER, "penalty"},
+    "fused": {*_TRANSFORMER, "causal"},  # one block's last position sees all three either way
+    "hybrid": {*_TRANSFORMER, "penalty"},
+    "tiled": {*_TRANSFORMER, "penalty", "causal", "activation", "batch_size"},
+    "lookup": {*_ANY, "model", "activation", "batch_size"},
+}
+PLAIN_ONLY = {"norm_position"}  # a test requires each setting to be listed here or above
 ON_REQUEST = {"triton"}  # no default until a card has shown it right and faster
 MAX_TABLE_ENTRIES = 40_000_000  # bounds the fused block's memory, which grows with heads × modulus²
 MAX_TRITON_WIDTH = 2_048  # a program holds whole rows in registers
@@ -49,7 +58,7 @@ def usable(config: Config, depth: int, device: str) -> list[str]:
     """The engines that can train this model, fastest first."""
 
     def kernels_fit(positions: int) -> bool:
-        p = config.modulus
+        p = config.symbols
         per_head = 6 * positions * p**2 + 2 * p * (config.mlp_width + max(config.width, p))
         return device == "cpu" and config.heads * per_head <= MAX_TABLE_ENTRIES
 
@@ -58,6 +67,8 @@ def usable(config: Config, depth: int, device: str) -> list[str]:
         "triton": device.startswith("cuda") and whole_batch,
         "fused": depth == 1 and kernels_fit(1),
         "hybrid": (config.norm == "none" or not config.penalty) and kernels_fit(3),
+        "tiled": not (config.causal and config.attention == "uniform"),
+        "lookup": config.model == "mlp",
     }
     changed = config.model_dump(exclude_defaults=True).keys()
     return [

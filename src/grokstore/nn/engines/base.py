@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from grokstore.nn.data import Examples
+from grokstore.nn.network import Network
 from grokstore.nn.transformer import Transformer
 from grokstore.study import Config
 
@@ -16,7 +17,7 @@ GPU_FLOATS = 2**29  # 2 GB: the most activations that an engine holds on a GPU
 class Engine(ABC):
     """A route to the model's loss and gradient on fixed examples. It keeps nothing between calls."""
 
-    def __init__(self, model: Transformer, examples: Examples) -> None:
+    def __init__(self, model: Network, examples: Examples) -> None:
         self.model = model
         self.examples = examples
 
@@ -29,10 +30,10 @@ class Engine(ABC):
         """Logits and targets, a tile at a time, under `torch.no_grad`. Use a tile before taking the next."""
 
 
-def tile_size(model: Transformer, cpu_limit: int) -> int:
+def tile_size(model: Network, cpu_limit: int) -> int:
     """How many examples to take at once: enough for fast products, few enough to bound the activations."""
     config = model.config
-    floats = len(model.blocks) * 3 * (12 * config.width + 2 * config.mlp_width) + 3 * config.modulus
+    floats = model.depth * 3 * (12 * config.width + 2 * config.mlp_width) + 3 * config.symbols
     if model.readout.weight.device.type == "cpu":
         return max(1, min(cpu_limit, 2**26 // floats))  # 256 MB
     return max(1, GPU_FLOATS // floats)
@@ -41,8 +42,8 @@ def tile_size(model: Transformer, cpu_limit: int) -> int:
 def batch_floats(config: Config, depth: int) -> int:
     """The activations held by an engine that takes all examples at once, in training or in evaluation."""
     block = 3 * (8 * config.width + config.mlp_width)
-    training = config.train_size * ((depth + 1) * block + 4 * config.modulus)
-    return max(training, config.modulus**2 * (block + 3 * config.modulus))
+    training = config.train_size * ((depth + 1) * block + 4 * config.symbols)
+    return max(training, config.pairs * (block + 3 * config.symbols))
 
 
 def bytes_on_card(config: Config, depth: int) -> int:
@@ -53,7 +54,7 @@ def bytes_on_card(config: Config, depth: int) -> int:
 
 def distinct_inputs(model: Transformer) -> Tensor:
     """The embeddings of each `a`, each `b` and "=", before the norm: (2p + 1, width)."""
-    numbers, equals = torch.split(model.token.weight, [model.config.modulus, 1])
+    numbers, equals = torch.split(model.token.weight, [model.symbols, 1])
     first, second, third = model.position.weight.unbind()
     return torch.cat([numbers + first, numbers + second, equals + third])
 

@@ -5,12 +5,13 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from grokstore.errors import GrokstoreError
+from grokstore.nn import models
 from grokstore.nn.data import split
 from grokstore.nn.devices import out_of_memory
 from grokstore.nn.engines import ENGINES, choose, usable
 from grokstore.nn.engines.base import Engine
 from grokstore.nn.engines.plain import Plain
-from grokstore.nn.transformer import Transformer
 from grokstore.study import Config
 from grokstore.text import first_line
 
@@ -32,11 +33,11 @@ def checked(engine: str, config: Config, depth: int, device: str) -> tuple[str, 
 
 def _problem(engine: str, config: Config, depth: int, device: str) -> str | None:
     """One seed and partition stand for all, so that no run's engine depends on which run came first."""
-    model, examples = Transformer.seeded(config, depth, 0).to(device), split(config, 0)[0].to(device)
+    model, examples = models.seeded(config, depth, 0).to(device), split(config, 0)[0].to(device)
     try:
         problem = disagreement(ENGINES[engine](model, examples))
     except Exception as error:  # Triton or a C compiler is missing, or the card is too old
-        if out_of_memory(error):
+        if out_of_memory(error) or isinstance(error, GrokstoreError):
             raise
         return f"cannot run: {first_line(error)}"
     return problem and f"is wrong here: {problem}"

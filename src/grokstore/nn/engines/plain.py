@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from grokstore.nn.engines.base import Engine, tile_size
+from grokstore.nn.models import MODELS
 
 TILE = 4_096
 
@@ -14,6 +15,8 @@ class Plain(Engine):
     """Runs the model as written. Examples go in tiles only so that a deep model fits in memory."""
 
     def tiles(self) -> Iterator[slice]:
+        if self.model.config.model not in MODELS:  # the user's module may mix examples, as BatchNorm does
+            return iter([slice(None)])
         return self.examples.tiles(tile_size(self.model, TILE))
 
     def backward(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""The autograd engine: any model on any device, with the work that cannot matter left out."""
+"""The transformer on any device, by autograd, with the work that cannot matter left out."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from grokstore.nn.data import Examples
 from grokstore.nn.engines.base import Engine, distinct_inputs, input_rows, tile_size
-from grokstore.nn.transformer import Block, Transformer
+from grokstore.nn.transformer import Block, Transformer, causal_mask
 
 TILE = 768
 
@@ -21,10 +21,12 @@ class Tiled(Engine):
     The soft penalty reads every position, so with it the last block runs at all three.
     """
 
+    model: Transformer
+
     def __init__(self, model: Transformer, examples: Examples) -> None:
         super().__init__(model, examples)
         self.tiles = list(examples.tiles(tile_size(model, TILE)))
-        self.rows = input_rows(examples, model.config.modulus)
+        self.rows = input_rows(examples, model.symbols)
         self.blocks = list(model.layers())
 
     def backward(self) -> Tensor:
@@ -33,7 +35,7 @@ class Tiled(Engine):
     def backward_tile(self, tile: slice) -> Tensor:
         sites: list[Tensor] = []
         logits = self.logits(tile, sites)
-        loss = F.cross_entropy(logits, self.examples.targets[tile], reduction="sum")
+        loss = self.model.criterion(logits, self.examples.targets[tile], reduction="sum")
         if self.model.config.penalty:
             embedded = F.embedding(self.rows[tile], distinct_inputs(self.model))
             loss = loss + len(logits) * self.model.penalty([embedded, *sites])
@@ -78,12 +80,15 @@ class Tiled(Engine):
         """Attention as broadcast products, which beat batches of three-row matrices."""
         q, k, v = (torch.unflatten(x, -1, (self.model.config.heads, -1)) for x in (queries, keys, values))
         scores = (q[:, :, None] * k[:, None]).sum(-1) / math.sqrt(k.shape[-1])  # (example, query, key, head)
+        if self.model.config.causal:
+            scores = scores + causal_mask(scores)[-scores.shape[1] :, :, None]
         return torch.sum(scores.softmax(2)[..., None] * v[:, None], 2).flatten(2)
 
     def finish(self, block: Block, stream: Tensor, mixed: Tensor, sites: list[Tensor]) -> Tensor:
         """The rest of a block, after its heads have mixed the values."""
         stream = self.site(block.attention_norm, stream + block.output(mixed), sites)
-        hidden = block.mlp_in(stream.flatten(0, 1)).relu_()
+        hidden = block.mlp_in(stream.flatten(0, 1))
+        hidden = hidden.relu_() if self.model.config.activation == "relu" else block.activation(hidden)
         return self.site(block.mlp_norm, stream + block.mlp_out(hidden).view_as(stream), sites)
 
     def site(self, norm: nn.Module, stream: Tensor, sites: list[Tensor]) -> Tensor:

@@ -37,7 +37,9 @@ def last_spectra(series: RunSet) -> list[Spectrum]:
     places = [{dim: at[run] for dim, at in series.places.items()} | {"checkpoint": last[run]} for run in last]
     stack = np.stack([tables.variable.isel(place, missing_dims="ignore").values for place in places])
     dims = ["run", *(dim for dim in tables.dims if dim in ("token", "feature"))]
-    coords = {name: tables[name].variable for name in ("token", "modulus") if name in tables.coords}
+    coords = {
+        name: tables[name].variable for name in ("token", "modulus", "operation") if name in tables.coords
+    }
     power = stats.fourier_spectrum(xr.DataArray(stack, coords, dims))
     return [
         Spectrum(int(epochs[at]), np.column_stack([power["frequency"], shares])[~np.isnan(shares)])

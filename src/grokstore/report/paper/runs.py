@@ -31,7 +31,9 @@ def _other_protocol(run: RunInfo, protocol: Protocol) -> str:
     if run.protocol["early_stop"] != protocol.early_stop:
         return "no early stop" if protocol.early_stop else "an early stop"
     grid = run.protocol["eval_every"], run.protocol["eval_first"], tuple(run.protocol["checkpoints"])
-    same = _evaluations(*grid) == _evaluations(protocol.eval_every, protocol.eval_first, protocol.checkpoints)
+    same = not run.protocol.get("evals_per_decade") and _evaluations(*grid) == _evaluations(
+        protocol.eval_every, protocol.eval_first, protocol.checkpoints
+    )
     return "" if same else "evaluations at other epochs"
 
 

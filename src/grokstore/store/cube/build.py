@@ -35,24 +35,17 @@ _READ = (*DIMS, "trajectory_id", "status", "last_epoch", "protocol", "horizon_in
 _OPTIONAL = ("metrics", "params")
 
 
-class RunId(str):
-    """A run's id in a cube, which remembers what the run measured.
+class Link(str):
+    """An attribute of the cube's `run_id`. It reads as text, and remembers what each run measured.
 
-    xarray moves such a value around without changing it, so `grokstore.stats` can tell from it which
-    evaluations a selection has hidden, and which values were filled in.
+    `grokstore.stats` can tell from it which evaluations a selection has hidden, and which values were filled
+    in. The ids themselves cannot carry that: with pyarrow installed, xarray makes plain strings of them.
     """
 
-    __slots__ = ("history",)
-    history: History
+    histories: dict[tuple[str, str], History]  # by run_id and trajectory_id
 
-    def __deepcopy__(self, memo: object) -> "RunId":
+    def __deepcopy__(self, memo: object) -> "Link":
         return self
-
-
-def _run_id(key: str, history: History) -> RunId:
-    run_id = RunId(key)
-    run_id.history = history
-    return run_id
 
 
 def cell_values(run_id: str, document: Document) -> dict[str, Any]:
@@ -73,7 +66,7 @@ def build_cube(
 ) -> xr.Dataset:
     """The selected runs' histories are read now, so later changes to the store cannot reach them.
 
-    With `text=str`, ids and statuses have a fixed width, and an id no longer remembers its history.
+    With `text=str`, ids and statuses have a fixed width.
     """
     importlib.import_module("grokstore.stats")  # registers `cube.grok`
     keys = [*_READ, *_OPTIONAL, "checkpoints"] if embeddings else [*_READ, *_OPTIONAL]
@@ -91,7 +84,7 @@ def build_cube(
         rows = select(stored, selection)
         documents = [stored[row] for row in rows]
         histories = session.runs.histories(rows, documents)
-        run_ids = [_run_id(session.runs.key(row), each) for row, each in zip(rows, histories, strict=True)]
+        run_ids = [session.runs.key(row) for row in rows]
 
     axes: dict[str, NDArray[Any]] = {}
     positions = []
@@ -119,6 +112,10 @@ def build_cube(
     for name, (dtype, empty) in PER_CELL.items():
         per_run = np.array([*(run[name] for run in values), empty], text if dtype is object else dtype)
         variables[name] = variable(gather.PerCell(cells, per_run), per_run.dtype)
+    link = variables["run_id"].attrs["description"] = Link("The run's name, which is the same in every store")
+    link.histories = {
+        (run["run_id"], run["trajectory_id"]): each for run, each in zip(values, histories, strict=True)
+    }
     if embeddings:
         tables = _token_tables(cells, path, documents)
         axes["checkpoint"] = tables.checkpoints

@@ -12,7 +12,8 @@ from grokstore.runs import METRICS, Arrays, History, Origin, Run, Trace, metric_
 from grokstore.store.schema.hashes import arrays_hash, history_hash
 from grokstore.store.schema.record_table import Document
 from grokstore.study import Config, Labels
-from grokstore.study.cell import canonical_hash
+from grokstore.study.cell import LATER_KEYS, canonical_hash
+from grokstore.study.config import MAX_MODULUS, is_own
 
 TOKENS = "token.weight"
 KEPT = ("nothing", "tokens", "all")  # how much of a checkpoint the store has, from least to most
@@ -59,6 +60,16 @@ def checkpoint_entry(arrays: Arrays, table: str | None = TOKENS, rows: int | Non
         if (table, rows) not in ((TOKENS, None), (TOKENS, len(tokens) - 1)):
             entry["tokens_at"] = [table, len(tokens) if rows is None else min(rows, len(tokens))]
     return entry
+
+
+def trained_table(settings: Mapping[str, Any]) -> tuple[str | None, int | None]:
+    """The `table` and `rows` of a trained run. Only the transformer is known to have a row for "="."""
+    if settings.get("model", "transformer") == "transformer":
+        return TOKENS, None
+    config = Config(**settings)
+    if config.model == "mlp":
+        return TOKENS, MAX_MODULUS
+    return None if is_own(config.operation) else TOKENS, config.symbols
 
 
 def token_table(entry: Document) -> tuple[str, int]:
@@ -182,7 +193,12 @@ def protocol_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> s
 def up_to(protocol: Mapping[str, Any], horizon: int) -> dict[str, Any]:
     """The part of a protocol that a run with this horizon has already followed."""
     checkpoints = [epoch for epoch in protocol.get("checkpoints", ()) if epoch <= horizon]
-    return {**protocol, "horizon": min(protocol["horizon"], horizon), "checkpoints": checkpoints}
+    return {
+        **LATER_KEYS,
+        **protocol,
+        "horizon": min(protocol["horizon"], horizon),
+        "checkpoints": checkpoints,
+    }
 
 
 def difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:

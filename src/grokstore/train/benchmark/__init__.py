@@ -110,7 +110,7 @@ def _group_times(pace: Pace, processors: int) -> Iterator[GroupTime]:
     groups = {name: group.cells() for name, group in paper().groups.items()}
     groups["all"] = [cell for cells in groups.values() for cell in cells]
     for name, cells in groups.items():
-        jobs = sorted(make_plan(None, cells, math.inf).jobs, key=lambda job: cost.order(job, math.inf))
+        jobs = cost.ordered(make_plan(None, cells, math.inf).jobs, cells, math.inf)
         likely, most = (
             pace.seconds_left([(job.trajectory, epochs(job, math.inf)) for job in jobs], processors)
             for epochs in (cost.likely_epochs, cost.most_epochs)

@@ -5,11 +5,12 @@ import itertools
 import math
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field, replace
 
 from grokstore.errors import GrokstoreError
+from grokstore.nn.own_code import Sources
 from grokstore.runs import Trace
 from grokstore.store.disk.transaction import work_folder
 from grokstore.store.store import Store
@@ -66,6 +67,8 @@ class Scheduler:
     device: str
     stop: Stop
     display: Display
+    sources: Sources
+    admit: Callable[[Job], None] = lambda job: None  # raises if a job may not go on
     trained: set[str] = field(default_factory=set)
     _queue: deque[Job] = field(default_factory=deque)
     _flights: list[_Flight] = field(default_factory=list)
@@ -133,6 +136,7 @@ class Scheduler:
             if not plan.jobs:
                 return
             job, *later = plan.jobs
+            self.admit(job)
             self._queue.extendleft(later)
             protocols = self.protocols[job.trajectory.id]
             trace = _resumed(job.trace, protocols) if job.trace else new_trace(job.trajectory)
@@ -156,6 +160,7 @@ class Scheduler:
             seconds=min(self.executor.slice_seconds, self.stop.seconds_left),
             engine=self.engine,
             device=self.device,
+            sources=self.sources,
         )
         try:
             flight.future = self.executor.submit(flight.slot, work)

@@ -1,18 +1,18 @@
 """Hand trained results to the store."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 
-from grokstore.runs import History, Origin, Run, Trace
+from grokstore.runs import Origin, Run, Trace
 from grokstore.store.meanings import refuse_conflicts
 from grokstore.store.schema.documents import protocol_difference
 from grokstore.store.store import Store
 from grokstore.study import Cell, Group, Protocol, Trajectory
 from grokstore.train.planning.plan import Plan
 from grokstore.train.trajectory.trace import trimmed
-from grokstore.train.trajectory.view import ENTROPY, cut, protocol_settings, view
+from grokstore.train.trajectory.view import ENTROPY, cut, defers_entropy, view
 
 
 def commit_cells(store: Store, sources: list[tuple[Cell, Trace]]) -> list[Run]:
@@ -40,7 +40,7 @@ def _remember_protocol(store: Store, cell: Cell) -> None:
     """The first run to be stored settles a group's protocol, whichever command defined the group last."""
     if text := store.records.groups().get(cell.labels.group):
         group = Group.model_validate_json(text)
-        if protocol_difference(asdict(group.protocol), asdict(cell.protocol)):
+        if protocol_difference(group.protocol.settings(), cell.protocol.settings()):
             settled = group.model_copy(update={"protocol": cell.protocol})
             store.records.put_groups({group.name: settled.model_dump_json()})
 
@@ -63,7 +63,7 @@ def commit_untrained(store: Store, plan: Plan) -> int:
     with store.transaction():
         for cell in plan.outlived:
             run = store.records.get_run(cell.labels.run_id)
-            store.records.put_run(replace(run, protocol=protocol_settings(cell.protocol)))
+            store.records.put_run(replace(run, protocol=cell.protocol.settings()))
         return len(plan.outlived) + len(commit_cells(store, plan.covered))
 
 
@@ -71,10 +71,14 @@ def _with_entropy(trace: Trace, trajectory: Trajectory) -> Trace:
     """Measure the provisional checkpoint, which the loop skips because the next evaluation replaces it."""
     epoch = trace.provenance["provisional"]
     row = trace.history.epochs == epoch
-    if epoch is None or not np.isnan(trace.history.values[row, ENTROPY]).all():
+    if (
+        not defers_entropy(trajectory.config)
+        or epoch is None
+        or not np.isnan(trace.history.values[row, ENTROPY]).all()
+    ):
         return trace
     from grokstore.train.trajectory.entropy import attention_entropy  # loads torch
 
     values = trace.history.values.copy()
     values[row, ENTROPY] = attention_entropy(trajectory, trace.checkpoints[epoch])
-    return replace(trace, history=History(trace.history.epochs, values))
+    return replace(trace, history=replace(trace.history, values=values))

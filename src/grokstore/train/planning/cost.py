@@ -3,6 +3,8 @@
 import csv
 import heapq
 import math
+import zlib
+from collections import Counter
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
@@ -10,26 +12,39 @@ from importlib.resources import files
 from grokstore.study import Cell, Config, Trajectory, paper
 from grokstore.train.planning.plan import Job
 
-Kind = tuple[int, int, int]
+Kind = tuple[int, ...]
 
 
 def epoch_flops(trajectory: Trajectory) -> float:
     """The matrix products of one epoch, forward and backward, on the fast engines."""
     config, depth = trajectory.config, trajectory.depth
     block = config.width * (4 * config.width + 2 * config.mlp_width)  # for one position
+    examples = min(config.batch_size or config.train_size, config.train_size)
+    if config.model == "mlp":
+        return 6.0 * examples * config.mlp_width * ((depth - 1) * config.mlp_width + config.symbols)
     if config.penalty:
         weights = 3 * depth * block
     elif depth == 1:
         weights = config.width * config.mlp_width
     else:
         weights = (3 * depth - 2) * block
-    return 6.0 * config.train_size * (weights + config.width * config.modulus)
+    return 6.0 * examples * (weights + config.width * config.symbols)
 
 
 def kind(trajectory: Trajectory) -> Kind:
     """Runs of one kind take about the same time for each flop."""
     size = round(math.log2(epoch_flops(trajectory)))
-    return min(trajectory.depth, 2), bool(trajectory.config.penalty), size
+    config = trajectory.config
+    route = (
+        config.model,
+        config.activation,
+        config.norm_position,
+        config.loss,
+        config.optimizer,
+        config.causal,
+    )
+    other = zlib.crc32(repr((route, bool(config.batch_size), config.orthogonal_gradients)).encode())
+    return min(trajectory.depth, 2), bool(config.penalty), size, other
 
 
 @cache
@@ -63,9 +78,25 @@ def likely_flops(job: Job, max_epochs: float = math.inf) -> float:
     return likely_epochs(job, max_epochs) * epoch_flops(job.trajectory)
 
 
-def order(job: Job, max_epochs: float) -> tuple[int, float]:
-    """The key by which jobs are started: cheap depths first, and within a depth the short runs."""
-    return job.trajectory.depth, likely_flops(job, max_epochs)
+def ordered(jobs: Iterable[Job], cells: Iterable[Cell], max_epochs: float) -> list[Job]:
+    """One seed of every config and depth before the second of any, so that a time limit leaves a whole sweep.
+
+    Within a round, shallow models and short runs go first.
+    """
+    rounds: Counter[tuple[str, str, int]] = Counter()
+    place = {}
+    for labels in (cell.labels for cell in cells):
+        place[labels] = rounds[row := (labels.group, labels.config, labels.depth)]
+        rounds[row] += 1
+
+    def key(job: Job) -> tuple[int, int, float]:
+        return (
+            min(place[cell.labels] for cell in job.cells),
+            job.trajectory.depth,
+            likely_flops(job, max_epochs),
+        )
+
+    return sorted(jobs, key=key)
 
 
 def shard(cells: list[Cell], index: int, count: int) -> list[Cell]:

@@ -31,5 +31,7 @@ class Pace:
     def _epoch_seconds(self, trajectory: Trajectory) -> float:
         """By flops, from the most similar kind of run that has been timed."""
         own = cost.kind(trajectory)
-        seconds, flops = self._totals[min(self._totals, key=lambda kind: math.dist(kind, own))]
+        seconds, flops = self._totals[
+            min(self._totals, key=lambda kind: (kind[-1] != own[-1], math.dist(kind[:-1], own[:-1])))
+        ]
         return float(seconds / flops) * cost.epoch_flops(trajectory)

@@ -14,13 +14,14 @@ import xarray as xr
 
 from grokstore import stats
 from grokstore.errors import GrokstoreError
-from grokstore.nn import devices
+from grokstore.nn import devices, own_code
 from grokstore.nn.learner import Learner
-from grokstore.runs import METRICS, Arrays, History, Trace
+from grokstore.nn.own_code import Sources
+from grokstore.runs import Arrays, History, Trace
 from grokstore.study import Protocol, Trajectory
 from grokstore.train.trajectory import provenance
 from grokstore.train.trajectory.trace import Progress, watching
-from grokstore.train.trajectory.view import ends
+from grokstore.train.trajectory.view import defers_entropy, ends, trace_columns
 
 STRIDE_SECONDS = 0.25  # between looks at the clock and at the loss
 
@@ -46,6 +47,7 @@ class Work:
     engine: str
     device: str
     code_sha256: str
+    sources: Sources
 
 
 def work_on(
@@ -58,6 +60,7 @@ def work_on(
     seconds: float = math.inf,
     engine: str = "auto",
     device: str = "cpu",
+    sources: Sources | None = None,
 ) -> Work:
     """The next slice of a trace."""
     state = None if trace.state is None else dict(trace.state)
@@ -74,6 +77,9 @@ def work_on(
         engine,
         device,
         provenance.CODE_SHA256,
+        (sources or Sources()).only(
+            [*trajectory.config.own_code, *(n for each in recording for n in each.own_code)]
+        ),
     )
 
 
@@ -84,14 +90,16 @@ def advance(work: Work) -> Progress:
             f"a worker on {socket.gethostname()} has other grokstore code ({provenance.CODE_SHA256[:12]}, "
             f"and this command has {work.code_sha256[:12]}). Install the same version everywhere."
         )
-    deadline, started = time.monotonic() + work.seconds, time.thread_time()
+    deadline, started = time.monotonic() + work.seconds, time.monotonic()
+    own_code.adopt(work.sources)
     with _naming_a_full_card(work.device), contextlib.ExitStack() as finish:
         learner = _learner(work)
         finish.callback(learner.close)
         grids = {protocol: protocol.evaluations() for protocol in work.protocols}
-        rows: dict[int, list[float]] = {}
+        rows: dict[int, dict[str, float]] = {}
         checkpoints: dict[int, Arrays] = {}
         provisional: int | None = None
+        defers = work.device == "cpu" and defers_entropy(learner.config)
         while True:
             upcoming = {protocol: grid[bisect_right(grid, learner.epoch)] for protocol, grid in grids.items()}
             most = int(min([work.max_epochs, *upcoming.values()])) - learner.epoch
@@ -104,13 +112,17 @@ def advance(work: Work) -> Progress:
                 checkpoints[epoch], provisional = learner.weights(), None
             if due and not diverged:
                 metrics = measure(learner, checkpoints[epoch])
-                ended = [protocol for protocol in due if ends(protocol, _history({epoch: _row(metrics)}))[0]]
+                ended = [protocol for protocol in due if ends(protocol, History.of({epoch: metrics}))[0]]
                 if not ended and not any(epoch in protocol.checkpoints for protocol in due):
                     provisional = epoch
                 # A CPU leaves a provisional checkpoint's entropy until the run is stored.
-                if metrics and (provisional is None or work.device != "cpu"):
+                if metrics and (provisional is None or not defers):
                     metrics["attention_entropy"] = learner.attention_entropy()
-                rows[epoch] = _row(metrics)
+                for name in sorted(
+                    {name for protocol in due for name in protocol.metrics} if metrics else ()
+                ):
+                    metrics |= trace_columns(name, learner.measure(name))
+                rows[epoch] = metrics
                 grids = {protocol: grid for protocol, grid in grids.items() if protocol not in ended}
             finished = diverged or grids.keys().isdisjoint(work.goals)
             if finished or epoch >= work.max_epochs or time.monotonic() >= deadline:
@@ -118,12 +130,13 @@ def advance(work: Work) -> Progress:
         progress = Progress(
             epoch,
             diverged,
-            _history(rows),
+            History.of(rows),
             checkpoints,
             provisional,
             learner.state(),
-            provenance.environment(learner.engine, learner.route, work.device),
-            time.thread_time() - started,
+            provenance.environment(learner.engine, learner.route, work.device)
+            | ({"modules": dict(work.sources.hashes)} if work.sources.hashes else {}),
+            time.monotonic() - started,
             tuple(learner.notices),
         )
         if not finished:
@@ -161,18 +174,11 @@ def new_learner(trajectory: Trajectory, engine: str, device: str, state: Arrays 
 def measure(learner: Learner, weights: Arrays) -> dict[str, float]:
     """Every metric but attention entropy; none at all if the model has diverged."""
     metrics = learner.evaluate()
-    if not (math.isfinite(metrics["train_loss"]) and np.isfinite(weights["token.weight"]).all()):
+    table = weights.get("token.weight", np.zeros(0))
+    if not (math.isfinite(metrics["train_loss"]) and np.isfinite(table).all()):
         return {}
-    table = xr.DataArray(weights["token.weight"][: learner.config.modulus], dims=("token", "feature"))
-    metrics["effective_dim"] = float(stats.effective_dim(table))
-    metrics["fve_top5"] = float(stats.fourier_fve(table))
+    if table.ndim == 2:  # the user's module need not have one
+        numbers = xr.DataArray(table[: learner.symbols], dims=("token", "feature"))
+        metrics["effective_dim"] = float(stats.effective_dim(numbers))
+        metrics["fve_top5"] = float(stats.fourier_fve(numbers)) if learner.config.cyclic else math.nan
     return metrics
-
-
-def _row(metrics: dict[str, float]) -> list[float]:
-    return [metrics.get(name, math.nan) for name in METRICS]
-
-
-def _history(rows: dict[int, list[float]]) -> History:
-    values = np.array(list(rows.values()), dtype=np.float64).reshape(-1, len(METRICS))
-    return History(np.array(list(rows), dtype=np.int64), values)

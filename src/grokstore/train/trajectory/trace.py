@@ -5,9 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from grokstore.runs import METRICS, Arrays, History, Trace
+from grokstore.runs import Arrays, History, Trace
 from grokstore.study import Protocol, Status, Trajectory
 from grokstore.train.trajectory.view import view
 
@@ -23,14 +21,13 @@ class Progress:
     provisional: int | None  # a checkpoint that is there only because it is the latest evaluation
     state: Arrays
     environment: Mapping[str, Any]
-    seconds: float  # of processor time
+    seconds: float
     notices: tuple[str, ...]  # for the user: each fast path that failed its check
 
 
 def new_trace(trajectory: Trajectory) -> Trace:
-    history = History(np.empty(0, np.int64), np.empty((0, len(METRICS))))
     provenance = {"segments": [], "seconds": 0.0, "provisional": None}
-    return Trace(trajectory.id, secrets.token_hex(8), 0, False, history, {}, None, provenance)
+    return Trace(trajectory.id, secrets.token_hex(8), 0, False, History.of({}), {}, None, provenance)
 
 
 def in_memory(trace: Trace) -> Trace:
@@ -58,10 +55,7 @@ def extended(trace: Trace, progress: Progress) -> Trace:
         trace,
         epoch=progress.epoch,
         diverged=progress.diverged,
-        history=History(
-            np.concatenate([trace.history.epochs, progress.history.epochs]),
-            np.concatenate([trace.history.values, progress.history.values]),
-        ),
+        history=trace.history.updated(progress.history),
         checkpoints=checkpoints | progress.checkpoints,
         state=progress.state,
         provenance={

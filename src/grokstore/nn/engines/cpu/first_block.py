@@ -78,7 +78,7 @@ class FirstBlock:
     def __init__(
         self, model: Transformer, examples: Examples, tile: int, every_position: bool, columns: int
     ) -> None:
-        config, p = model.config, model.config.modulus
+        config, p = model.config, model.symbols
         self.model, self.block = model, next(model.layers())
         self.scaling = Scaling.of(config)
         self.positions = 3 if every_position else 1

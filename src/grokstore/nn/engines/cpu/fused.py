@@ -26,18 +26,20 @@ def cross_entropy(logits: Tensor, targets: Tensor, share: Tensor) -> tuple[Tenso
 class Fused(Engine):
     """The first block at the last position, then the final norm and the readout. It has no soft penalty."""
 
+    model: Transformer
+
     def __init__(self, model: Transformer, examples: Examples) -> None:
         config, tile = model.config, tile_size(model, TILE)
-        super().__init__(model, by_operands(examples, config.modulus, tile))
+        super().__init__(model, by_operands(examples, model.symbols, tile))
         self.tiles = list(examples.tiles(tile))
         self.scaling = Scaling.of(config)
         self.folded = config.norm == "none"  # then the block's rows are the logits
         self.block = FirstBlock(
-            model, self.examples, tile, False, config.modulus if self.folded else config.width
+            model, self.examples, tile, False, model.symbols if self.folded else config.width
         )
         zeros = model.readout.weight.new_zeros
         self.scales = zeros(tile).numpy()
-        self.logits = padded_to_panels(zeros(tile, config.modulus))
+        self.logits = padded_to_panels(zeros(tile, model.symbols))
         self.d_rows = zeros(tile, self.block.out.shape[1] + GAP)
 
     def backward(self) -> Tensor:
@@ -47,8 +49,8 @@ class Fused(Engine):
             wide = padded_to_panels(readout.detach())
             d_wide, d_offset = torch.zeros_like(wide), readout.new_zeros(len(readout))
             for tile in self.tiles:
-                part, d_rows = cross_entropy(self.forward(tile, offset), self.examples.targets[tile], share)
-                loss += part
+                part, d_rows = self.loss(self.forward(tile, offset), self.examples.targets[tile], share)
+                loss = loss + part
                 if not self.folded:
                     d_logits, rows = d_rows, self.block.out[: len(d_rows)]
                     if offset is not None:
@@ -64,6 +66,14 @@ class Fused(Engine):
         d_readout = d_wide[:, : readout.shape[1]]
         self.block.finish(*([] if self.folded else [(readout, d_readout), (offset, d_offset)]))
         return loss * share
+
+    def loss(self, logits: Tensor, targets: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
+        """The summed loss, and `share` times its gradient."""
+        if self.model.config.loss == "cross-entropy":
+            return cross_entropy(logits, targets, share)
+        with torch.enable_grad():
+            loss = self.model.criterion(logits := logits.detach().requires_grad_(), targets, reduction="sum")
+            return loss.detach(), torch.autograd.grad(loss * share, logits)[0].contiguous()
 
     def predictions(self) -> Iterator[tuple[Tensor, Tensor]]:
         _, offset = self.prepare()
@@ -86,5 +96,5 @@ class Fused(Engine):
         scaling, wide = self.scaling, self.logits[: len(rows)]
         kernels.normalise(rows.numpy(), self.scales, scaling.share, scaling.eps, scaling.centred)
         multiply(rows.numpy(), self.transposed, wide.numpy(), False)
-        logits = wide[:, : self.model.config.modulus]
+        logits = wide[:, : self.model.symbols]
         return logits if offset is None else logits.add_(offset)

@@ -24,7 +24,7 @@ class Hybrid(Tiled):
 
     def __init__(self, model: Transformer, examples: Examples) -> None:
         config, tile = model.config, tile_size(model, TILE)
-        super().__init__(model, by_operands(examples, config.modulus, tile))
+        super().__init__(model, by_operands(examples, model.symbols, tile))
         self.first = FirstBlock(model, self.examples, tile, True, config.width)
 
     def backward(self) -> Tensor:

@@ -27,16 +27,15 @@ class Triton(Engine):
     of `a`, so that every row has about as many readers and no sum over them is long.
     """
 
+    model: Transformer
+
     def __init__(self, model: Transformer, examples: Examples) -> None:
         super().__init__(model, examples)
         config, count, like = model.config, len(examples), model.readout.weight
-        p, self.scaling = config.modulus, Scaling.of(config)
+        p, self.scaling = model.symbols, Scaling.of(config)
         numbers = torch.arange(count + -count % ops.CHUNK, device=like.device)
         padded, self.count = examples[numbers % count], len(numbers)
         shares = (numbers < count).to(like.dtype) / count  # the padding counts for nothing
-        self.d_log_probabilities = -shares[:, None] * (
-            padded.targets[:, None] == numbers.new_tensor(range(p))
-        )
 
         a, b, _ = padded.tokens.unbind(1)
         self.lookups = {1: Lookup.of(a, p), 3: Lookup.of(torch.cat([a, p + b, 2 * p + a]), 3 * p)}
@@ -55,12 +54,11 @@ class Triton(Engine):
         backwards: list[Backward] = []
         with torch.no_grad():
             logits = self.logits(penalties, backwards.append)
-        log_probabilities = logits.requires_grad_().log_softmax(-1)
-        (gradient,) = torch.autograd.grad(log_probabilities, logits, self.d_log_probabilities)
+        loss = self.model.criterion(logits.requires_grad_()[: len(self.examples)], self.examples.targets)
+        (gradient,), loss = torch.autograd.grad(loss, logits), loss.detach()
         with torch.no_grad():
             while backwards:
                 gradient = backwards.pop()(gradient)
-            loss = F.nll_loss(log_probabilities[: len(self.examples)], self.examples.targets)
             return loss + torch.cat(penalties).sum() if penalties else loss
 
     def predictions(self) -> Iterator[tuple[Tensor, Tensor]]:

@@ -1,0 +1,52 @@
+"""The further metrics that a group can ask for. Each is given a copy of the model."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+
+from grokstore.errors import GrokstoreError
+from grokstore.nn import own_code
+from grokstore.nn.data import Examples
+from grokstore.nn.engines.plain import Plain
+from grokstore.nn.network import Network
+
+
+def grad_norm(model: Network, train: Examples) -> dict[str, float]:
+    """The L2 norm of the training objective's gradient over the whole training set, before any filter."""
+    Plain(model, train).backward()
+    gradients = [weight.grad.flatten() for weight in model.parameters() if weight.grad is not None]
+    return {"grad_norm": torch.cat(gradients).cpu().double().norm().item()}
+
+
+def tensor_norms(model: Network, train: Examples) -> dict[str, float]:
+    return {
+        f"norm.{name}": w.detach().cpu().double().norm().item() for name, w in model.module.named_parameters()
+    }
+
+
+@torch.no_grad()
+def softmax_collapse(model: Network, train: Examples) -> dict[str, float]:
+    """The share of training examples whose float32 softmax gives the right answer exactly 1."""
+    chances = [logits.softmax(1).gather(1, y[:, None]) for logits, y in Plain(model, train).predictions()]
+    return {"softmax_collapse": int((torch.cat(chances) == 1).sum()) / len(train)}
+
+
+METRICS: dict[str, Callable[[Network, Examples], dict[str, float]]] = {
+    function.__name__: function for function in (grad_norm, tensor_norms, softmax_collapse)
+}
+
+
+def measure(name: str, model: Network, train: Examples, test: Examples) -> dict[str, float]:
+    """A metric's values by name. The user's own returns one number, or a dict of them."""
+    if name in METRICS:
+        return METRICS[name](model, train)
+    with own_code.blamed(name):
+        copies = (Examples(each.tokens.clone(), each.targets.clone()) for each in (train, test))
+        result = own_code.resolve(name)(model.module, *copies)
+    values = result if isinstance(result, Mapping) else {name.partition(":")[2]: result}
+    try:
+        return {key: float(v.item() if isinstance(v, torch.Tensor) else v) for key, v in values.items()}
+    except (TypeError, ValueError, RuntimeError):
+        raise GrokstoreError(
+            f"{name} must return one number, or a dict of them, not {result!r:.80}."
+        ) from None

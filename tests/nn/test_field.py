@@ -1,0 +1,163 @@
+"""The tasks, models and updates of the grokking literature."""
+
+import csv
+import json
+import random
+from itertools import permutations
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from pydantic import ValidationError
+
+from grokstore.nn import models
+from grokstore.nn.data import split
+from grokstore.nn.engines import ENGINES, usable
+from grokstore.nn.learner import Learner
+from grokstore.study import Config, Trajectory, tasks
+
+ROWS = list(csv.DictReader(Path(__file__).with_name("field-losses.csv").read_text().splitlines()))
+CHOICES = {
+    "operation": ["div", "a**3 - 2*b", "S3", "A4"],
+    "model": ["mlp"],
+    "activation": ["gelu", "quadratic"],
+    "norm": ["sphere", "layernorm", "rmsnorm"],
+    "norm_position": ["pre"],
+    "causal": [True],
+    "attention": ["uniform"],
+    "penalty": [0.3],
+    "unit_readout": [True],
+    "frequencies": [(1, 2)],
+    "init_scale": [0.5],
+    "loss": ["cross-entropy-64", "stablemax", "mse"],
+    "optimizer": ["adam", "sgd", "muon"],
+    "warmup": [4],
+    "batch_size": [7],
+    "grokfast": [2.0],
+    "orthogonal_gradients": [True],
+}
+
+
+def drawn(number):
+    rng = random.Random(number)
+    while True:
+        settings = {key: rng.choice(values) for key, values in CHOICES.items() if rng.random() < 0.25}
+        settings |= {} if settings.get("operation") in tasks.GROUPS else {"modulus": 9}
+        try:
+            config = Config(width=8, mlp_width=12, train_fraction=0.6, learning_rate=1e-2, **settings)
+            return Trajectory(config, 1, 2, rng.choice([1, 1, 2]))
+        except ValidationError as error:
+            assert "means nothing with" in str(error)
+
+
+def after(updates, learner):
+    while learner.epoch < updates:
+        learner.step(updates - learner.epoch, 1.0)
+    return learner
+
+
+@pytest.mark.parametrize("engine", ["auto", "plain"])
+@pytest.mark.parametrize("case", dict.fromkeys(row["case"] for row in ROWS))
+def test_losses_agree_with_an_independent_implementation(case, engine):
+    rows = [row for row in ROWS if row["case"] == case]
+    labels = (int(rows[0][name]) for name in ("seed", "partition", "depth"))
+    learner = Learner(Trajectory(Config(**json.loads(rows[0]["settings"])), *labels), engine)
+    assert not learner.notices
+    for row in rows:
+        found = after(int(row["epoch"]), learner).evaluate()
+        for name in ("train_loss", "test_loss"):
+            assert found[name] == pytest.approx(float(row[name]), rel=1e-5)
+
+
+@pytest.mark.parametrize("number", range(60))
+def test_every_engine_has_the_plain_gradient_and_every_setting_resumes(number):
+    run = drawn(number)
+    model, examples = models.seeded(run.config, run.depth, 1).double(), split(run.config, 2)[0]
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    loss = model.loss(examples.tokens, examples.targets)
+    expected = torch.autograd.grad(loss, trained)
+    for name in usable(run.config, run.depth, "cpu"):
+        model.zero_grad()
+        torch.testing.assert_close(
+            ENGINES[name](model, examples).backward(), loss.detach(), rtol=0, atol=1e-9
+        )
+        torch.testing.assert_close([weight.grad for weight in trained], list(expected), rtol=0, atol=1e-9)
+    paused = after(3, Learner(run))
+    paused.measure("grad_norm")
+    np.testing.assert_equal(
+        after(8, Learner(run, state=paused.state())).state(), after(8, Learner(run)).state()
+    )
+
+
+@pytest.mark.parametrize("model", ["transformer", "mlp"])
+def test_muon_is_pytorchs_in_a_plain_loop(model):
+    config = Config(modulus=11, width=8, mlp_width=16, model=model, optimizer="muon", learning_rate=1e-2)
+    plain, examples = models.seeded(config, 2, 1), split(config, 2)[0]
+    named = dict(plain.named_parameters())
+    inner = [named.pop(n) for n in list(named) if named[n].ndim == 2 and n.startswith(("blocks", "hidden"))]
+    both = [
+        torch.optim.Muon(inner, lr=1e-2, weight_decay=1.0, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(named.values(), lr=1e-2, weight_decay=1.0, fused=True),
+    ]
+    for _ in range(5):
+        plain.zero_grad()
+        plain.loss(examples.tokens, examples.targets).backward()
+        for optimizer in both:
+            optimizer.step()
+    ours = after(5, Learner(Trajectory(config, 1, 2, 2), "plain")).model
+    torch.testing.assert_close(ours.state_dict(), plain.state_dict(), rtol=0, atol=0)
+
+
+def test_what_lies_outside_the_network_keeps_the_fast_engines():
+    outside = {"operation": "S4", "loss": "stablemax", "optimizer": "muon", "warmup": 3, "init_scale": 2.0}
+    config = Config(**outside, grokfast=1.0, orthogonal_gradients=True)
+    assert [usable(config, depth, "cpu")[0] for depth in (1, 2)] == ["fused", "hybrid"]
+    assert usable(Config(model="mlp"), 1, "cpu") == ["lookup", "plain"]
+
+
+def test_tables():
+    assert (
+        tasks.table("div", 6)[4].tolist() == [-1, 4, -1, -1, -1, 2]
+        and Config(modulus=6, operation="div").pairs == 12
+    )
+    assert tasks.table("a**10**100 - -b", 7)[3, 2] == (pow(3, 10**100, 7) + 2) % 7
+    elements = list(permutations(range(3)))
+    assert tasks.table("S3", 0).tolist() == [
+        [elements.index(tuple(a[i] for i in b)) for b in elements] for a in elements
+    ]
+    assert {name: len(tasks.table(name, 0)) for name in tasks.GROUPS} == tasks.GROUPS
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"operation": "__import__('os').getcwd()"}, "has no place"),
+        ({"operation": "a^2 + b"}, r"with \+, -, \* and \*\*"),
+        ({"operation": "a**b"}, "must be a whole number"),
+        ({"operation": "a**9**9**9"}, "must be a whole number"),
+        ({"operation": "ad"}, "Did you mean 'add'"),
+        ({"operation": "S5", "frequencies": (1,)}, "frequencies means nothing with operation 'S5'"),
+        ({"model": "mlp", "causal": True}, "causal means nothing with model 'mlp'"),
+        ({"norm_position": "pre"}, "norm_position means nothing"),
+        ({"momentum": 0.9}, "momentum means nothing"),
+        ({"optimizer": "moun"}, "Did you mean 'muon'"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused_with_the_reason(settings, message):
+    with pytest.raises(ValidationError, match=message):
+        Config(**settings)
+
+
+def test_the_built_in_metrics():
+    run = Trajectory(Config(modulus=5, width=8, mlp_width=8, train_fraction=0.8, logit_scale=1e6), 1, 1, 1)
+    learner, examples = Learner(run), split(run.config, 1)[0]
+    loss = learner.model.loss(examples.tokens, examples.targets)
+    norm = torch.cat(
+        [each.flatten() for each in torch.autograd.grad(loss, list(learner.model.parameters()))]
+    ).norm()
+    assert learner.measure("grad_norm") == {"grad_norm": pytest.approx(norm.item())}
+    assert learner.measure("softmax_collapse")["softmax_collapse"] == learner.evaluate()["train_acc"] > 0
+    assert np.linalg.norm(list(learner.measure("tensor_norms").values())) == pytest.approx(
+        learner.evaluate()["weight_norm"]
+    )
