@@ -37,8 +37,11 @@ def open(path: str | os.PathLike[str] = "runs.h5", mode: Literal["r", "a"] = "r"
     return Store(path, mode)
 
 
-def example() -> "Store":
+def example(name: Literal["replication", "field"] = "replication") -> "Store":
     """The results that ship with the package, as a read-only store.
+
+    Args:
+        name: "replication" for the paper's study, or "field" for small runs of other published settings.
 
     Returns:
         A slim store: histories and manifests, without full weights.
@@ -47,7 +50,11 @@ def example() -> "Store":
         >>> len(grokstore.example().runs(group="frequencies"))
         70
     """
-    return open(Path(__file__).parent / "data" / "replication.h5")
+    if name not in ("replication", "field"):
+        raise importlib.import_module("grokstore.errors").SelectionError(
+            f'There is no example {name!r}. Choose "replication" or "field".'
+        )
+    return open(Path(__file__).parent / "data" / f"{name}.h5")
 
 
 def __getattr__(name: str) -> Any:

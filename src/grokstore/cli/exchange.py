@@ -16,6 +16,8 @@ from grokstore.cli.options import (
     Seeds,
     StoreOption,
     StudyOption,
+    Where,
+    conditions,
 )
 
 
@@ -119,6 +121,10 @@ def export(
     histories: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A row an evaluation, as CSV; - prints.")
     ] = None,
+    outcomes: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Each run's crossing, delay and phase, as CSV; - prints."),
+    ] = None,
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="FILE", help="One run's weights, as safetensors.")
     ] = None,
@@ -128,6 +134,7 @@ def export(
     seed: Seeds = None,
     partition: Partitions = None,
     depth: Depths = None,
+    where: Where = None,
     run: Annotated[str | None, typer.Option(metavar="RUN_ID", help="This run, in place of labels.")] = None,
     epoch: Annotated[
         int | None, typer.Option(metavar="N", help="This checkpoint (default: the last).")
@@ -142,10 +149,18 @@ def export(
     from grokstore.exchange.export import export
 
     files = {"checkpoint": checkpoint, "netcdf": netcdf, "runs": runs, "histories": histories, "slim": slim}
+    files["outcomes"] = outcomes
     export(
         grokstore.open(store or DEFAULT_STORE),
         {kind: path for kind, path in files.items() if path is not None},
-        {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth},
+        {
+            "group": group,
+            "config": config,
+            "seed": seed,
+            "partition": partition,
+            "depth": depth,
+            **conditions(where),
+        },
         run_id=run,
         epoch=epoch,
         embeddings=embeddings,

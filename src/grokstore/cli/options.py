@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -27,14 +27,28 @@ Seeds = Annotated[list[int] | None, typer.Option("--seed", metavar="N", help="Th
 Partitions = Annotated[
     list[int] | None, typer.Option("--partition", metavar="N", help="This partition seed. May repeat.")
 ]
+Where = Annotated[
+    list[str] | None,
+    typer.Option("--where", metavar="NAME=VALUE", help="Only runs with this setting. May repeat."),
+]
 Depths = Annotated[list[int] | None, typer.Option("--depth", metavar="N", help="This depth. May repeat.")]
 
 
-def store_to_report(named: Path | None) -> "Store":
+def conditions(where: list[str] | None) -> dict[str, list[Any]]:
+    from grokstore.study.where import parse
+
+    return parse(where or ())
+
+
+def store_to_report(named: Path | None, where: list[str] | None = None) -> "Store":
     """The named store, else runs.h5, else the shipped results."""
     if named is not None or DEFAULT_STORE.exists():
-        return grokstore.open(named or DEFAULT_STORE)
-    print(
-        f"There is no {DEFAULT_STORE} here, so these are the results shipped with grokstore.", file=sys.stderr
-    )
-    return grokstore.example()
+        store = grokstore.open(named or DEFAULT_STORE)
+    else:
+        print(
+            f"There is no {DEFAULT_STORE} here, so these are the results shipped with grokstore.",
+            file=sys.stderr,
+        )
+        store = grokstore.example()
+    store.records.narrow(conditions(where))
+    return store

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from grokstore.cli.options import DEFAULT_STORE, Groups, StoreOption, StudyOption, store_to_report
+from grokstore.cli.options import DEFAULT_STORE, Groups, StoreOption, StudyOption, Where, store_to_report
 
 if TYPE_CHECKING:
+    import xarray as xr
+
     from grokstore.report.render.document import Table
+    from grokstore.store.store import Store
 
 app = typer.Typer(no_args_is_help=True, help="Tables, figures and the comparison with the paper.")
 
@@ -42,6 +45,13 @@ def _remind(built: "list[Table]", store: Path | None, study: Path | None) -> Non
         print(f"To fill these tables, add {shlex.join(options)} to their commands.", file=sys.stderr)
 
 
+def _progress(store: "Store", run_id: str) -> "xr.Dataset":
+    """For the one figure that needs the model, which `report` may not import."""
+    from grokstore.train import progress_measures
+
+    return progress_measures(store, run_id)
+
+
 @app.command()
 def tables(
     table: Annotated[
@@ -58,13 +68,14 @@ def tables(
     ] = None,
     store: StoreOption = None,
     study: StudyOption = None,
+    where: Where = None,
 ) -> None:
     """Print the paper's tables from your runs, and a summary of each group of your own."""
     _skip_dask()
     from grokstore.report.render.files import write_tables
     from grokstore.report.tables import build_tables
 
-    built = build_tables(store_to_report(store), study, table)
+    built = build_tables(store_to_report(store, where), study, table)
     write_tables(built, form.value, out)
     _remind(built, store, study)
 
@@ -96,11 +107,12 @@ def figures(
     group: Groups = None,
     store: StoreOption = None,
     study: StudyOption = None,
+    where: Where = None,
 ) -> None:
-    """Draw the paper's figures, and each group's curves and spectra, as PNG and PDF."""
+    """Draw the paper's figures, and each group's curves, sweeps and spectra, as PNG and PDF."""
     from grokstore.report.figure_files import write_figures
 
-    write_figures(store_to_report(store), out, study, group or (), named=store)
+    write_figures(store_to_report(store, where), out, study, group or (), named=store, progress=_progress)
 
 
 @app.command()
@@ -110,19 +122,21 @@ def html(
     ] = Path("report.html"),
     store: StoreOption = None,
     study: StudyOption = None,
+    where: Where = None,
 ) -> None:
     """Write the tables, the comparison with the paper and the figures as one self-contained page."""
     from grokstore.report.page import write_html
 
-    print(write_html(store_to_report(store), out, study))
+    print(write_html(store_to_report(store, where), out, study, _progress))
 
 
 def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
     store: StoreOption = None,
     study: StudyOption = None,
+    where: Where = None,
 ) -> None:
     """Show how many runs of each group are done."""
     from grokstore.report.status import print_status
 
-    print_status(store_to_report(store), study, as_json)
+    print_status(store_to_report(store, where), study, as_json)

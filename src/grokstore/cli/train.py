@@ -15,6 +15,8 @@ from grokstore.cli.options import (
     Seeds,
     StoreOption,
     StudyOption,
+    Where,
+    conditions,
 )
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ def train(
     seed: Seeds = None,
     partition: Partitions = None,
     depth: Depths = None,
+    where: Where = None,
     max_epochs: Annotated[
         int | None, typer.Option(metavar="N", help="Pause each run at this evaluation.")
     ] = None,
@@ -43,7 +46,10 @@ def train(
     jobs: Jobs = None,
     device: Device = "cpu",
     engine: Annotated[
-        str, typer.Option(metavar="NAME", help="auto (the fastest), triton, fused, hybrid, tiled or plain.")
+        str,
+        typer.Option(
+            metavar="NAME", help="auto (the fastest), triton, fused, hybrid, tiled, lookup or plain."
+        ),
     ] = "auto",
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Train on the workers of this Dask scheduler.")
@@ -73,6 +79,7 @@ def train(
         seed=seed,
         partition=partition,
         depth=depth,
+        where=conditions(where),
         max_epochs=max_epochs,
         time_limit=time_limit,
         jobs=jobs,

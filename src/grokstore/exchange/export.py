@@ -19,7 +19,7 @@ from grokstore.store.schema.session import MARK
 from grokstore.store.store import Store
 
 _STDOUT = Path("-")
-_CSV = ("runs", "histories")
+_CSV = ("runs", "histories", "outcomes")
 
 
 def export(
@@ -41,6 +41,8 @@ def export(
         runs, selection = _selected(store, selection, run_id)
         writers["runs"] = partial(formats.write_runs, runs)
         writers["histories"] = partial(formats.write_histories, store, runs)
+        if "outcomes" in targets:
+            writers["outcomes"] = partial(formats.write_outcomes, store.cube(**selection))
         if "netcdf" in targets:
             writers["netcdf"] = partial(formats.write_netcdf, store.cube(**selection, embeddings=embeddings))
         if "checkpoint" in targets:
@@ -64,7 +66,7 @@ def export(
 def _check_options(targets: Mapping[str, Path], selects: bool, epoch: int | None, embeddings: bool) -> None:
     if not targets:
         raise GrokstoreError(
-            "Say what to export: --netcdf, --runs, --histories, --checkpoint or --slim, each with a file."
+            "Say what to export: --netcdf, --runs, --histories, --outcomes, --checkpoint or --slim."
         )
     if "slim" in targets and selects:
         raise GrokstoreError("--slim copies every run. Leave the selection out, and drop runs from the copy.")
@@ -93,7 +95,7 @@ def _check_targets(targets: Mapping[str, Path], force: bool) -> None:
     for kind, path in targets.items():
         if path == _STDOUT:
             if kind not in _CSV:
-                raise GrokstoreError(f"--{kind} needs a file; only --runs and --histories can print.")
+                raise GrokstoreError(f"--{kind} needs a file; only the CSV exports can print.")
         elif not path.parent.is_dir():
             raise GrokstoreError(f"Cannot write {path}: the folder {path.parent} does not exist.")
         elif path.exists():

@@ -2,6 +2,8 @@
 
 import io
 import json
+import sys
+import warnings
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
@@ -9,12 +11,13 @@ import pandas as pd
 import safetensors.numpy
 import xarray as xr
 
+from grokstore import stats
 from grokstore.errors import StoreError
 from grokstore.runs import metric_names
 from grokstore.store.schema.session import reading
 from grokstore.store.store import Store
 from grokstore.study import Labels
-from grokstore.text import text_cell
+from grokstore.text import printable, text_cell
 
 
 def _as_text(cell: Any) -> Any:
@@ -28,6 +31,14 @@ def write_runs(runs: pd.DataFrame, out: BinaryIO) -> None:
         runs.map(_as_text).rename(columns=text_cell).convert_dtypes()
     )  # so that a setting unknown for one run stays an integer
     out.write(cells.to_csv(index=False, lineterminator="\n").encode())
+
+
+def write_outcomes(cube: xr.Dataset, out: BinaryIO) -> None:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", stats.StatsWarning)
+        write_runs(stats.outcomes(cube), out)
+    for warning in caught:
+        print(printable(f"Warning: {warning.message}."), file=sys.stderr)
 
 
 def write_histories(store: Store, runs: pd.DataFrame, out: BinaryIO) -> None:

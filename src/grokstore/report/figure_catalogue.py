@@ -13,17 +13,15 @@ from grokstore import stats
 from grokstore.errors import GrokstoreError
 from grokstore.report.figures import _panels
 from grokstore.report.figures._colours import config_colours
-from grokstore.report.figures._curves import draw_learning_curves, draw_relapses, effective_dim
+from grokstore.report.figures._curves import draw_relapses, effective_dim
 from grokstore.report.figures._factorial import factorial
-from grokstore.report.figures._labels import file_stem
+from grokstore.report.figures._labels import file_stem, plain
 from grokstore.report.figures._partitions import partitions
 from grokstore.report.figures._run_sets import NothingToDraw, Options, config_order, split
-from grokstore.report.figures._spectra import draw_spectra, with_spectra
-from grokstore.report.figures._survival import draw_kaplan_meier
 from grokstore.report.figures._sweeps import depth, soft_penalty
-from grokstore.report.status import group_status
+from grokstore.report.group_figures import Progress, kinds
+from grokstore.report.status import folded, group_status
 from grokstore.store.store import Store
-from grokstore.study import known_groups
 from grokstore.text import unknown
 
 
@@ -91,27 +89,20 @@ DIMENSION = Entry(
 )
 PAPER_FIGURES = (FACTORIAL, PARTITIONS, DEPTH, SOFT, RELAPSES, DIMENSION)
 
-_CURVES = "learning-curves", "Learning curves", "Accuracy of each run, with its first crossing."
-_SURVIVAL = "kaplan-meier", "Kaplan–Meier curves", "The share of runs that have not yet crossed."
-_SPECTRA = (
-    "fourier-spectra",
-    "Fourier spectra",
-    "How the variance of each run's token table divides among frequencies, at the run's last checkpoint.",
-)
-
 
 class Catalogue:
     """The figures of a store. Draw and save them inside `_panels.style()`."""
 
-    def __init__(self, store: Store, study: Path | None = None) -> None:
-        self._store = store
-        self._known = known_groups(store.records.groups(), study)
+    def __init__(self, store: Store, study: Path | None = None, progress: Progress | None = None) -> None:
+        self._store, self._progress = store, progress
+        self._known = {name: group for name, group in store.records.planned(study).items() if group.configs}
         self._status = group_status(store, study)
         self._stored = [run.labels for run in store.records.index().values()]
         configs = {name: list(group.configs) for name, group in self._known.items()}
         for group, config in sorted({run[:2] for run in self._stored}, key=lambda run: config_order(run[1])):
             configs.setdefault(group, []).append(config)
         self.groups = [*self._known, *sorted(configs.keys() - self._known.keys())]
+        self.folded = folded(self._status)
         self._colours = config_colours(dict.fromkeys(configs[group]) for group in self.groups)
 
     def choose(self, groups: Sequence[str]) -> list[str]:
@@ -119,7 +110,7 @@ class Catalogue:
         for group in groups:
             if group not in self.groups:
                 raise GrokstoreError(unknown("group", group, self.groups))
-        return list(dict.fromkeys(groups or self.groups))
+        return list(dict.fromkeys(groups or [group for group in self.groups if group not in self.folded]))
 
     def paper_figures(self, groups: Sequence[str]) -> Iterator[Drawn | Skipped]:
         makers: dict[Entry, Callable[[], Iterator[Figure]]] = {
@@ -144,26 +135,13 @@ class Catalogue:
             return
         with warnings.catch_warnings():  # each figure's own statistics warn of the same
             warnings.simplefilter("ignore", stats.StatsWarning)
-            try:
-                series = split(self._store.cube(group=group, embeddings=True), **self._options(group))
-            except NothingToDraw as error:
-                yield Skipped(
-                    Entry(f"group-{file_stem(group)}", f"Curves of {group}", group, ""), str(error), []
-                )
-                return
-
-        def spectra() -> Iterator[Figure]:
-            found = with_spectra(series)
-            return _panels.pages(partial(draw_spectra, found), list(found), 2, "frequency")
-
-        for (stem, title, caption), make in (
-            (_CURVES, partial(_panels.pages, draw_learning_curves, series, 2)),
-            (_SURVIVAL, partial(_panels.pages, draw_kaplan_meier, series, 5)),
-            (_SPECTRA, spectra),
-        ):
-            yield from self._make(
-                Entry(f"{stem}-{file_stem(group)}", f"{title} of {group}", group, caption), make
-            )
+            cube = self._store.cube(group=group, embeddings=True)
+            found = list(kinds(self._store, cube, self._progress, **self._options(group)))
+        for kind in found:
+            entry = Entry(f"{kind.stem}-{file_stem(group)}", f"{kind.title} of {group}", group, kind.caption)
+            for item in self._make(entry, kind.make):
+                if kind.expected or isinstance(item, Drawn):
+                    yield item
 
     def _make(
         self, entry: Entry, make: Callable[[], Iterator[Figure]], narrow: Sequence[str] = ()
@@ -182,8 +160,10 @@ class Catalogue:
         done = f"Partial: {count['done']:,} of {count['runs']:,} runs of the group are done."
         warned = list(dict.fromkeys(str(warning.message) for warning in caught))
         for page, figure in enumerate(figures, 1):
-            if count["done"] < count["runs"]:
-                _panels.remark(figure, done)
+            # Groups can show the same trajectories, so each figure of a group names it.
+            remarks = [] if entry in PAPER_FIGURES else [f"Group {plain(entry.group)}."]
+            if remarks := remarks + ([done] if count["done"] < count["runs"] else []):
+                _panels.remark(figure, " ".join(remarks))
             name = entry.name + (f"_p{page}" if page > 1 else "")
             title = entry.title + (f" ({page} of {len(figures)})" if len(figures) > 1 else "")
             yield Drawn(Entry(name, title, entry.group, entry.caption), figure, warned)

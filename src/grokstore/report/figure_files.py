@@ -11,7 +11,9 @@ from matplotlib.figure import Figure
 
 from grokstore.report.figure_catalogue import Catalogue, Skipped
 from grokstore.report.figures._panels import style
+from grokstore.report.group_figures import Progress
 from grokstore.report.render.files import require_folder
+from grokstore.report.status import FOLDED
 from grokstore.store.store import Store
 from grokstore.text import printable
 
@@ -38,13 +40,20 @@ def _skip_line(item: Skipped, named: Path | None, study: Path | None) -> str:
 
 
 def write_figures(
-    store: Store, out: Path, study: Path | None = None, groups: Sequence[str] = (), named: Path | None = None
+    store: Store,
+    out: Path,
+    study: Path | None = None,
+    groups: Sequence[str] = (),
+    named: Path | None = None,
+    progress: Progress | None = None,
 ) -> None:
     """Write the figures of these groups, or of all, into a folder. Prints each path, and each one skipped.
 
     `named` is the store as the user gave it, for the commands that fill a figure.
     """
-    catalogue = Catalogue(store, study)
+    catalogue = Catalogue(store, study, progress)
+    if catalogue.folded and not groups:
+        print(FOLDED, file=sys.stderr)
     groups = catalogue.choose(groups)
     require_folder(out)
     with style():

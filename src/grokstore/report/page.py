@@ -13,6 +13,7 @@ from grokstore.report.figure_catalogue import Catalogue, Drawn, Skipped
 from grokstore.report.figure_files import render
 from grokstore.report.figures._labels import file_stem
 from grokstore.report.figures._panels import style
+from grokstore.report.group_figures import Progress
 from grokstore.report.paper.compare.tables import compare_tables
 from grokstore.report.paper.compare.verdicts import Verdict
 from grokstore.report.render.document import Command, Table, column_spans, split_remark
@@ -102,20 +103,21 @@ def _figure(item: Drawn | Skipped) -> str:
 
 def _groups(catalogue: Catalogue, status: dict[str, dict[str, int]]) -> Iterator[str]:
     """The groups that have runs, folded, and then a line for each of the others."""
-    started = [group for group in catalogue.groups if status[group]["missing"] < status[group]["runs"]]
+    started = [group for group in catalogue.choose(()) if status[group]["missing"] < status[group]["runs"]]
     for number, group in enumerate(started, 1):
         print(printable(f"[{number}/{len(started)}] Drawing {group}"), file=sys.stderr)
         figures = "\n".join(map(_figure, catalogue.group_figures(group)))
         done = f"{status[group]['done']:,} of {status[group]['runs']:,} runs done"
-        yield f"<details><summary>{_text(group)} <small>{done}</small></summary>\n{figures}</details>"
-    for group in catalogue.groups:
+        yield f"<details{' open' if catalogue.folded else ''}><summary>{_text(group)} <small>{done}</small></summary>\n{figures}</details>"
+    for group in catalogue.choose(()):
         if group not in started:
             yield from map(_figure, catalogue.group_figures(group))
 
 
-def page(store: Store, study: Path | None = None) -> str:
+def page(store: Store, study: Path | None = None, progress: Progress | None = None) -> str:
     """The report's HTML. It names the store's file, and holds no path."""
-    status, catalogue = group_status(store, study), Catalogue(store, study)
+    status, catalogue = group_status(store, study), Catalogue(store, study, progress)
+    status = {name: count for name, count in status.items() if name not in catalogue.folded}
     done, runs, unfinished = (sum(g[key] for g in status.values()) for key in ("done", "runs", "unfinished"))
     shipped = store.path.is_relative_to(Path(grokstore.__file__).parent.joinpath("data").resolve())
     source = "the results shipped with grokstore" if shipped else _text(store.path.name)
@@ -125,8 +127,14 @@ def page(store: Store, study: Path | None = None) -> str:
             "figures": ("Figures", "\n".join(map(_figure, catalogue.paper_figures(catalogue.groups)))),
             "tables": ("Tables", _tables(build_tables(store, study), "table")),
             "comparison": ("Comparison", _tables(compare_tables(store), "comparison")),
-            "groups": ("Curves and spectra by group", "\n".join(_groups(catalogue, status))),
+            "groups": ("Figures by group", "\n".join(_groups(catalogue, status))),
         }
+    about = (
+        f"The numbered tables and figures follow <cite>{PAPER}</cite>. "
+        "Published values appear only in the comparison, under “Paper”."
+    )
+    if catalogue.folded:
+        sections, about = {name: sections[name] for name in ("tables", "groups")}, ""
     links = "".join(f'<a href="#{anchor}">{anchor.capitalize()}</a>' for anchor in sections)
     body = "\n".join(f'<h2 id="{anchor}">{title}</h2>\n{text}' for anchor, (title, text) in sections.items())
     return f"""<!DOCTYPE html>
@@ -145,8 +153,7 @@ def page(store: Store, study: Path | None = None) -> str:
 <main>
 <h1>Grokking report</h1>
 <p>From <b>{source}</b>: {done:,} of {runs:,} runs are done{begun}.
-The numbered tables and figures follow <cite>{PAPER}</cite>.
-Published values appear only in the comparison, under “Paper”.</p>
+{about}</p>
 {body}
 <footer>Made by grokstore {grokstore.__version__}.
 To the commands on this page, add the <code>--store</code> and <code>--study</code> that you use.
@@ -157,9 +164,9 @@ To the commands on this page, add the <code>--store</code> and <code>--study</co
 """
 
 
-def write_html(store: Store, out: Path, study: Path | None = None) -> Path:
+def write_html(store: Store, out: Path, study: Path | None = None, progress: Progress | None = None) -> Path:
     """Write the page to a file, or as report.html in a folder, and give its path."""
     out = file_or_folder(out, "report.html", (".html", ".htm"))
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(page(store, study), encoding="utf-8")
+    out.write_text(page(store, study, progress), encoding="utf-8")
     return out

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
 from rich import box
@@ -14,10 +15,17 @@ from grokstore.errors import StoreError
 from grokstore.store.meanings import refuse_conflicts
 from grokstore.store.overview import unstored
 from grokstore.store.store import Store
-from grokstore.study import Status, known_groups
+from grokstore.study import Status, paper
 from grokstore.text import printable
 
 _COLUMNS = ("runs", "done", "unfinished", "missing", "diverged")
+FOLDED = "This store has no run of the paper's groups. `grokstore train --group depth` starts one."
+
+
+def folded(status: Mapping[str, Mapping[str, int]]) -> set[str]:
+    """The paper's groups, if the store has runs and none of them is theirs. Reports then leave them out."""
+    started = {name for name, count in status.items() if count["missing"] < count["runs"]}
+    return set(paper().groups) if started and started.isdisjoint(paper().groups) else set()
 
 
 def group_status(store: Store, study: Path | None = None) -> dict[str, dict[str, int]]:
@@ -25,7 +33,10 @@ def group_status(store: Store, study: Path | None = None) -> dict[str, dict[str,
 
     A run that reached a horizon which its group has since raised is unfinished.
     """
-    groups, index = known_groups(store.records.groups(), study), store.records.index()
+    groups, index = (
+        {n: g for n, g in store.records.planned(study).items() if g.configs},
+        store.records.index(),
+    )
     counts: dict[str, Counter[str]] = {name: Counter() for name in groups}
     for name, group in groups.items():
         cells = group.cells()
@@ -49,6 +60,8 @@ def group_status(store: Store, study: Path | None = None) -> dict[str, dict[str,
 
 def print_status(store: Store, study: Path | None, as_json: bool) -> None:
     groups = group_status(store, study)
+    hidden = set() if as_json else folded(groups)
+    groups = {name: count for name, count in groups.items() if name not in hidden}
     total = {column: sum(count[column] for count in groups.values()) for column in _COLUMNS}
     if as_json:
         print(json.dumps({"store": str(store.path), "groups": groups, "total": total}, indent=2))
@@ -60,5 +73,7 @@ def print_status(store: Store, study: Path | None, as_json: bool) -> None:
         for name, count in groups.items():
             table.add_row(Text(printable(name)), *(f"{number:,}" for number in count.values()))
         Console().print(table)
+        if hidden:
+            print(FOLDED)
     if notice := unstored(store.path):
         print(notice, file=sys.stderr)

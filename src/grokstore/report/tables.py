@@ -7,7 +7,7 @@ from pathlib import Path
 from grokstore.errors import GrokstoreError
 from grokstore.report.paper.quantities import PaperQuantities
 from grokstore.report.paper.tables import crossings, factorial, geometry, partitions
-from grokstore.report.render.document import Table
+from grokstore.report.render.document import Command, Table
 from grokstore.report.rows.group_table import group_table
 from grokstore.report.rows.runs import reporting
 from grokstore.store.store import Store
@@ -43,7 +43,7 @@ PAPER_TABLES: dict[str, Builder] = {
 
 
 def _group_table(results: PaperQuantities, group: str, name: str) -> Table:
-    return group_table(results.store, group, results.groups.get(group), results.stored.get(group, []), name)
+    return group_table(results.store, group, results.planned.get(group), results.stored.get(group, []), name)
 
 
 def build_tables(
@@ -65,12 +65,19 @@ def build_tables(
         aliases[f"group-{group}"] = name
         if group not in paper().groups or group in departed or results.redefined(group):
             default.append(name)
+    if store.records.where:  # the paper's tables are of whole groups
+        default = [aliases[f"group-{group}"] for group in groups if group in results.stored]
+    elif results.stored and results.stored.keys().isdisjoint(paper().groups):
+        builders[""] = lambda _: Table(
+            "paper", "The paper's tables", [], [], ["Not run.", Command("grokstore train --group depth")]
+        )
+        default = [*default[len(PAPER_TABLES) :], ""]
     aliases |= {name.lower(): name for name in PAPER_TABLES}
 
     def resolved(name: str) -> str:
         if found := name if name in builders else aliases.get(name) or aliases.get(name.lower()):
             return found
-        raise GrokstoreError(unknown("table", name, builders))
+        raise GrokstoreError(unknown("table", name, filter(None, builders)))
 
     with reporting():
         return [builders[name](results) for name in dict.fromkeys(map(resolved, names or default))]

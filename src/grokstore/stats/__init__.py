@@ -4,6 +4,7 @@ Importing this package also gives every xarray Dataset the `grok` accessor, as i
 """
 
 from grokstore.stats import _accessor  # noqa: F401
+from grokstore.stats._align import align
 from grokstore.stats._arguments import StatsWarning
 from grokstore.stats._bootstrap import crossed_bootstrap
 from grokstore.stats._crossing import accuracy, first_crossing, fourier_timing, grokking_delay
@@ -17,15 +18,21 @@ from grokstore.stats._geometry import (
     norm_cv,
     variance_rank,
 )
+from grokstore.stats._outcomes import outcomes, phase
 from grokstore.stats._paired import conditional_ratio, matched_difference, matched_endpoints, paired_advantage
 from grokstore.stats._persistence import persistence, relapse_episodes
+from grokstore.stats._power import seeds_needed
+from grokstore.stats._scaling import scaling_law
+from grokstore.stats._settings import by_settings
 from grokstore.stats._summary import summary
 from grokstore.stats._survival import kaplan_meier, logrank, rmst, rmst_contrast
 
 __all__ = [
     "StatsWarning",
     "accuracy",
+    "align",
     "attention_entropy",
+    "by_settings",
     "conditional_ratio",
     "crossed_bootstrap",
     "effective_dim",
@@ -41,11 +48,15 @@ __all__ = [
     "matched_difference",
     "matched_endpoints",
     "norm_cv",
+    "outcomes",
     "paired_advantage",
     "persistence",
+    "phase",
     "relapse_episodes",
     "rmst",
     "rmst_contrast",
+    "scaling_law",
+    "seeds_needed",
     "summary",
     "variance_rank",
 ]

@@ -7,12 +7,17 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import xarray as xr
 
 from grokstore.stats import (
+    _align,
     _bootstrap,
     _crossing,
     _factorial,
     _geometry,
+    _outcomes,
     _paired,
     _persistence,
+    _power,
+    _scaling,
+    _settings,
     _summary,
     _survival,
 )
@@ -85,6 +90,12 @@ class Accessor:
     paired_advantage = _on_cube(_paired.paired_advantage)
     persistence = _on_cube(_persistence.persistence)
     relapse_episodes = _on_cube(_persistence.relapse_episodes)
+    align = _on_cube(_align.align)
+    by_settings = _on_cube(_settings.by_settings)
+    outcomes = _on_cube(_outcomes.outcomes)
+    phase = _on_cube(_outcomes.phase)
+    scaling_law = _on_cube(_scaling.scaling_law)
+    seeds_needed = _on_cube(_power.seeds_needed)
     summary = _on_cube(_summary.summary)
 
     kaplan_meier = _on_crossings(_survival.kaplan_meier)

@@ -22,7 +22,7 @@ Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
 
 LABELS = ("group", "config", "seed", "partition", "depth")
 REPEATS = ("seed", "partition")
-_AXES = ("epoch", "checkpoint", "threshold", "horizon")
+_AXES = ("epoch", "checkpoint", "threshold", "horizon", "lag")
 
 
 class StatsWarning(UserWarning):

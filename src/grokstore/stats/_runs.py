@@ -131,18 +131,21 @@ class Runs:
         limit = self.horizon if horizon is None else np.full(len(self), horizon)
         return {"horizon": limit, "horizon_inferred": self.inferred & (horizon is None)}
 
-    def series(self, variable: str, direction: Direction = None, *, whole: bool = True) -> "Measurements":
-        """The evaluations at which the variable was measured. Unless `whole`, single ones may be missing."""
-        if direction is not None:
-            chosen("direction", direction, "above", "below")
-        metrics = [
-            name
+    @cached_property
+    def metrics(self) -> list[str]:
+        return [
+            str(name)
             for name, array in self.cube.data_vars.items()
             if array.dtype.kind == "f" and set(array.dims) - {"epoch"} == set(self.cells.sizes)
             if name not in (*PER_RUN, "horizon_inferred", "early_stop")
         ]
-        if variable not in metrics:
-            raise ValueError(f"the cube has no metric {variable!r}; choose among {listing(metrics)}")
+
+    def series(self, variable: str, direction: Direction = None, *, whole: bool = True) -> "Measurements":
+        """The evaluations at which the variable was measured. Unless `whole`, single ones may be missing."""
+        if direction is not None:
+            chosen("direction", direction, "above", "below")
+        if variable not in self.metrics:
+            raise ValueError(f"the cube has no metric {variable!r}; choose among {listing(self.metrics)}")
         points, shown_to, doubt = read(
             self.cube[variable], self.cells, self.epochs, self.last_epoch, self.measured
         )

@@ -5,7 +5,7 @@ xarray imports this module whenever it lists its engines, so the store itself is
 
 import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from types import FrameType
 from typing import Any
 
@@ -22,7 +22,7 @@ def _sizes_chunks(caller: FrameType | None) -> bool:
 
 
 class GrokstoreBackend(BackendEntrypoint):
-    """Opens a store as its cube. It takes the arguments of `Store.cube`.
+    """Opens a store as its cube. It takes the arguments of `Store.cube`, with any settings in `where`.
 
     Nothing in a store is encoded, so xarray's decoding options are accepted and change nothing.
     """
@@ -40,6 +40,7 @@ class GrokstoreBackend(BackendEntrypoint):
         partition: int | Iterable[int] | None = None,
         depth: int | Iterable[int] | None = None,
         embeddings: bool = False,
+        where: Mapping[str, Any] | None = None,
         mask_and_scale: object = None,
         decode_times: object = None,
         decode_timedelta: object = None,
@@ -55,5 +56,7 @@ class GrokstoreBackend(BackendEntrypoint):
         frame = inspect.currentframe()
         text = str if _sizes_chunks(frame and frame.f_back) else object
         selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
-        cube = build_cube(Store(filename_or_obj).path, selection, embeddings=embeddings, text=text)
+        cube = build_cube(
+            Store(filename_or_obj).path, selection, embeddings=embeddings, where=where or {}, text=text
+        )
         return cube.drop_vars(drop_variables or (), errors="ignore")

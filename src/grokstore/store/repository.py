@@ -17,7 +17,7 @@ from grokstore.store.schema import documents
 from grokstore.store.schema.hashes import arrays_hash
 from grokstore.store.schema.record_table import Document
 from grokstore.store.schema.session import Session, reading, writing
-from grokstore.study import Labels, Status
+from grokstore.study import Group, Labels, Status, known_groups, where
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ class RunInfo:
     horizon_inferred: bool
     origin: Origin
     params: Mapping[str, Any]
+
+    @property
+    def described(self) -> dict[str, Any]:
+        return documents.described(self.settings, self.params)
 
     def reached(self, horizon: float) -> bool:
         """Whether training on to this horizon would add nothing to the history."""
@@ -137,6 +141,11 @@ class Records:
 
     def __init__(self, path: Path, *, writable: bool) -> None:
         self.path, self._writable = path, writable
+        self.where: where.Where = {}  # set by a command's --where: other runs are then not listed
+
+    def narrow(self, wanted: where.Where) -> None:
+        where.require([run.described for run in self.index().values()] if wanted else [], wanted)
+        self.where = wanted
 
     def require_writable(self) -> None:
         if not self._writable:
@@ -190,6 +199,10 @@ class Records:
                     document.get("params", {}),
                 )
                 for row, document in zip(rows, session.runs.documents(rows), strict=True)
+                if not self.where
+                or where.matches(
+                    documents.described(document["settings"], document.get("params", {})), self.where
+                )
             }
 
     def put_trace(self, trace: Trace) -> None:
@@ -241,3 +254,11 @@ class Records:
     def groups(self) -> dict[str, str]:
         with reading(self.path) as session:
             return {document["group"]: document["text"] for document in session.groups.documents()}
+
+    def planned(self, study: Path | None) -> dict[str, Group]:
+        """The known groups, with only the configs that `where` selects. A group may be left with none."""
+        groups = known_groups(self.groups(), study)
+        for name, group in groups.items() if self.where else ():
+            kept = {k: v for k, v in group.configs.items() if where.matches(v.model_dump(), self.where)}
+            groups[name] = group.model_copy(update={"configs": kept})
+        return groups

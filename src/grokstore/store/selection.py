@@ -1,4 +1,4 @@
-"""Choosing stored runs by their labels."""
+"""Choosing stored runs by their labels and settings."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from grokstore.errors import SelectionError
 from grokstore.store.schema.record_table import Document
-from grokstore.study import Labels
+from grokstore.study import Labels, where
 from grokstore.text import suggestion
 
 Names = str | Iterable[str] | None
@@ -55,3 +55,9 @@ def _unknown(name: str, value: object, stored: list[Any]) -> str:
     if not stored:
         return f"No stored run has {name} {value!r}: the store is empty. `grokstore train` fills it."
     return f"No stored run has {name} {value!r}.{suggestion(value, stored)} The store has: {_listed(stored)}."
+
+
+def by_settings(rows: list[int], described: Sequence[Mapping[str, Any]], wanted: where.Where) -> list[int]:
+    """Those of the rows whose settings or params match."""
+    where.require(list({id(described[row]): described[row] for row in rows}.values()), wanted)
+    return [row for row in rows if where.matches(described[row], wanted)] if wanted else rows

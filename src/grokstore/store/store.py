@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from grokstore.store.merge import Keep, Merged, merge
 from grokstore.store.repository import Records
 from grokstore.store.schema import documents
 from grokstore.store.schema.session import reading, writing
-from grokstore.store.selection import Names, Numbers, select
+from grokstore.store.selection import Names, Numbers, by_settings, select
 from grokstore.store.verify import Damage, Progress, verify
 from grokstore.study import Labels
 from grokstore.text import printable
@@ -59,6 +60,7 @@ class Store:
         partition: Numbers = None,
         depth: Numbers = None,
         embeddings: bool = False,
+        **settings: Any,
     ) -> xr.Dataset:
         """The runs as a lazy Dataset over (group, config, seed, partition, depth, epoch).
 
@@ -73,6 +75,7 @@ class Store:
             partition: A partition seed, or several.
             depth: A number of layers, or several.
             embeddings: Whether to add the token tables.
+            **settings: A value of a setting or param, or several, as in `weight_decay=1`.
 
         Returns:
             The cube. It keeps its values whatever happens to the store afterwards.
@@ -84,7 +87,9 @@ class Store:
         from grokstore.store.cube.build import build_cube
 
         selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
-        return build_cube(self.path, selection, embeddings=embeddings)
+        return build_cube(
+            self.path, selection, embeddings=embeddings, where={**self.records.where, **settings}
+        )
 
     def runs(
         self,
@@ -94,8 +99,9 @@ class Store:
         seed: Numbers = None,
         partition: Numbers = None,
         depth: Numbers = None,
+        **settings: Any,
     ) -> pd.DataFrame:
-        """A row for each stored cell: its labels, ids, status and horizon, and a column for each setting.
+        """A row for each stored cell: labels, ids, status, horizon, `seconds` of training, and settings.
 
         Args:
             group: A group, or several.
@@ -103,6 +109,7 @@ class Store:
             seed: A model seed, or several.
             partition: A partition seed, or several.
             depth: A number of layers, or several.
+            **settings: A value of a setting or param, or several, as in `weight_decay=1`.
 
         Returns:
             The selected runs, in order of their labels.
@@ -114,23 +121,19 @@ class Store:
         import pandas as pd
 
         from grokstore.store.cube.build import PER_CELL, cell_values
-        from grokstore.store.cube.settings import described
 
         selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
         with reading(self.path) as session:
             stored = session.runs.documents()
+            known = [documents.described(run["settings"], run.get("params", {})) for run in stored]
             rows = [
                 {
-                    **{
-                        name: tuple(value) if isinstance(value, list) else value
-                        for name, value in described(
-                            stored[row]["settings"], stored[row].get("params", {})
-                        ).items()
-                    },
+                    "seconds": stored[row]["provenance"].get("seconds", math.nan),
+                    **{name: tuple(v) if isinstance(v, list) else v for name, v in known[row].items()},
                     **documents.labels_of(stored[row])._asdict(),
                     **cell_values(session.runs.key(row), stored[row]),
                 }
-                for row in select(stored, selection)
+                for row in by_settings(select(stored, selection), known, {**self.records.where, **settings})
             ]
         per_cell = [name for name in PER_CELL if name != "present"]
         columns = [*Labels._fields, *per_cell, *documents.DEFAULT_SETTINGS]

@@ -17,6 +17,7 @@ from grokstore.store.meanings import refuse_conflicts
 from grokstore.store.overview import unstored
 from grokstore.store.store import Store
 from grokstore.study import Cell, Group, Protocol, Study, known_groups, read_study, select
+from grokstore.study.where import matches, require
 from grokstore.text import counted
 from grokstore.train import options, preflight
 from grokstore.train.execution.display import Display, duration
@@ -54,6 +55,7 @@ def train(
     seed: int | Iterable[int] | None = None,
     partition: int | Iterable[int] | None = None,
     depth: int | Iterable[int] | None = None,
+    where: Mapping[str, Any] | None = None,
     max_epochs: int | None = None,
     time_limit: str | float | None = None,
     jobs: int | None = None,
@@ -79,6 +81,7 @@ def train(
         seed: A model seed, or several.
         partition: A partition seed, or several.
         depth: A number of layers, or several.
+        where: Values of settings, as in {"weight_decay": [0.1, 1]}.
         max_epochs: Pause each run at this evaluation.
         time_limit: Stop after this long.
         jobs: The number of runs at once.
@@ -119,6 +122,11 @@ def train(
     if empty := [label for label, values in wanted.items() if not values]:
         raise GrokstoreError(f"{empty[0]} is empty, which selects nothing. Leave it out to train them all.")
     cells = select(groups, names, **wanted)
+    if where:
+        settings = {cell.labels.config: cell.config for cell in cells}
+        require([config.model_dump() for config in settings.values()], where)
+        kept = {label for label, config in settings.items() if matches(config.model_dump(), where)}
+        cells = [cell for cell in cells if cell.labels.config in kept]
     for cell in cells:
         if cell.labels.group not in from_file and cell.own_code and not reuse_only:
             raise GrokstoreError(

@@ -1,6 +1,6 @@
 """The figures. Each is a function that draws a cube, or any selection from one, on an Axes and returns it.
 
-All of them take these keywords:
+All that draw a cube take these keywords:
 
     planned: how many runs each curve, row or column should have, for counts such as "7 of 10 runs". By
         default, as many as the seeds and partitions in use would give.
@@ -11,21 +11,36 @@ All of them take these keywords:
 A cube that holds nothing for a figure raises ValueError.
 """
 
-from grokstore.report.figures._curves import effective_dim, learning_curves, relapses
+from grokstore.report.figures._curves import (
+    aligned_curves,
+    effective_dim,
+    learning_curves,
+    metric_curves,
+    relapses,
+)
 from grokstore.report.figures._factorial import factorial
 from grokstore.report.figures._partitions import partitions
-from grokstore.report.figures._spectra import fourier_spectra
+from grokstore.report.figures._phases import phase_diagram
+from grokstore.report.figures._progress import progress_measures
+from grokstore.report.figures._scaling import scaling
+from grokstore.report.figures._spectra import fourier_spectra, spectrum_over_time
 from grokstore.report.figures._survival import kaplan_meier
 from grokstore.report.figures._sweeps import depth, soft_penalty
 
 __all__ = [
+    "aligned_curves",
     "depth",
     "effective_dim",
     "factorial",
     "fourier_spectra",
     "kaplan_meier",
     "learning_curves",
+    "metric_curves",
     "partitions",
+    "phase_diagram",
+    "progress_measures",
     "relapses",
+    "scaling",
     "soft_penalty",
+    "spectrum_over_time",
 ]

@@ -1,5 +1,6 @@
 """Figures with a line for each run. Runs are not averaged: they end at different epochs, and jump."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -13,6 +14,7 @@ from grokstore.report.figures import _axes
 from grokstore.report.figures._axes import entry, epoch_axis, finish, mark, metric_axis, name_series
 from grokstore.report.figures._labels import plain
 from grokstore.report.figures._run_sets import (
+    UNREACHABLE,
     Floats,
     NothingToDraw,
     Options,
@@ -21,6 +23,8 @@ from grokstore.report.figures._run_sets import (
     one_group,
     split,
 )
+
+FEW = 15  # evaluations, up to which each is marked
 
 
 def _lines(ax: Axes, histories: Sequence[Floats], gid: str, **style: Any) -> None:
@@ -32,6 +36,11 @@ def _draw_runs(ax: Axes, series: RunSet, variable: str, linestyle: Any) -> list[
     histories = series.histories(variable)
     alpha = 0.9 if len(series) < 4 else 0.55
     _lines(ax, histories, variable, color=series.colour, linestyle=linestyle, linewidth=0.9, alpha=alpha)
+    if 0 < max(map(len, histories)) <= FEW:  # a line alone would pass for measurements
+        x, y = np.concatenate(histories).T
+        mark(ax, x, y, "an evaluation", series.colour, ".", markersize=3, markeredgewidth=0)
+    if series.crossing["threshold"] == UNREACHABLE:
+        return histories
     points: dict[tuple[str, str], list[Floats]] = {
         (_axes.CROSSED, "o"): [],
         (_axes.CENSORED, ">"): [],
@@ -91,6 +100,89 @@ def learning_curves(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> A
     return finish(ax)
 
 
+def metric_curves(cube: xr.Dataset, ax: Axes, metric: str = "test_loss", **options: Unpack[Options]) -> Axes:
+    """Any metric of each run over training. A loss is on a log axis, and the test loss has its twin.
+
+    Args:
+        cube: A store's cube, or a selection from one.
+        ax: The Axes to draw on.
+        metric: What to draw.
+        **options: The keywords that all figures take.
+
+    Returns:
+        The same Axes.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="depth", depth=1)
+        >>> figures.metric_curves(cube, plt.figure().gca()).get_yscale()
+        'log'
+    """
+    draw_metric(metric, sets_for(metric, cube, **options), ax)
+    return finish(ax)
+
+
+def sets_for(metric: str, cube: xr.Dataset, **options: Unpack[Options]) -> list[RunSet]:
+    """The sets that measured a metric. If no run has a test accuracy, they have no crossings."""
+    try:
+        return measuring(metric, split(cube, **options))
+    except NothingToDraw:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "some runs stopped early", stats.StatsWarning)
+            return split(
+                cube, **{**options, "variable": metric, "threshold": UNREACHABLE, "direction": "above"}
+            )
+
+
+def measuring(metric: str, series: Sequence[RunSet]) -> list[RunSet]:
+    if not (found := [each for each in series if any(map(len, each.histories(metric)))]):
+        raise NothingToDraw(f"no run measured {metric}")
+    return found
+
+
+def draw_aligned(metric: str, series: Sequence[RunSet], ax: Axes) -> None:
+    for each, linestyle in zip(series, name_series(ax, series), strict=True):
+        pairs = zip(each.histories(metric), each.runs["time"], each.runs["event"], strict=True)
+        shifted = [history - [time, 0] for history, time, event in pairs if event]
+        _lines(ax, shifted, metric, color=each.colour, linestyle=linestyle, linewidth=0.9, alpha=0.6)
+        if 0 < max(map(len, shifted), default=0) <= FEW:
+            x, y = np.concatenate(shifted).T
+            mark(ax, x, y, "an evaluation", each.colour, ".", markersize=3, markeredgewidth=0)
+    ax.axvline(0, color=_axes.GREY, linewidth=0.7, zorder=1)
+    metric_axis(
+        ax, metric, series[0].crossing["threshold"] if metric == series[0].crossing["variable"] else None
+    )
+    ax.autoscale(axis="x")
+    ax.set(
+        xlabel="Epochs from the crossing", ylabel="Test accuracy" if metric == "test_acc" else plain(metric)
+    )
+
+
+def crossing_sets(metric: str, series: Sequence[RunSet]) -> list[RunSet]:
+    if not (found := [each for each in measuring(metric, series) if each.runs["event"].any()]):
+        raise NothingToDraw("no run crossed")
+    return found
+
+
+def aligned_curves(cube: xr.Dataset, ax: Axes, metric: str = "test_acc", **options: Unpack[Options]) -> Axes:
+    """A metric of each run against the epochs from its crossing. The legend counts the runs that crossed.
+
+    Args:
+        cube: A store's cube, or a selection from one.
+        ax: The Axes to draw on.
+        metric: What to draw.
+        **options: The keywords that all figures take.
+
+    Returns:
+        The same Axes.
+
+    Examples:
+        >>> cube = grokstore.example().cube(group="depth", config="baseline", depth=1)
+        >>> ax = figures.aligned_curves(cube, plt.figure().gca(), "effective_dim")
+    """
+    draw_aligned(metric, crossing_sets(metric, split(cube, **options)), ax)
+    return finish(ax)
+
+
 def effective_dim(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
     """Figure S3: the effective dimensionality of each run's token table over training.
 
@@ -108,10 +200,7 @@ def effective_dim(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axe
         >>> cube = grokstore.example().cube(group="representation")
         >>> ax = figures.effective_dim(cube, plt.figure().gca())
     """
-    series = one_group(split(cube, **options), "representation")
-    series = [each for each in series if any(map(len, each.histories("effective_dim")))]
-    if not series:
-        raise NothingToDraw("no run measured effective_dim")
+    series = measuring("effective_dim", one_group(split(cube, **options), "representation"))
     for each, linestyle in zip(series, name_series(ax, series), strict=True):
         _draw_runs(ax, each, "effective_dim", linestyle)
     epoch_axis(ax, "x", series)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from itertools import groupby
 from typing import Literal
 
@@ -12,13 +13,17 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from grokstore.report.figures._axes import GREY, KEY, NAME, entries, epoch_axis, finish, tidy
+from grokstore.report.figures._colours import BLUE, PALETTE
 from grokstore.report.figures._labels import plain
-from grokstore.report.figures._run_sets import RunSet
+from grokstore.report.figures._run_sets import RunSet, crossed, shortfall, spelled, swept, value_of
 
 Draw = Callable[[Sequence[RunSet], Axes], None]
-Scale = Literal["epochs", "even epochs", "frequency"]
+Scale = Literal["epochs", "even epochs", "lags"]
+Sweep = Sequence[str]  # the names of the swept settings
+
 WIDTH = 7.0  # inches: the text width of a two-column page
-PANEL_HEIGHT = {1: 1.9, 2: 1.9, 3: 1.35, 4: 1.05}  # by the number of columns
+PANEL_HEIGHT = {1: 1.9, 2: 1.9, 3: 1.35, 4: 1.05, 5: 0.9, 6: 0.8}  # by the number of columns
+TOGETHER = 8  # the most curves in one panel
 ROWS = 4  # the most in one figure
 
 
@@ -75,30 +80,47 @@ def _name_panel(ax: Axes, columns: int) -> float:
     return legend.get_window_extent().height / ax.figure.dpi
 
 
-def _grid(draw: Draw, panels: Sequence[Sequence[RunSet]], columns: int, scale: Scale) -> Figure:
-    """Panels on common scales. Each names its own series above it, and all share one key.
+def _name_by_settings(ax: Axes, series: Sequence[RunSet], sweep: Sweep) -> None:
+    """In a sweep's grid, the values say more than the config's long label."""
+    for line, each in zip(entries(ax, NAME), series, strict=True):
+        values = [plain(f"{name} = {spelled(value_of(each, name))}") for name in sweep]
+        line.set_label(
+            "\n".join(
+                filter(None, [*values, f"{crossed(each.runs)} crossed", shortfall(each.runs, each.planned)])
+            )
+        )
+
+
+def _grid(
+    draw: Draw, panels: Sequence[Sequence[RunSet]], columns: int, scale: Scale, sweep: Sweep | None = None
+) -> Figure:
+    """Panels on common scales. Each names its own series above it, and all share one key. An empty one is a gap.
 
     The margins are set in inches, since a layout engine takes several times as long as the drawing.
     """
     rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(WIDTH, 1))
     FigureCanvasAgg(figure)  # which keeps one renderer for measuring text
-    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(len(panels))]
-    for ax, series in zip(axes, panels, strict=True):
+    places = [index for index, series in enumerate(panels) if series]
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in places]
+    for ax, series in zip(axes, filter(None, panels), strict=True):
         draw(series, ax)
         tidy(ax)
     right = max(ax.dataLim.xmax for ax in axes)
-    xlim = 0, max(ax.get_xlim()[1] for ax in axes)
+    xlim = (
+        min(ax.get_xlim()[0] for ax in axes) if scale == "lags" else 0,
+        max(ax.get_xlim()[1] for ax in axes),
+    )
     ylim = min(ax.get_ylim()[0] for ax in axes), max(ax.get_ylim()[1] for ax in axes)
-    for index, ax in enumerate(axes):
+    for index, ax in zip(places, axes, strict=True):
         ax.set(xlim=xlim, ylim=ylim)
-        if scale != "frequency":
+        if scale != "lags":
             ax.update_datalim([(right, 0)], updatey=False)
-            epoch_axis(ax, "x", panels[0], linear=scale == "even epochs")
+            epoch_axis(ax, "x", panels[places[0]], linear=scale == "even epochs")
         size = "small" if columns > 2 else "medium"
-        ax.tick_params(labelsize=size, labelleft=index % columns == 0)
-        ax.set_ylabel("" if index % columns else ax.get_ylabel(), size=size)
-        ax.set_xlabel("" if index + columns < len(axes) else ax.get_xlabel(), size=size)
+        ax.tick_params(labelsize=size, labelleft=(first := index % columns == 0 or index - 1 not in places))
+        ax.set_ylabel("" if not first else ax.get_ylabel(), size=size)
+        ax.set_xlabel("" if index + columns in places else ax.get_xlabel(), size=size)
     marks = {line.get_label(): line for ax in axes for line in entries(ax, KEY)}
     key = figure.legend(
         handles=marks.values(),
@@ -109,6 +131,8 @@ def _grid(draw: Draw, panels: Sequence[Sequence[RunSet]], columns: int, scale: S
         fontsize="small",
     )
 
+    for ax, series in zip(axes, filter(None, panels), strict=True) if sweep else ():
+        _name_by_settings(ax, series, sweep or ())
     names = max(_name_panel(ax, columns) for ax in axes)
     panel, between = PANEL_HEIGHT[columns], names + 0.3
     top, bottom = names + 0.22, key.get_window_extent().height / figure.dpi + 0.5
@@ -123,8 +147,59 @@ def stacked(draw: Draw, series: Sequence[RunSet]) -> Figure:
     return _grid(draw, [[each] for each in series], 1, "even epochs")
 
 
+def single(draw: Callable[[Axes], object], height: float) -> Iterator[Figure]:
+    figure = blank(height)
+    draw(figure.add_subplot())
+    yield figure
+
+
+def shared_panels(draw: Draw, series: Sequence[RunSet]) -> Iterator[Figure]:
+    """Curves that are there to be compared: one panel, or one for each value of a setting or eight configs."""
+    sweep, panels = (
+        swept(series),
+        [list(series[at : at + TOGETHER]) for at in range(0, len(series), TOGETHER)],
+    )
+    if len(panels) > 1 and (len(sweep) == 2 or "depth" in sweep):
+        apart = "depth" if "depth" in sweep else sweep[0]
+        values = sorted({value_of(each, apart) for each in series})
+        panels = [[each for each in series if value_of(each, apart) == value] for value in values]
+    for start in range(0, len(panels), ROWS):
+        page = panels[start : start + ROWS]
+        heights = [max(2.6, 0.4 * len(panel) + 0.7) for panel in page]
+        figure = blank(sum(heights))
+        for panel, ax in zip(
+            page,
+            figure.subplots(len(page), squeeze=False, sharex=True, height_ratios=heights)[:, 0],
+            strict=True,
+        ):
+            draw(
+                [replace(each, colour=PALETTE[i % len(PALETTE)]) for i, each in enumerate(panel)]
+                if len({each.colour for each in panel}) < len(panel) or len(sweep) == 2
+                else panel,
+                ax,
+            )
+            finish(ax)
+        yield figure
+
+
 def pages(draw: Draw, series: Sequence[RunSet], most: int, scale: Scale = "epochs") -> Iterator[Figure]:
-    """A panel for each depth or, at a depth with more than `most` configs, for each config."""
+    """A panel for each depth or, at a depth with more than `most` configs, for each config.
+
+    A sweep of two settings has a column for each value of the one, and a row for each value of the other.
+    """
+    if len(series) > most and len(sweep := swept(series)) == 2 and "depth" not in sweep:
+        across, up = (sorted({value_of(each, name) for each in series}) for name in sweep)
+        if len(across) in PANEL_HEIGHT:
+            cells = {
+                tuple(value_of(each, name) for name in sweep): [replace(each, colour=BLUE)] for each in series
+            }
+            grid = [cells.get((x, y), []) for y in reversed(up) for x in across]
+            page = 6 * len(across)
+            yield from (
+                _grid(draw, grid[at : at + page], len(across), scale, sweep)
+                for at in range(0, len(grid), page)
+            )
+            return
     panels: list[list[RunSet]] = []
     longest = max(len(plain(each.config)) + 11 * each.name_depth for each in series)
     by_depth = [list(each) for _, each in groupby(series, lambda each: each.depth)]

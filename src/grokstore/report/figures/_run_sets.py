@@ -21,6 +21,7 @@ Floats = NDArray[np.float64]
 Places = Mapping[Hashable, NDArray[np.intp]]
 """The position of each of some runs along each dimension."""
 
+UNREACHABLE = 1e300  # a threshold for runs that have no test accuracy, and so no crossing to mark
 APART = ("group", "config", "depth")
 MAIN_CONFIGS = ("baseline", "sphere-fourier")
 
@@ -70,6 +71,16 @@ class RunSet:
 
     def __len__(self) -> int:
         return len(self.runs)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Its config's settings and params."""
+        scalars = {str(name): coord.item() for name, coord in self.cube.coords.items() if not coord.ndim}
+        return {
+            name: value
+            for name, value in scalars.items()
+            if name not in (*Labels._fields, "epoch", "checkpoint")
+        }
 
     def rows(self, array: xr.DataArray) -> NDArray[Any]:
         return _gather(array, self.places, len(self))
@@ -154,6 +165,22 @@ def split(
                 RunSet(name, config, int(depth), own, within, runs, expected, chosen[config], rule, deep)
             )
     return sorted(result, key=lambda series: (series.group, series.depth, config_order(series.config)))
+
+
+def swept(series: Sequence[RunSet]) -> list[str]:
+    """The settings in which these sets differ, if those alone tell them apart. `depth` comes last."""
+    table = pd.DataFrame([each.settings | {"depth": each.depth} for each in series])
+    varying = table.loc[:, table.nunique(dropna=False) > 1]
+    usable = len(varying.columns) and not varying.duplicated().any() and not varying.isna().any(axis=None)
+    return list(varying.columns) if usable else []
+
+
+def value_of(series: RunSet, setting: str) -> Any:
+    return series.depth if setting == "depth" else series.settings[setting]
+
+
+def spelled(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def one_group(series: Sequence[RunSet], usual: str) -> list[RunSet]:

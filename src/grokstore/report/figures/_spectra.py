@@ -1,97 +1,88 @@
-"""Fourier spectra of the token tables."""
+"""Fourier spectra of the token tables, as heat maps."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.colors import LogNorm
+from matplotlib.ticker import MaxNLocator
 
 from grokstore import stats
-from grokstore.report.figures._axes import finish, mark, name_series
-from grokstore.report.figures._run_sets import Floats, NothingToDraw, Options, RunSet, split
-from grokstore.text import counted
+from grokstore.report.figures._axes import GREY, entry, finish
+from grokstore.report.figures._labels import plain
+from grokstore.report.figures._run_sets import Floats, NothingToDraw, Options, RunSet, layers, split
 
-FLOOR = 1e-4  # where the logarithmic axis ends; smaller shares are drawn there
-
-
-class Spectrum(NamedTuple):
-    epoch: int
-    points: Floats  # (frequency, (k, share of the power))
+FLOOR = 1e-3  # where the colour scale ends; smaller shares take its colour
+FEW_CHECKPOINTS = 4  # fewer show no course
 
 
-def last_spectra(series: RunSet) -> list[Spectrum]:
-    """The spectrum at each run's last checkpoint, for the runs that have a finite token table."""
+def held(series: RunSet) -> list[list[int]]:
+    """For each run, the places along `checkpoint` at which it has a token table, from first to last."""
     if "token_embedding" not in series.cube:
         raise ValueError("this cube has no token tables; make it with store.cube(..., embeddings=True)")
     tables = series.cube["token_embedding"]
     if not tables.size:
-        return []
-    epochs = tables["checkpoint"].values.ravel()
-    held = ~np.isnan(series.rows(tables.isel(token=0, feature=0))).reshape(len(series), -1)
-    last = {run: np.where(held[run], epochs, -1).argmax() for run in np.flatnonzero(held.any(axis=1))}
-    if not last:
-        return []
-    places = [{dim: at[run] for dim, at in series.places.items()} | {"checkpoint": last[run]} for run in last]
-    stack = np.stack([tables.variable.isel(place, missing_dims="ignore").values for place in places])
-    dims = ["run", *(dim for dim in tables.dims if dim in ("token", "feature"))]
+        return [[] for _ in range(len(series))]
+    corners = series.rows(tables.isel(token=0, feature=0)).reshape(len(series), -1)
+    order = np.argsort(tables["checkpoint"].values.ravel())
+    return [order[~np.isnan(run[order])].tolist() for run in corners]
+
+
+def spectra(series: RunSet, places: Sequence[tuple[int, int]]) -> tuple[list[int], Floats]:
+    """The epochs and the spectra (table, frequency) of some (run, place along `checkpoint`)."""
+    tables = series.cube["token_embedding"]
+    picks = [{dim: at[run] for dim, at in series.places.items()} | {"checkpoint": at} for run, at in places]
+    stack = np.stack([tables.variable.isel(pick, missing_dims="ignore").values for pick in picks])
+    dims = ["table", *(dim for dim in tables.dims if dim in ("token", "feature"))]
     coords = {
         name: tables[name].variable for name in ("token", "modulus", "operation") if name in tables.coords
     }
-    power = stats.fourier_spectrum(xr.DataArray(stack, coords, dims))
-    return [
-        Spectrum(int(epochs[at]), np.column_stack([power["frequency"], shares])[~np.isnan(shares)])
-        for at, shares in zip(last.values(), power.values, strict=True)
-        if not np.isnan(shares).all()
-    ]
+    epochs = tables["checkpoint"].values.ravel()[[at for _, at in places]]
+    return epochs.tolist(), stats.fourier_spectrum(xr.DataArray(stack, coords, dims)).values
 
 
-def _ages(spectra: Sequence[Spectrum], runs: int) -> str:
-    first, last = min(each.epoch for each in spectra), max(each.epoch for each in spectra)
-    tables = f"{counted(len(spectra), 'run')}, epoch {first:,}" + (f"–{last:,}" if last > first else "")
-    return tables + (f"\n{runs - len(spectra)} without a table" if runs > len(spectra) else "")
+def _heat(ax: Axes, power: Floats, edges: Floats) -> None:
+    if np.isnan(power).all():
+        raise NothingToDraw("no run has a token table of numbers, as in imported runs and slim stores")
+    top = int(np.flatnonzero(~np.isnan(power).all(axis=0))[-1]) + 1
+    shares = np.maximum(power[:, :top], FLOOR)
+    mesh = ax.pcolormesh(
+        np.arange(top + 1) + 0.5, edges, shares, norm=LogNorm(FLOOR, 0.5), cmap="magma_r", rasterized=True
+    )
+    bar = ax.figure.colorbar(mesh, ax=ax, label="Share of the power at ±k", aspect=30, pad=0.02)
+    bar.set_ticks([FLOOR, 0.01, 0.1, 0.5], labels=["≤0.1%", "1%", "10%", "≥50%"])
+    ax.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10], integer=True))
+    ax.set_xlabel("Frequency k")
 
 
-def with_spectra(series: Sequence[RunSet]) -> dict[RunSet, list[Spectrum]]:
-    found = {each: spectra for each in series if (spectra := last_spectra(each))}
-    if not found:
-        raise NothingToDraw("no run has a token table, as in imported runs and slim stores")
-    return found
-
-
-def draw_spectra(spectra: dict[RunSet, list[Spectrum]], series: Sequence[RunSet], ax: Axes) -> None:
-    styles = name_series(ax, series, [_ages(spectra[each], len(each)) for each in series])
-    for each, linestyle in zip(series, styles, strict=True):
-        lines = [np.maximum(spectrum.points, FLOOR) for spectrum in spectra[each]]
-        alpha = 0.8 if len(lines) < 4 else 0.35
-        ax.add_collection(
-            LineCollection(
-                lines, color=each.colour, linestyle=linestyle, linewidth=0.6, alpha=alpha, gid="power"
+def draw_spectra(series: Sequence[RunSet], ax: Axes) -> None:
+    blocks, names = [], []
+    for each in series:
+        if last := [(run, places[-1]) for run, places in enumerate(held(each)) if places]:
+            epochs, power = spectra(each, last)
+            ages = "–".join(f"{epoch:,}" for epoch in dict.fromkeys([min(epochs), max(epochs)]))
+            some = f", {len(last)} of {len(each)} runs" if len(last) < len(each) else ""
+            blocks.append(power)
+            names.append(
+                f"{plain(each.config)}{f', {layers(each.depth)}' if each.name_depth else ''}\nepoch {ages}{some}"
             )
-        )
-        x, y = np.concatenate([line[np.argsort(line[:, 1])[-5:]] for line in lines]).T
-        mark(ax, x, y, "a run's five strongest", each.colour, "o", markersize=3.4)
-    ticks = [step * FLOOR * 10**decade for decade in range(5) for step in (1, 3)][:-1]
-    ax.set_yscale("log")
-    ax.set_yticks(ticks, [("≤" if tick == FLOOR else "") + f"{100 * tick:g}%" for tick in ticks])
-    ax.yaxis.set_minor_locator(NullLocator())
-    ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
-    lowest = min(run.points[:, 1].min() for runs in spectra.values() for run in runs)
-    highest = max(run.points[:, 1].max() for runs in spectra.values() for run in runs)
-    ax.set_ylim(min(max(lowest, FLOOR), 0.01) / 1.3, max(highest, 0.03) * 1.3)
-    ax.set_xlim(0, 1 + max(run.points[-1, 0] for runs in spectra.values() for run in runs))
-    ax.set(xlabel="Frequency k", ylabel="Share of power at ±k")
+    edges = np.cumsum([0, *map(len, blocks)])
+    _heat(ax, np.concatenate(blocks or [np.zeros((0, 0))]), np.arange(edges[-1] + 1.0))
+    ax.hlines(edges[1:-1], *ax.get_xlim(), color="white", linewidth=1.5)
+    ax.set_yticks((edges[1:] + edges[:-1]) / 2, names, fontsize="x-small" if len(names) > 6 else "small")
+    ax.set(ylim=(edges[-1], 0), ylabel="A row for each run")
+    ax.tick_params(axis="y", length=0)
 
 
 def fourier_spectra(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
-    """The spectrum of each run's token table at its last checkpoint, from a cube with `embeddings=True`.
+    """A heat map of run × frequency: the spectrum of each run's token table at its last checkpoint.
 
     For another age, select it first: `cube.sel(checkpoint=1000)`.
 
     Args:
-        cube: A store's cube, or a selection from one.
+        cube: A cube with `embeddings=True`, or a selection from one.
         ax: The Axes to draw on.
         **options: The keywords that all figures take.
 
@@ -102,6 +93,42 @@ def fourier_spectra(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> A
         >>> cube = grokstore.example().cube(group="representation", embeddings=True)
         >>> ax = figures.fourier_spectra(cube, plt.figure().gca())
     """
-    spectra = with_spectra(split(cube, **options))
-    draw_spectra(spectra, list(spectra), ax)
-    return finish(ax)
+    draw_spectra(split(cube, **options), ax)
+    return ax
+
+
+def draw_spectrum_over_time(series: Sequence[RunSet], ax: Axes) -> None:
+    runs = [(each, run, places) for each in series for run, places in enumerate(held(each))]
+    each, run, places = max(runs, key=lambda found: len(found[2]))
+    if len(places) < FEW_CHECKPOINTS:
+        raise NothingToDraw(f"no run has {FEW_CHECKPOINTS} token tables; give its group checkpoint_every")
+    epochs, power = spectra(each, [(run, at) for at in places])
+    _heat(ax, power, np.arange(len(epochs) + 1) - 0.5)  # a row for each checkpoint, however they are spaced
+    ticks = range(len(epochs) - 1, -1, -max(1, round(len(epochs) / 8)))
+    ax.set_yticks(ticks, [f"{epochs[at]:,}" for at in ticks])
+    own = each.runs.iloc[run]
+    if own["event"] and epochs[0] <= own["time"] <= epochs[-1]:
+        ax.axhline(float(np.interp(own["time"], epochs, range(len(epochs)))), color=GREY, linestyle=":")
+        entry(ax, "first crossing", color=GREY, linestyle=":")
+        finish(ax, below=True)
+    ax.set_ylabel("Epoch of the checkpoint")
+    ax.set_title(f"{plain(each.config)}, seed {own['seed']}", fontsize="medium", loc="left")
+
+
+def spectrum_over_time(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
+    """A heat map of epoch × frequency for one run's token table: the first with the most checkpoints.
+
+    Args:
+        cube: A cube with `embeddings=True`, or a selection from one.
+        ax: The Axes to draw on.
+        **options: The keywords that all figures take.
+
+    Returns:
+        The same Axes.
+
+    Examples:
+        >>> cube = grokstore.example("field").cube(group="nanda", seed=1, embeddings=True)
+        >>> ax = figures.spectrum_over_time(cube, plt.figure().gca())
+    """
+    draw_spectrum_over_time(split(cube, **options), ax)
+    return ax

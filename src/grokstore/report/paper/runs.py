@@ -55,6 +55,7 @@ class PaperRuns:
     def __init__(self, store: Store, study: Path | str | None = None) -> None:
         self.store = store
         self.groups = known_groups(store.records.groups(), None if study is None else Path(study))
+        self.planned = store.records.planned(None if study is None else Path(study))
         self.stored: dict[str, list[RunInfo]] = defaultdict(list)
         self.departures: dict[Labels, str] = {}
         """The runs that only share a group's name with the paper, and how each differs."""

@@ -1,5 +1,6 @@
 """The summary of any group as its own study defines it: a row for each config and depth."""
 
+import json
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any
@@ -31,6 +32,22 @@ def _outcomes(store: Store, name: str, group: Group | None, runs: Sequence[RunIn
         cells = {run.labels[2:4] for run in members} | (repeats if row in in_plan else set())
         outcomes.append(RowSummary(row, len(cells), members, found.get(row, {})))
     return outcomes
+
+
+def _swept(group: Group | None, runs: Sequence[RunInfo]) -> dict[str, dict[str, Any]]:
+    """For each config, its values of the settings in which the configs differ."""
+    configs = {
+        label: config.model_dump(mode="json") for label, config in (group.configs if group else {}).items()
+    }
+    configs |= {run.labels.config: run.described for run in runs}
+    names = dict.fromkeys(name for config in configs.values() for name in config)
+    varying = [n for n in names if len({repr(config[n]) for config in configs.values() if n in config}) > 1]
+    return {
+        label: {
+            n: json.dumps(v) if isinstance(v := config.get(n), list | dict | bool) else v for n in varying
+        }
+        for label, config in configs.items()
+    }
 
 
 def _notes(name: str, group: Group | None, outcomes: Named) -> Iterator[str]:
@@ -100,5 +117,9 @@ def group_table(
     if horizons:
         rows = [cells(each) for each in outcomes]
         notes = [*_notes(group_name, group, named), *(["To fill it:", *fill] if fill else [])]
-    records = [each.record() for each in outcomes]
+    settings = _swept(group, runs)
+    records = [
+        each.record() | {k: v for k, v in settings.get(each.row.config, {}).items() if k not in each.record()}
+        for each in outcomes
+    ]
     return Table(name, f"Group {group_name}", header, rows, notes, labels=len(labels), records=records)

@@ -13,11 +13,12 @@ from xarray.core import indexing
 from grokstore.runs import History, metric_names
 from grokstore.store.cube import gather, settings
 from grokstore.store.cube.lazy import Gather, LazyArray
-from grokstore.store.schema.documents import origin_of, token_table
+from grokstore.store.schema.documents import described, origin_of, token_table
 from grokstore.store.schema.record_table import Document
 from grokstore.store.schema.session import reading
-from grokstore.store.selection import select
+from grokstore.store.selection import by_settings, select
 from grokstore.study import Labels
+from grokstore.study.where import Where
 
 DIMS = Labels._fields
 PER_CELL: dict[str, tuple[DTypeLike, object]] = {  # the type, and the value of an empty cell
@@ -62,7 +63,7 @@ def cell_values(run_id: str, document: Document) -> dict[str, Any]:
 
 
 def build_cube(
-    path: Path, selection: Mapping[str, Any], *, embeddings: bool, text: type = object
+    path: Path, selection: Mapping[str, Any], *, embeddings: bool, where: Where, text: type = object
 ) -> xr.Dataset:
     """The selected runs' histories are read now, so later changes to the store cannot reach them.
 
@@ -75,13 +76,13 @@ def build_cube(
     def essentials(run: Document) -> Document:
         kind = run["config"], bool(run["settings"]), "params" in run
         if kind not in meanings:
-            meanings[kind] = settings.described(run["settings"], run.get("params", {}))
+            meanings[kind] = described(run["settings"], run.get("params", {}))
         own = {"origin": origin_of(run).value, "described": meanings[kind]}
         return {key: run[key] for key in keys if key in run} | own
 
     with reading(path) as session:
         stored = session.runs.documents(keep=essentials)
-        rows = select(stored, selection)
+        rows = by_settings(select(stored, selection), [run["described"] for run in stored], where)
         documents = [stored[row] for row in rows]
         histories = session.runs.histories(rows, documents)
         run_ids = [session.runs.key(row) for row in rows]

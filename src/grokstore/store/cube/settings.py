@@ -1,5 +1,6 @@
 """Runs' settings and params, as coordinates along `config` and as columns of `Store.runs`."""
 
+import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,11 +10,6 @@ from numpy.typing import NDArray
 from grokstore.store.schema.documents import DEFAULT_SETTINGS
 
 Values = Mapping[str, Any]
-
-
-def described(settings: Values, params: Values) -> dict[str, Any]:
-    """All that is known of a run's config. A run trained before a setting existed had its default."""
-    return {**DEFAULT_SETTINGS, **settings} if settings else dict(params)
 
 
 def shared(runs: Sequence[Values]) -> dict[str, Any]:
@@ -26,15 +22,19 @@ def shared(runs: Sequence[Values]) -> dict[str, Any]:
     }
 
 
+def _scalar(value: Any) -> Any:
+    return json.dumps(value, separators=(",", ":")) if isinstance(value, list | dict) else value
+
+
 def coordinates(configs: Sequence[Values], metrics: Collection[str]) -> dict[str, tuple[str, NDArray[Any]]]:
-    """Each scalar along `config`. An unknown number is NaN, and unknown text is "".
+    """Each setting along `config`, a list as its JSON. An unknown number is NaN, and unknown text is "".
 
     One that has a metric's name is called NAME_setting.
     """
     found = {}
     for name in dict.fromkeys([*DEFAULT_SETTINGS, *(name for config in configs for name in config)]):
-        values = [config.get(name) for config in configs]
-        known = [value for value in values if value is not None] or [DEFAULT_SETTINGS.get(name)]
+        values = [_scalar(config.get(name)) for config in configs]
+        known = [value for value in values if value is not None] or [_scalar(DEFAULT_SETTINGS.get(name))]
         if all(isinstance(value, int | float | str) for value in known):
             if any(isinstance(value, str) for value in known):
                 array = np.array(["" if value is None else str(value) for value in values], str)

@@ -155,6 +155,11 @@ def labels_of(document: Document) -> Labels:
     return Labels(*(document[name] for name in Labels._fields))
 
 
+def described(settings: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
+    """All that is known of a run's config. A run trained before a setting existed had its default."""
+    return {**DEFAULT_SETTINGS, **settings} if settings else dict(params)
+
+
 def origin_of(document: Document) -> Origin:
     return Origin.of(document["settings"], document["provenance"])
 
