@@ -23,6 +23,7 @@ def store(tmp_path):
 def add(store, crossing, seed=0, memorised=200, watched=6000, horizon=6000, step=200, group="g", **params):
     epochs = np.arange(0, watched + 1, step)
     frame = {"epoch": epochs, "test_acc": 1.0 * (epochs >= crossing), "gap": epochs / 2}
+    frame["weight_norm"] = sum(params.values())  # or equal curves would pass for one trajectory
     frame |= {"train_acc": 1.0 * (epochs >= memorised)} if memorised else {}
     label = ",".join(f"{name}={value}" for name, value in params.items()) or "c"
     store.add_history(

@@ -98,7 +98,7 @@ def kinds(
         course = partial(_panels.single, partial(_spectra.draw_spectrum_over_time, series), 3.6)
         yield Kind("spectrum-over-time", "Spectrum over training", "The token table of one run.", course)
     if series and progress:
-        caption = "The restricted loss keeps only the key frequencies k of the logits. The excluded loss removes them."
+        caption = "The restricted loss keeps only the key frequencies k. The excluded loss removes them."
         yield Kind("progress", "Progress measures", caption, partial(_progress, store, series, progress))
 
 

@@ -108,7 +108,8 @@ def _groups(catalogue: Catalogue, status: dict[str, dict[str, int]]) -> Iterator
         print(printable(f"[{number}/{len(started)}] Drawing {group}"), file=sys.stderr)
         figures = "\n".join(map(_figure, catalogue.group_figures(group)))
         done = f"{status[group]['done']:,} of {status[group]['runs']:,} runs done"
-        yield f"<details{' open' if catalogue.folded else ''}><summary>{_text(group)} <small>{done}</small></summary>\n{figures}</details>"
+        summary = f"<summary>{_text(group)} <small>{done}</small></summary>"
+        yield f"<details{' open' if catalogue.folded else ''}>{summary}\n{figures}</details>"
     for group in catalogue.choose(()):
         if group not in started:
             yield from map(_figure, catalogue.group_figures(group))

@@ -27,8 +27,8 @@ def scaling_law(
     """Fit log T = intercept + Σ exponent·log(setting) + σ·ε to all the runs, with normal ε.
 
     A crossing lies between the evaluation that saw it and the one before, and a run that has not crossed is
-    censored. This is R's `survreg` with `dist = "lognormal"` and `type = "interval2"`. A line through only the
-    runs that crossed drops the slow ones, and so flattens the exponent.
+    censored. This is R's `survreg` with `dist = "lognormal"` and `type = "interval2"`. A line through only
+    the runs that crossed drops the slow ones, and so flattens the exponent.
 
     Args:
         cube: A store's cube, or a selection from one, whose configs differ only in these settings.

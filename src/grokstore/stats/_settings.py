@@ -36,8 +36,10 @@ def require_only(configs: pd.DataFrame, names: Sequence[str]) -> None:
         if len(same) > 1:
             differing = [name for name in others if same[name].nunique(dropna=False) > 1]
             raise ValueError(
-                f"configs {listing(same.index[:2])} have the same {' and '.join(names) or 'settings here'}, and "
-                f"differ in {listing(differing or ['their labels'])}; name that setting too, or select one of them"
+                f"configs {listing(same.index[:2])} have the same "
+                f"{' and '.join(names) or 'settings here'}, and "
+                f"differ in {listing(differing or ['their labels'])}; name that setting too, or "
+                "select one of them"
             )
     if others:
         warn(f"these configs also differ in {listing(others)}, so any effect may be theirs; select one value")

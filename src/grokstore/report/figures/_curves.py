@@ -128,9 +128,8 @@ def sets_for(metric: str, cube: xr.Dataset, **options: Unpack[Options]) -> list[
     except NothingToDraw:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "some runs stopped early", stats.StatsWarning)
-            return split(
-                cube, **{**options, "variable": metric, "threshold": UNREACHABLE, "direction": "above"}
-            )
+            options.update({"variable": metric, "threshold": UNREACHABLE, "direction": "above"})
+            return split(cube, **options)
 
 
 def measuring(metric: str, series: Sequence[RunSet]) -> list[RunSet]:

@@ -94,7 +94,7 @@ def _name_by_settings(ax: Axes, series: Sequence[RunSet], sweep: Sweep) -> None:
 def _grid(
     draw: Draw, panels: Sequence[Sequence[RunSet]], columns: int, scale: Scale, sweep: Sweep | None = None
 ) -> Figure:
-    """Panels on common scales. Each names its own series above it, and all share one key. An empty one is a gap.
+    """Panels on common scales, where an empty one is a gap. Each is named above, and all share one key.
 
     The margins are set in inches, since a layout engine takes several times as long as the drawing.
     """
@@ -154,7 +154,7 @@ def single(draw: Callable[[Axes], object], height: float) -> Iterator[Figure]:
 
 
 def shared_panels(draw: Draw, series: Sequence[RunSet]) -> Iterator[Figure]:
-    """Curves that are there to be compared: one panel, or one for each value of a setting or eight configs."""
+    """Curves to be compared: in one panel, or in one for each value of a setting or each eight configs."""
     sweep, panels = (
         swept(series),
         [list(series[at : at + TOGETHER]) for at in range(0, len(series), TOGETHER)],

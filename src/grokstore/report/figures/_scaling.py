@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
@@ -80,7 +80,7 @@ def scaling(cube: xr.Dataset, ax: Axes, setting: str | None = None, **options: U
                 ax, "y", each.runs, on_axis(at + spread(len(each), 0.3 * gap / len(lines))), colour
             )
         law, words = _law(cube, line, setting)
-        style = {"color": colour, "linewidth": 1.1, "linestyle": ":" if law is None else "-"}
+        style: dict[str, Any] = {"color": colour, "linewidth": 1.1, "linestyle": ":" if law is None else "-"}
         if law is None:
             rmst = [each.summary["rmst"] if each.summary["crossings"] else np.nan for each in line]
             ax.plot(on_axis(x), rmst, gid="rmst", **style)

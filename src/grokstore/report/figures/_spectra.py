@@ -8,6 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from grokstore import stats
 from grokstore.report.figures._axes import GREY, entry, finish
@@ -43,7 +44,7 @@ def spectra(series: RunSet, places: Sequence[tuple[int, int]]) -> tuple[list[int
     return epochs.tolist(), stats.fourier_spectrum(xr.DataArray(stack, coords, dims)).values
 
 
-def _heat(ax: Axes, power: Floats, edges: Floats) -> None:
+def _heat(ax: Axes, power: Floats, edges: ArrayLike) -> None:
     if np.isnan(power).all():
         raise NothingToDraw("no run has a token table of numbers, as in imported runs and slim stores")
     top = int(np.flatnonzero(~np.isnan(power).all(axis=0))[-1]) + 1

@@ -119,7 +119,8 @@ def group_table(
         notes = [*_notes(group_name, group, named), *(["To fill it:", *fill] if fill else [])]
     settings = _swept(group, runs)
     records = [
-        each.record() | {k: v for k, v in settings.get(each.row.config, {}).items() if k not in each.record()}
+        dict(each.record())
+        | {k: v for k, v in settings.get(each.row.config, {}).items() if k not in each.record()}
         for each in outcomes
     ]
     return Table(name, f"Group {group_name}", header, rows, notes, labels=len(labels), records=records)
