@@ -26,8 +26,8 @@ plugins:
 nav:
   - Home: index.md
   - Start: [own-question.md, walkthrough.md, glossary.md]
-  - Train: [training.md, own-loop.md, study-files.md, engines.md]
-  - Analyse: [cube.md, statistics.md, reports.md, figures.md]
+  - Train: [training.md, own-loop.md, study-files.md, extending.md, engines.md]
+  - Analyse: [cube.md, statistics.md, sweeps.md, reports.md, figures.md]
   - Keep: [store.md, durability.md, import-export.md]
-  - The paper: [study.md, replication.md]
+  - Results: [study.md, replication.md, field.md]
   - Reference: [api/store.md, api/train.md, api/stats.md, api/figures.md, environment.md, layout.md]

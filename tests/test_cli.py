@@ -78,7 +78,7 @@ def test_demo_writes_its_own_store_a_table_and_a_figure(run, tmp_path, monkeypat
     monkeypatch.setenv("GROKSTORE_STORE", "precious.h5")
     code, out, _ = run("demo", "--jobs", "1")
     assert code == 0
-    assert "sphere-fourier" in out and "Try next" in out
+    assert "demo-no-decay" in out and "Try next" in out
     assert sorted(path.name for path in tmp_path.iterdir()) == ["demo-curves.png", "demo.h5"]
     assert grokstore.open("demo.h5").runs().horizon.tolist() == [1500] * 4
 

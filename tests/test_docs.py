@@ -4,7 +4,6 @@ import doctest
 import inspect
 import re
 import runpy
-import warnings
 from pathlib import Path
 
 import matplotlib
@@ -44,10 +43,6 @@ def test_examples_run(page, tmp_path, monkeypatch):
     assert len(examples) == page.read_text("utf-8").count("```python"), "an example would not be run"
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
-    if page.name == "own-question.md":  # its study, cut short
-        Path("decay.toml").write_text(blocks(page, "toml")[0].replace("1500", "25"))
-        grokstore.train.train(study="decay.toml", all_groups=True, jobs=1)
-        warnings.simplefilter("ignore", stats.StatsWarning)
     namespace = {}
     try:
         for number, block in enumerate(examples, 1):

@@ -58,7 +58,8 @@ def test_an_empty_store_gives_a_command_for_each_figure_and_no_file(empty_store,
 def test_a_group_gets_its_figures_in_both_formats(partial_store, tmp_path):
     result = run("figures", partial_store, "--group", "representation", "--out", tmp_path)
     stems = ["figure-s3-effective-dim"]
-    stems += [f"{kind}-representation" for kind in ("learning-curves", "kaplan-meier", "fourier-spectra")]
+    kinds = ["learning-curves", "kaplan-meier", "aligned", "losses", "fourier-spectra", "spectrum-over-time"]
+    stems += [f"{kind}-representation" for kind in kinds]
     assert result.stdout.split() == [str(tmp_path / f"{s}.{end}") for s in stems for end in ("png", "pdf")]
     for stem in stems:
         assert (tmp_path / f"{stem}.png").read_bytes().startswith(PNG)
@@ -150,7 +151,7 @@ def test_the_page_holds_every_table_and_figure_needs_nothing_else_and_keeps_labe
     assert "Verdict" in page.text
 
     images = [source.removeprefix("data:image/png;base64,") for source in page.values("src")]
-    assert len(images) == 5  # Figure 3, and the two kinds of curve for each group
+    assert len(images) == 8  # Figure 3, three kinds of curve for each group, and the trained one's losses
     assert all(base64.b64decode(image, validate=True).startswith(PNG) for image in images)
     ids = page.values("id")
     assert len(set(ids)) == len(ids)

@@ -23,7 +23,7 @@ TILE = 2_048
 
 @torch.no_grad()
 def on_all_pairs(model: Network, inner: bool = True) -> dict[str, NDArray[Any]]:
-    """The logits as (a, b, answer). With `inner`, also attention and MLP activations as (layer, a, b, ...)."""
+    """The logits as (a, b, answer). With `inner`, also attention and activations as (layer, a, b, ...)."""
     n = model.symbols
     tokens = torch.cartesian_prod(torch.arange(n), torch.arange(n), torch.tensor([n]))
     seen: dict[str, list[Tensor]] = defaultdict(list)

@@ -14,7 +14,7 @@ from grokstore.report.figures import _curves, _panels, _spectra
 from grokstore.report.figures._labels import file_stem, plain
 from grokstore.report.figures._phases import phase_diagram
 from grokstore.report.figures._progress import progress_measures
-from grokstore.report.figures._run_sets import NothingToDraw, Options, RunSet, split, swept, value_of
+from grokstore.report.figures._run_sets import NothingToDraw, Options, RunSet, is_grid, split, swept, value_of
 from grokstore.report.figures._scaling import numeric, scaling
 from grokstore.report.figures._survival import draw_kaplan_meier
 from grokstore.runs import METRICS, Origin
@@ -43,7 +43,8 @@ def kinds(
     except NothingToDraw:
         series = []
     sweep = swept(series) if series else []
-    if len(sweep) == 2:
+    grid = bool(series) and is_grid(series)
+    if grid:
         draw = partial(phase_diagram, cube, **options)
         yield Kind(
             "phase-diagram",
@@ -51,7 +52,7 @@ def kinds(
             "A stripe for each run, in the colour of its phase.",
             partial(_panels.single, draw, 3.8),
         )
-    for name in numeric(series) if 0 < len(sweep) <= 2 else ():
+    for name in numeric(series) if grid or len(sweep) == 1 else ():
         if len({value_of(each, name) for each in series}) > 2:
             caption = "Each run's first crossing. The law is fitted with the censored runs."
             draw = partial(scaling, cube, setting=name, **options)

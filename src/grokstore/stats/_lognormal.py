@@ -19,7 +19,7 @@ class Fit(NamedTuple):
 
 
 def intervals(series: Measurements, threshold: float, limit: Floats) -> tuple[Floats, Floats]:
-    """Each crossing lies above the evaluation before it, and at most at its own. Infinite if none was seen."""
+    """The evaluations around each crossing. For a censored run, its last one and infinity."""
     crossing = series.crossing(threshold)
     crossed, step = crossing <= limit, series.resolution(threshold)
     censored = np.minimum(np.nan_to_num(series.watched), limit)

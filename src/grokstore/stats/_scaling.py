@@ -119,8 +119,9 @@ def _fit_p(law: Fit, values: Floats, lower: Floats, upper: Floats) -> float:
 
     _, config = np.unique(values, axis=0, return_inverse=True)
     means, count, terms = int(config.max()) + 1, int(np.isfinite(upper).sum()), len(law.coefficients)
-    if not terms < means < count:
+    left = count - len(np.unique(config.ravel()[np.isfinite(upper)]))  # the degrees of freedom of the spread
+    if means <= terms or left < 1:
         return np.nan
     free = fit(np.column_stack([np.ones(len(config)), np.eye(means)[config.ravel(), 1:]]), lower, upper)
     gain = np.expm1(2 * max(free.log_likelihood - law.log_likelihood, 0) / count)
-    return float(fdtrc(means - terms, count - means, gain * (count - means) / (means - terms)))
+    return float(fdtrc(means - terms, left, gain * left / (means - terms)))

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from grokstore.report.figures._axes import GREY, KEY, NAME, entries, epoch_axis, finish, tidy
 from grokstore.report.figures._colours import BLUE, PALETTE
 from grokstore.report.figures._labels import plain
-from grokstore.report.figures._run_sets import RunSet, crossed, shortfall, spelled, swept, value_of
+from grokstore.report.figures._run_sets import RunSet, crossed, is_grid, shortfall, spelled, swept, value_of
 
 Draw = Callable[[Sequence[RunSet], Axes], None]
 Scale = Literal["epochs", "even epochs", "lags"]
@@ -155,30 +155,35 @@ def single(draw: Callable[[Axes], object], height: float) -> Iterator[Figure]:
 
 def shared_panels(draw: Draw, series: Sequence[RunSet]) -> Iterator[Figure]:
     """Curves to be compared: in one panel, or in one for each value of a setting or each eight configs."""
-    sweep, panels = (
-        swept(series),
-        [list(series[at : at + TOGETHER]) for at in range(0, len(series), TOGETHER)],
-    )
-    if len(panels) > 1 and (len(sweep) == 2 or "depth" in sweep):
+    sweep, apart = swept(series), None
+    panels = [list(series[at : at + TOGETHER]) for at in range(0, len(series), TOGETHER)]
+    if len(panels) > 1 and (is_grid(series) or "depth" in sweep):
         apart = "depth" if "depth" in sweep else sweep[0]
         values = sorted({value_of(each, apart) for each in series})
         panels = [[each for each in series if value_of(each, apart) == value] for value in values]
+    named = [name for name in sweep if name != apart] if is_grid(series) and "depth" not in sweep else []
     for start in range(0, len(panels), ROWS):
         page = panels[start : start + ROWS]
-        heights = [max(2.6, 0.4 * len(panel) + 0.7) for panel in page]
+        lines = [
+            sum(2 + (len(named) - 1 if named else plain(each.config).count("\n")) for each in p) for p in page
+        ]
+        heights = [max(2.4, 0.15 * count + 0.9) for count in lines]
         figure = blank(sum(heights))
-        for panel, ax in zip(
-            page,
-            figure.subplots(len(page), squeeze=False, sharex=True, height_ratios=heights)[:, 0],
-            strict=True,
-        ):
-            draw(
-                [replace(each, colour=PALETTE[i % len(PALETTE)]) for i, each in enumerate(panel)]
-                if len({each.colour for each in panel}) < len(panel) or len(sweep) == 2
-                else panel,
-                ax,
-            )
+        axes = figure.subplots(len(page), squeeze=False, height_ratios=heights)[:, 0]
+        for panel, ax in zip(page, axes, strict=True):
+            if named or len({each.colour for each in panel}) < len(panel):
+                panel = [replace(each, colour=PALETTE[i % len(PALETTE)]) for i, each in enumerate(panel)]
+            draw(panel, ax)
+            if named:
+                _name_by_settings(ax, panel, named)
+            if named and apart:
+                ax.set_title(
+                    plain(f"{apart} = {spelled(value_of(panel[0], apart))}"), fontsize="medium", loc="left"
+                )
             finish(ax)
+        for ax in axes:
+            ax.update_datalim([(max(other.dataLim.xmax for other in axes), 0)], updatey=False)
+            epoch_axis(ax, "x", page[0])
         yield figure
 
 
@@ -187,7 +192,7 @@ def pages(draw: Draw, series: Sequence[RunSet], most: int, scale: Scale = "epoch
 
     A sweep of two settings has a column for each value of the one, and a row for each value of the other.
     """
-    if len(series) > most and len(sweep := swept(series)) == 2 and "depth" not in sweep:
+    if len(series) > most and is_grid(series) and "depth" not in (sweep := swept(series)):
         across, up = (sorted({value_of(each, name) for each in series}) for name in sweep)
         if len(across) in PANEL_HEIGHT:
             cells = {

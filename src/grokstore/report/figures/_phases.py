@@ -21,7 +21,7 @@ from grokstore.report.figures._run_sets import (
     value_of,
 )
 
-# Runs that crossed are blue and those that never did are warm or grey, at tints that black text stands out on.
+# Runs that crossed are blue and those that never did are warm or grey, all light enough for black text.
 STYLES: dict[str, tuple[str, dict[str, Any]]] = {
     "comprehension": ("comprehension", {"facecolor": "#bfe3f5"}),
     "grokking": ("grokking", {"facecolor": "#4f9fd4"}),

@@ -175,6 +175,12 @@ def swept(series: Sequence[RunSet]) -> list[str]:
     return list(varying.columns) if usable else []
 
 
+def is_grid(series: Sequence[RunSet]) -> bool:
+    """Whether two settings are crossed, as opposed to changed one at a time."""
+    sizes = [len({value_of(each, name) for each in series}) for name in swept(series)]
+    return len(sizes) == 2 and len(series) >= sum(sizes)
+
+
 def value_of(series: RunSet, setting: str) -> Any:
     return series.depth if setting == "depth" else series.settings[setting]
 

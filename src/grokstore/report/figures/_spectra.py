@@ -65,10 +65,9 @@ def draw_spectra(series: Sequence[RunSet], ax: Axes) -> None:
             epochs, power = spectra(each, last)
             ages = "–".join(f"{epoch:,}" for epoch in dict.fromkeys([min(epochs), max(epochs)]))
             some = f", {len(last)} of {len(each)} runs" if len(last) < len(each) else ""
+            depth = f", {layers(each.depth)}" if each.name_depth else ""
             blocks.append(power)
-            names.append(
-                f"{plain(each.config)}{f', {layers(each.depth)}' if each.name_depth else ''}\nepoch {ages}{some}"
-            )
+            names.append(f"{plain(each.config)}{depth}\nepoch {ages}{some}")
     edges = np.cumsum([0, *map(len, blocks)])
     _heat(ax, np.concatenate(blocks or [np.zeros((0, 0))]), np.arange(edges[-1] + 1.0))
     ax.hlines(edges[1:-1], *ax.get_xlim(), color="white", linewidth=1.5)
@@ -100,7 +99,9 @@ def fourier_spectra(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> A
 
 def draw_spectrum_over_time(series: Sequence[RunSet], ax: Axes) -> None:
     runs = [(each, run, places) for each in series for run, places in enumerate(held(each))]
-    each, run, places = max(runs, key=lambda found: len(found[2]))
+    each, run, places = max(
+        runs, key=lambda found: (len(found[2]) >= FEW_CHECKPOINTS, found[0].runs["event"].iloc[found[1]])
+    )
     if len(places) < FEW_CHECKPOINTS:
         raise NothingToDraw(f"no run has {FEW_CHECKPOINTS} token tables; give its group checkpoint_every")
     epochs, power = spectra(each, [(run, at) for at in places])
@@ -117,7 +118,7 @@ def draw_spectrum_over_time(series: Sequence[RunSet], ax: Axes) -> None:
 
 
 def spectrum_over_time(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
-    """A heat map of epoch × frequency for one run's token table: the first with the most checkpoints.
+    """A heat map of epoch × frequency for one run's token table: of those with checkpoints, the first that crossed.
 
     Args:
         cube: A cube with `embeddings=True`, or a selection from one.
