@@ -1,11 +1,16 @@
-"""Rewrite the generated part of replication.md, and the README's figure, from the shipped results."""
+"""Rewrite the generated part of replication.md, and the manual's figures, from the shipped results.
 
+The figure of progress measures needs full weights. To redraw it, name a store of examples/field/nanda.toml.
+"""
+
+import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 import grokstore
-from grokstore.report.figures import learning_curves
+from grokstore.report import figures
+from grokstore.report.figures._panels import style
 from grokstore.report.paper.compare.tables import compare_tables
 from grokstore.report.render.markup import render
 from grokstore.report.tables import build_tables
@@ -21,14 +26,28 @@ def generated():
     return f"\n## What is trained\n\n{trained.strip()}\n\n## Beside the paper\n\n{compared.strip()}\n"
 
 
+def save(name, draw, data, height=3.2, **options):
+    figure = Figure(figsize=(7, height), layout="constrained")
+    draw(data, figure.subplots(), **options)
+    figure.savefig(DOCS / f"{name}.png", dpi=120)
+
+
 def main():
     page = DOCS / "replication.md"
     page.write_text(page.read_text("utf-8").partition(MARK)[0] + MARK + generated(), "utf-8")
-    figure = Figure(figsize=(7.5, 3.6), layout="constrained")
     cube = grokstore.example().cube(group="frequencies", config=["sphere", "sphere-fourier"])
-    learning_curves(cube, figure.subplots(), colours={"sphere": "#E69F00"})
-    figure.savefig(DOCS / "learning-curves.png", dpi=130)
+    save("learning-curves", figures.learning_curves, cube, colours={"sphere": "#E69F00"})
+    field = grokstore.example("field")
+    save("phases", figures.phase_diagram, field.cube(group="phases"), 3.6)
+    save("field/liu", figures.scaling, field.cube(group="liu"), setting="weight_decay")
+    for group in ("power", "gromov", "prieto", "lee"):
+        save(f"field/{group}", figures.learning_curves, field.cube(group=group))
+    for store in map(grokstore.open, sys.argv[1:]):
+        first = grokstore.stats.outcomes(store.cube(group="nanda")).iloc[0]
+        measures = grokstore.train.progress_measures(store, first.run_id)
+        save("field/nanda", figures.progress_measures, measures, crossing=first.crossing)
 
 
 if __name__ == "__main__":
-    main()
+    with style():
+        main()

@@ -198,12 +198,10 @@ def test_effective_dim_follows_each_run(full_store):
 def test_spectra_are_of_each_runs_last_checkpoint_or_of_the_one_selected(partial_store):
     cube = partial_store.cube(group="representation", config="sphere-fourier", embeddings=True)
     for chosen, waves in ((cube, [40, 36, 36]), (cube.sel(checkpoint=200, seed=42), [36])):
-        lines = segments(draw(figures.fourier_spectra, chosen), "power")
-        assert len(lines) == len(waves)
-        last = lines[0]
-        assert last[:, 0].tolist() == list(range(1, 57))
-        assert last[: waves[0], 1] == pytest.approx(1 / waves[0], rel=1e-4)
-    assert "3 runs, epoch 3,000–50,000" in legend(draw(figures.fourier_spectra, cube))[0]
+        power = draw(figures.fourier_spectra, chosen).collections[0].get_array()
+        assert power.shape == (len(waves), 56)
+        assert power[0, : waves[0]].tolist() == pytest.approx([1 / waves[0]] * waves[0], rel=1e-4)
+    assert "epoch 3,000–50,000" in draw(figures.fourier_spectra, cube).get_yticklabels()[0].get_text()
 
 
 def test_selections_draw_only_what_they_hold(four):
@@ -229,7 +227,7 @@ def test_a_cube_without_the_figures_subject_is_refused(four, function, message):
 
 
 def test_an_empty_cube_and_an_ambiguous_one_are_refused(empty_store, partial_store):
-    for name in figures.__all__:
+    for name in set(figures.__all__) - {"progress_measures"}:
         with pytest.raises(ValueError, match="no runs"):
             draw(getattr(figures, name), empty_store.cube())
     with pytest.raises(ValueError, match="shows one group"):

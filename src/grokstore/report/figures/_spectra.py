@@ -118,7 +118,7 @@ def draw_spectrum_over_time(series: Sequence[RunSet], ax: Axes) -> None:
 
 
 def spectrum_over_time(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
-    """A heat map of epoch × frequency for one run's token table: of those with checkpoints, the first that crossed.
+    """A heat map of epoch × frequency for one run's token table: the first that crossed, if any did.
 
     Args:
         cube: A cube with `embeddings=True`, or a selection from one.
