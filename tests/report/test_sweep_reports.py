@@ -20,9 +20,20 @@ from grokstore.report.figures._panels import style
 @pytest.fixture
 def sweep(empty_store):
     """Decay 2 never crosses, decay 4 is unfinished, and one cell of it was not run."""
-    for decay, width, crossing, last in [(1, 8, 200, 1000), (1, 16, 400, 1000), (2, 8, 9999, 1000), (2, 16, 9999, 1000), (4, 8, 9999, 300)]:
+    for decay, width, crossing, last in [
+        (1, 8, 200, 1000),
+        (1, 16, 400, 1000),
+        (2, 8, 9999, 1000),
+        (2, 16, 9999, 1000),
+        (4, 8, 9999, 300),
+    ]:
         epochs = np.arange(0, last + 1, 100)
-        frame = {"epoch": epochs, "train_acc": 1.0 * (epochs > 0), "test_acc": 1.0 * (epochs >= crossing), "gap": width}
+        frame = {
+            "epoch": epochs,
+            "train_acc": 1.0 * (epochs > 0),
+            "test_acc": 1.0 * (epochs >= crossing),
+            "gap": width,
+        }
         labels = {"group": "s", "config": f"d{decay}w{width}", "seed": 1, "partition": 0, "depth": 1}
         empty_store.add_history(frame, **labels, horizon=1000, params={"weight_decay": decay, "width": width})
     return empty_store
@@ -34,15 +45,30 @@ def command(store, line):
 
 def test_never_crossed_unfinished_and_not_run_all_look_different(sweep):
     ax = figures.phase_diagram(sweep.cube(), Figure().add_subplot(), x="weight_decay")
-    cells = {(round(p.get_x() + 0.47), round(p.get_y() + 0.47)): p.get_gid() for p in ax.patches if p.get_gid()}
+    cells = {
+        (round(p.get_x() + 0.47), round(p.get_y() + 0.47)): p.get_gid() for p in ax.patches if p.get_gid()
+    }
     assert [cells.get((x, 0)) for x in range(3)] == ["comprehension", "memorization", "undecided"]
-    assert (2, 1) not in cells and [t.get_position() for t in ax.texts if t.get_text() == "not run"] == [(2, 1)]
+    assert (2, 1) not in cells and [t.get_position() for t in ax.texts if t.get_text() == "not run"] == [
+        (2, 1)
+    ]
 
 
 def test_a_sweep_gets_its_figures_with_its_own_grid_of_panels(sweep):
     with style():
-        drawn = {item.entry.name: item.figure for item in Catalogue(sweep).group_figures("s") if hasattr(item, "figure")}
-    kinds = ["phase-diagram", "scaling-weight-decay", "learning-curves", "kaplan-meier", "aligned", "metric-gap"]
+        drawn = {
+            item.entry.name: item.figure
+            for item in Catalogue(sweep).group_figures("s")
+            if hasattr(item, "figure")
+        }
+    kinds = [
+        "phase-diagram",
+        "scaling-weight-decay",
+        "learning-curves",
+        "kaplan-meier",
+        "aligned",
+        "metric-gap",
+    ]
     assert list(drawn) == [f"{kind}-s" for kind in kinds]
     assert [ax.get_subplotspec().num1 for ax in drawn["learning-curves-s"].axes] == [1, 2, 3, 4, 5]
     assert len(drawn["kaplan-meier-s"].axes) == 1
@@ -50,23 +76,32 @@ def test_a_sweep_gets_its_figures_with_its_own_grid_of_panels(sweep):
 
 def test_the_line_of_the_scaling_figure_is_the_fitted_law():
     cube = grokstore.example().cube(group="logit-scale", logit_scale=[10, 20, 50])
-    (line,) = (line for line in figures.scaling(cube, Figure().add_subplot()).lines if line.get_gid() == "law")
+    (line,) = (
+        line for line in figures.scaling(cube, Figure().add_subplot()).lines if line.get_gid() == "law"
+    )
     slope = np.polyfit(*np.log(line.get_data()), 1)[0]
     assert slope == pytest.approx(stats.scaling_law(cube, "logit_scale").exponent.item())
 
 
 def test_a_run_without_an_accuracy_gets_its_metrics_drawn(empty_store):
-    empty_store.add_history({"epoch": [0, 5], "gap": [3, 1]}, group="g", config="c", seed=1, partition=0, depth=1)
+    empty_store.add_history(
+        {"epoch": [0, 5], "gap": [3, 1]}, group="g", config="c", seed=1, partition=0, depth=1
+    )
     with style():
         (item,) = Catalogue(empty_store).group_figures("g")
     assert item.figure.axes[0].collections[0].get_segments()[0].tolist() == [[0, 3], [5, 1]]
 
 
 def test_where_narrows_tables_and_exports_and_csv_has_the_swept_settings(sweep):
-    rows = list(csv.DictReader(io.StringIO(command(sweep, "report tables --format csv --where weight_decay=1.0"))))
+    rows = list(
+        csv.DictReader(io.StringIO(command(sweep, "report tables --format csv --where weight_decay=1.0")))
+    )
     assert [(row["width"], row["rmst"]) for row in rows] == [("16", "400"), ("8", "200")]
     rows = list(csv.DictReader(io.StringIO(command(sweep, "export --outcomes - --where width=16"))))
-    assert [(row["weight_decay"], row["phase"]) for row in rows] == [("1", "comprehension"), ("2", "memorization")]
+    assert [(row["weight_decay"], row["phase"]) for row in rows] == [
+        ("1", "comprehension"),
+        ("2", "memorization"),
+    ]
 
 
 def test_the_papers_groups_are_folded_but_keep_their_keys(sweep):

@@ -233,7 +233,7 @@ def test_other_columns_are_kept_or_named(save):
     )
     assert log.history.names[8:] == ("grad/norm", "logged_learning_rate")
     assert log.history["grad/norm"].tolist() == [2, -3]
-    assert log.notes == ["left out, as no metric with one number a step: 'note', 'epoch'"]
+    assert log.notes == ["left out, as no metric with one number a step, or one too many: 'note', 'epoch'"]
 
 
 def test_a_log_may_have_no_accuracy(save):

@@ -15,7 +15,7 @@ from grokstore.exchange.logs.scales import ROUNDING, Values, says_percent, scale
 from grokstore.exchange.logs.sheet import Column, LogError, Reading, Scale, Sheet, listed, shown
 from grokstore.exchange.logs.sources import read_sheets
 from grokstore.runs import METRICS, History
-from grokstore.store.names import CUBE_NAMES, SETTINGS, check_metric_names
+from grokstore.store.names import CUBE_NAMES, MAX_METRICS, SETTINGS, check_metric_names
 
 MAX_STEP = 10**12
 MAX_VALUES = 50_000_000  # steps × metrics of one run
@@ -143,12 +143,15 @@ class _Run:
             except (LogError, StoreError):
                 values = {}
             fits = self.sheet.lengths.get(name, length) == length or length is None
-            if values and fits and key not in (*names.USUAL["step"], *names.CLOCKS):
+            room = len(found) + len(self.chosen) < min(MAX_METRICS, MAX_VALUES // max(1, len(self.steps)))
+            if values and fits and room and key not in (*names.USUAL["step"], *names.CLOCKS):
                 found[name] = values
             elif key:
                 left.append(name)
         if left:
-            self.notes.append(f"left out, as no metric with one number a step: {listed(left)}")
+            self.notes.append(
+                f"left out, as no metric with one number a step, or one too many: {listed(left)}"
+            )
         return found
 
     @staticmethod
@@ -209,10 +212,6 @@ class _Run:
             if (metric := self.metric_name(name)) not in chosen:
                 chosen[metric], self.values[metric] = name, values
         check_metric_names(list(self.values))
-        if len(self.steps) * len(self.values) > MAX_VALUES:
-            raise LogError(
-                f"a run may have at most {MAX_VALUES:,} steps × metrics. Keep only its evaluations"
-            )
         rows: dict[int, dict[str, float]] = defaultdict(dict)
         for metric, values in self.values.items():
             self.values[metric] = dict(self.scaled(metric, chosen[metric], values, scale.get(chosen[metric])))

@@ -26,7 +26,8 @@ def _by_prefix(sheet: Sheet, reading: Reading) -> list[Sheet]:
     notes = list(sheet.notes)
     for name, cells in sheet.columns.items():
         if not name.endswith(("__MIN", "__MAX")):
-            if sheet.columns.get(f"{name}__MIN") != sheet.columns.get(f"{name}__MAX") and "_step" not in name:
+            least, most = (sheet.columns.get(name + end, {}) for end in ("__MIN", "__MAX"))
+            if any(most.get(row, cell) != cell for row, cell in least.items()) and "_step" not in name:
                 problem = f"{shown(name)} is a mean over runs, since its __MIN and __MAX differ"
                 if names.key(name) not in map(names.key, reading.named.values()):
                     raise LogError(f"{problem}. Export it ungrouped, or insist with --test-column NAME")
