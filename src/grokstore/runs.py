@@ -110,6 +110,7 @@ class Run:
     provenance: Mapping[str, Any] = field(default_factory=dict)  # JSON values, shown in the manifest
     horizon_inferred: bool = False  # the horizon is only a log's last step
     params: Mapping[str, Any] = field(default_factory=dict)  # the user's own settings, as JSON values
+    seconds: float | None = None  # of training. No part's hash covers it, so equal runs have equal hashes
 
     @property
     def origin(self) -> Origin:

@@ -70,7 +70,8 @@ def test_a_sweep_gets_its_figures_with_its_own_grid_of_panels(sweep):
         "metric-gap",
     ]
     assert list(drawn) == [f"{kind}-s" for kind in kinds]
-    assert [ax.get_subplotspec().num1 for ax in drawn["learning-curves-s"].axes] == [1, 2, 3, 4, 5]
+    places = [ax.get_subplotspec().num1 for ax in drawn["learning-curves-s"].axes]
+    assert places == [0, 2, 3, 4, 5]  # width across and decay upward, so the gap is at the top right
     assert len(drawn["kaplan-meier-s"].axes) == 1
 
 

@@ -267,7 +267,7 @@ def test_a_users_logs(empty_store):
     log(empty_store, {0: 0.1, 100: 0.95, 200: 0.96, 1_000: 1.0})
     log(empty_store, {0: 0.1, 1_000: 0.5, 2_000: 1.0}, seed=2, partition=7)
     log(empty_store, {0: 0.1, 1_500: 0.2}, depth=2, horizon=1_500)
-    table = build_tables(empty_store)[-1]
+    table = build_tables(empty_store)[0]
     assert table.name == "mine"
     assert [list(each) for each in table.rows] == [
         [
@@ -284,7 +284,7 @@ def test_a_users_logs(empty_store):
     ]
     assert "partitions 0, 7" in notes(table)
     log(empty_store, {0: 0.1, 500: 0.2}, seed=3)  # a log that ends without a crossing does limit the others
-    assert "Some runs of c, 1L go past" in notes(build_tables(empty_store)[-1])
+    assert "Some runs of c, 1L go past" in notes(build_tables(empty_store)[0])
 
 
 def test_a_users_study(empty_store, put, tmp_path):

@@ -366,12 +366,12 @@ def test_shards_merge_into_the_whole(lab):
     assert lab.results() == lab.results("whole.h5")
 
 
-def test_cheap_depths_come_first(lab, pool):
+def test_cheap_depths_come_first_within_each_round_of_seeds(lab, pool):
     lab.groups(SLOW + "horizon = 1\ndepths = [3, 1, 2]")
     depths = []
     pool.before_slice = lambda work: depths.append(work.trajectory.depth)
     lab.train()
-    assert depths == [1, 1, 2, 2, 3, 3]
+    assert depths == [1, 2, 3, 1, 2, 3]
 
 
 def test_a_killed_command_loses_under_a_minute_of_any_run(lab, pool, monkeypatch):

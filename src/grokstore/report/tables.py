@@ -16,6 +16,7 @@ from grokstore.text import unknown
 
 Builder = Callable[[PaperQuantities], Table]
 
+PAPER_LINE = "\0"  # the key of the one line that stands for all the paper's tables. No group has this name
 PAPER_TABLES: dict[str, Builder] = {
     "S11": crossings.depth,
     "1": factorial.projection,
@@ -68,16 +69,16 @@ def build_tables(
     if store.records.where:  # the paper's tables are of whole groups
         default = [aliases[f"group-{group}"] for group in groups if group in results.stored]
     elif results.stored and results.stored.keys().isdisjoint(paper().groups):
-        builders[""] = lambda _: Table(
+        builders[PAPER_LINE] = lambda _: Table(
             "paper", "The paper's tables", [], [], ["Not run.", Command("grokstore train --group depth")]
         )
-        default = [*default[len(PAPER_TABLES) :], ""]
+        default = [*default[len(PAPER_TABLES) :], PAPER_LINE]
     aliases |= {name.lower(): name for name in PAPER_TABLES}
 
     def resolved(name: str) -> str:
         if found := name if name in builders else aliases.get(name) or aliases.get(name.lower()):
             return found
-        raise GrokstoreError(unknown("table", name, filter(None, builders)))
+        raise GrokstoreError(unknown("table", name, (each for each in builders if each != PAPER_LINE)))
 
     with reporting():
         return [builders[name](results) for name in dict.fromkeys(map(resolved, names or default))]

@@ -111,7 +111,7 @@ class Runs:
     @cached_property
     def measured(self) -> Measured:
         """What each run measured, where the cube knows. To change `last_epoch` is to redefine the run."""
-        link = self.cube["run_id"].attrs.get("description") if "run_id" in self.cube.variables else None
+        link = self.cube["run_id"].attrs.get("linked") if "run_id" in self.cube.variables else None
         keys = zip(self.field("run_id"), self.field("trajectory_id"), strict=True)
         found = map(getattr(link, "histories", {}).get, keys)
         return Measured(

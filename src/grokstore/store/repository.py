@@ -178,6 +178,7 @@ class Records:
             document["provenance"],
             document["horizon_inferred"],
             document.get("params", {}),
+            document.get("seconds"),
         )
 
     def index(self, run_ids: Iterable[str] | None = None) -> dict[str, RunInfo]:

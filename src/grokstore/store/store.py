@@ -128,7 +128,7 @@ class Store:
             known = [documents.described(run["settings"], run.get("params", {})) for run in stored]
             rows = [
                 {
-                    "seconds": stored[row]["provenance"].get("seconds", math.nan),
+                    "seconds": stored[row].get("seconds", math.nan),
                     **{name: tuple(v) if isinstance(v, list) else v for name, v in known[row].items()},
                     **documents.labels_of(stored[row])._asdict(),
                     **cell_values(session.runs.key(row), stored[row]),

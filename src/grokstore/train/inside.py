@@ -60,7 +60,9 @@ def activations(
         dim: ["a", "b", "="] if dim in ("query", "key", "position") else np.arange(size)
         for dim, size in result.sizes.items()
     }
-    return result.assign_coords(labels, checkpoint=max(run.checkpoints) if epoch is None else epoch)
+    return result.assign_coords(labels).assign_coords(
+        checkpoint=max(run.checkpoints) if epoch is None else epoch
+    )
 
 
 def progress_measures(

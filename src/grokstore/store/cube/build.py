@@ -36,8 +36,8 @@ _READ = (*DIMS, "trajectory_id", "status", "last_epoch", "protocol", "horizon_in
 _OPTIONAL = ("metrics", "params")
 
 
-class Link(str):
-    """An attribute of the cube's `run_id`. It reads as text, and remembers what each run measured.
+class Link(int):
+    """An attribute of the cube's `run_id`. Any file format takes it as 1, and it knows what each run measured.
 
     `grokstore.stats` can tell from it which evaluations a selection has hidden, and which values were filled
     in. The ids themselves cannot carry that: with pyarrow installed, xarray makes plain strings of them.
@@ -113,7 +113,7 @@ def build_cube(
     for name, (dtype, empty) in PER_CELL.items():
         per_run = np.array([*(run[name] for run in values), empty], text if dtype is object else dtype)
         variables[name] = variable(gather.PerCell(cells, per_run), per_run.dtype)
-    link = variables["run_id"].attrs["description"] = Link("The run's name, which is the same in every store")
+    link = variables["run_id"].attrs["linked"] = Link(1)
     link.histories = {
         (run["run_id"], run["trajectory_id"]): each for run, each in zip(values, histories, strict=True)
     }

@@ -100,6 +100,7 @@ def run_document(run: Run, history: History, checkpoints: Mapping[str, Document]
             "provenance": dict(run.provenance),
             "checkpoints": checkpoints,
             **({"params": dict(run.params)} if run.params else {}),
+            **({} if run.seconds is None else {"seconds": run.seconds}),
         }
     )
     return {**document, **part_hashes(document), **_history_fields(history)}

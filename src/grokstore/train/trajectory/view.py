@@ -101,5 +101,6 @@ def cut(trace: Trace, cell: Cell, seen: View) -> Run:
         status=seen.status,
         history=seen.history,
         checkpoints={epoch: trace.checkpoints[epoch] for epoch in seen.checkpoints},
-        provenance=environment | {"resumed_with": segments[1:], "seconds": round(seconds, 3)},
+        provenance=environment | {"resumed_with": segments[1:]},
+        seconds=round(seconds, 3),
     )
