@@ -40,7 +40,7 @@ def test_verify_names_the_damage_and_drop_removes_it(command, make_store, make_r
 @pytest.mark.parametrize("repeats", [True, False])
 def test_replay_decides_the_exit_code(command, make_store, make_run, monkeypatch, repeats):
     module = SimpleNamespace(
-        replay=lambda _, run_id: SimpleNamespace(repeats=repeats, message=f"of {run_id}")
+        replay=lambda _, run_id, study: SimpleNamespace(repeats=repeats, message=f"of {run_id}")
     )
     monkeypatch.setitem(sys.modules, "grokstore.train.replay", module)
     store, run_id = make_store("runs", make_run()), make_run().labels.run_id

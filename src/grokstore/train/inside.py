@@ -90,8 +90,8 @@ def progress_measures(
     Examples:
         >>> _ = grokstore.train.train(group="transfer", config="add-59", seed=42, max_epochs=1)
         >>> store = grokstore.open("runs.h5")
-        >>> grokstore.train.progress_measures(store, store.runs().run_id[0]).frequency.values.tolist()
-        [7, 14, 17, 18, 24]
+        >>> grokstore.train.progress_measures(store, store.runs().run_id[0], [14, 35]).frequency.values
+        array([14, 24])
     """
     from grokstore.nn import data, inside  # loads torch
 

@@ -37,7 +37,7 @@ _OPTIONAL = ("metrics", "params")
 
 
 class Link(int):
-    """An attribute of the cube's `run_id`. Any file format takes it as 1, and it knows what each run measured.
+    """An attribute of the cube's `run_id`. It is saved as 1, and knows what each run measured.
 
     `grokstore.stats` can tell from it which evaluations a selection has hidden, and which values were filled
     in. The ids themselves cannot carry that: with pyarrow installed, xarray makes plain strings of them.
