@@ -12,7 +12,7 @@ test: lint docs
 
 # The lowest version of each library that pyproject.toml allows. TESTS narrows it to some files.
 test-oldest: $(OLDEST)/.installed
-	$(OLDEST)/bin/pytest $(TESTS)
+	$(OLDEST)/bin/pytest -W ignore::DeprecationWarning $(TESTS)
 
 docs: setup
 	$(BIN)/mkdocs build
