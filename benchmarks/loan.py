@@ -84,6 +84,7 @@ def train(options):
     options.work.mkdir(parents=True, exist_ok=True)
     if not store.exists():
         shutil.copy(SHIPPED, store)
+        grokstore.open(store, "a").merge(*sorted(ROOT.glob("pending/*.h5")))
     command = [*GROKSTORE, "train", "--store", store]
 
     def take(selection):
