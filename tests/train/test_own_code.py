@@ -154,3 +154,16 @@ def test_a_store_alone_never_runs_the_code_that_it_names(study, inline, monkeypa
         with pytest.raises(GrokstoreError, match="--study"):
             attempt()
     assert "mine" not in sys.modules
+
+
+def test_it_trains_on_dask_workers_and_gets_an_estimate(study):
+    distributed = pytest.importorskip("distributed")
+    assert (
+        "Estimated time"
+        in train(study.with_name("runs.h5"), study=study, all_groups=True, dry_run=True, jobs=1).message
+    )
+    with distributed.LocalCluster(
+        n_workers=1, threads_per_worker=1, dashboard_address=None, host="127.0.0.1"
+    ) as cluster:
+        store = run(study, scheduler=cluster.scheduler_address)
+    np.testing.assert_equal(last_weights(store), last_weights(run(study, "local.h5", jobs=1)))
