@@ -167,3 +167,50 @@ def test_seeds_needed_is_near_the_t_tests_and_grows_with_censoring(store):
     )
     with pytest.warns(stats.StatsWarning, match="three crossings"):
         assert stats.seeds_needed(store.cube(group="g", seed=[0, 1])).seeds.isnull()
+
+
+def test_logs_that_end_at_their_crossing_need_as_many_seeds_as_whole_ones(store):
+    with store.transaction():
+        for seed, crossing in enumerate([1400, 1800, 2000, 2600, 3200]):
+            add(store, crossing, seed, watched=60_000, horizon=60_000, group="whole")
+            add(store, crossing, seed, watched=crossing, horizon=None, group="short")
+    whole, short = (stats.seeds_needed(store.cube(group=g), 1.5).seeds.item() for g in ("whole", "short"))
+    assert short == whole
+
+
+def test_a_log_that_was_cut_short_is_no_failure(store):
+    add(store, np.inf, 0, watched=600, horizon=None)
+    add(store, np.inf, 1, watched=6000, horizon=None)
+    add(store, 3000, 2, watched=3000, horizon=None)
+    cube = store.cube().squeeze()
+    with pytest.warns(stats.StatsWarning, match="as early as 600, while others cross as late as 3,000"):
+        assert stats.phase(cube).values.tolist() == ["undecided", "memorization", "grokking"]
+    with pytest.warns(stats.StatsWarning, match="as early as 600"):
+        np.testing.assert_equal(stats.persistence(cube).crossed.values, [np.nan, 0, 1])
+    assert stats.persistence(cube, horizon=600).crossed.values.tolist() == [0, 0, 0]
+
+
+def test_a_loss_that_is_logged_after_the_last_test_leaves_no_run_undecided(store):
+    for seed, crossing in enumerate([np.inf, 50, 30]):
+        with store.log_run(group="g", config="c", seed=seed) as run:
+            for epoch in range(100):
+                run.log(epoch, train_loss=1 / (epoch + 1))
+                if epoch % 10 == 0:
+                    run.log(epoch, train_acc=1.0, test_acc=float(epoch >= crossing))
+            if seed == 2:
+                run.stop()
+    cube = store.cube().squeeze()
+    row = stats.summary(cube)
+    assert (row.horizon, row.undecided, row.unfinished) == (90, 0, 0)
+    assert (row.rmst, row.final_mean) == pytest.approx(((90 + 50 + 30) / 3, 2 / 3))
+    assert stats.phase(cube).values.tolist() == ["memorization", "comprehension", "comprehension"]
+    assert stats.summary(cube.sel(epoch=slice(None, 75))).rmst_note == "watched only to epoch 70 of 99"
+
+
+def test_outcomes_keep_settings_that_diverge_alike_and_drop_those_that_no_run_has(store):
+    for lr in (10, 100):
+        with store.log_run(group="g", config=f"lr={lr}", seed=0, horizon=100, params={"lr": lr}) as run:
+            run.log(0, test_acc=0.01)
+            run.log(1, train_loss=np.nan)
+    table = stats.outcomes(store.cube(), unique=True)
+    assert table.lr.tolist() == [10, 100] and "weight_decay" not in table

@@ -31,7 +31,7 @@ def _times(
 
     result = each_threshold(threshold, compute).set_coords("resolution")
     return result.assign_coords(
-        horizon=runs.cells.scatter(np.where(timed, runs.horizon - start, np.nan)),
+        horizon=runs.cells.scatter(np.where(timed, series.horizon - start, np.nan)),
         horizon_inferred=runs.cells.scatter(runs.inferred),
         trajectory_id=runs.cells.scatter(runs.field("trajectory_id", "").astype(object)),
     )
@@ -119,7 +119,7 @@ def accuracy(
     series = runs.series(variable, direction)
 
     def compute(horizon: float | None) -> xr.Dataset:
-        horizons = runs.own_horizons(horizon)
+        horizons = series.own_horizons(horizon)
         return runs.cells.dataset(accuracies(series, horizons) | horizons)
 
     return each_horizon(horizon, compute).assign_attrs(variable=variable, direction=series.direction)

@@ -20,16 +20,17 @@ def _phases(
     if numbers("delay", delay).ndim or numbers("threshold", threshold).ndim or delay < 0:
         raise ValueError("delay and threshold must each be one number, and delay 0 or more")
     runs, crossing = test.runs, test.crossing(threshold)
-    memorization, train_watched = np.full((2, len(runs)), np.nan)
+    memorization, train_watched, train_horizon = np.full((3, len(runs)), np.nan)
     if "train_acc" in runs.cube:
         train = runs.watch("train_acc", train_threshold)
-        memorization, train_watched = train.crossing(train_threshold), train.watched
-    never = np.isnan(crossing) & (test.watched >= runs.horizon)
+        memorization = train.crossing(train_threshold)
+        train_watched, train_horizon = train.watched, train.horizon
+    never = np.isnan(crossing) & (test.watched >= test.horizon) & ~test.cut_short(threshold)
     cases = {
         "grokking": crossing - memorization > delay,
         "comprehension": (crossing - delay <= np.fmin(memorization, np.fmax(train_watched, 0))),
         "memorization": never & ~np.isnan(memorization),
-        "confusion": never & (train_watched >= runs.horizon),
+        "confusion": never & (train_watched >= train_horizon),
     }
     return memorization, np.select(list(cases.values()), list(cases), "undecided").astype(object)
 
@@ -49,7 +50,8 @@ def phase(
     - "comprehension": it crossed otherwise.
     - "memorization": it memorised, and was watched to its horizon without crossing.
     - "confusion": it was watched to its horizon, and neither memorised nor crossed.
-    - "undecided": anything else, such as an unfinished run or one without `train_acc`.
+    - "undecided": anything else, such as an unfinished run, one without `train_acc`, or a log without a
+      horizon that ends before another run crosses.
 
     Args:
         cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
@@ -97,7 +99,7 @@ def outcomes(
         direction: As in `first_crossing`.
 
     Returns:
-        The labels, the ids, `status`, `horizon` and the settings, and these columns.
+        The labels, the ids, `status`, the horizon, the settings that any run has, and these columns.
 
         - `crossing`: NaN if none was seen.
         - `time`, `event`: as in `first_crossing`.
@@ -113,9 +115,10 @@ def outcomes(
     runs = Runs(cube)
     test = runs.watch(variable, threshold, direction)
     memorization, phases = _phases(test, threshold, train_threshold, delay)
-    crossing, reached = test.crossing(threshold), accuracies(test, runs.own_horizons(None))
+    crossing, reached = test.crossing(threshold), accuracies(test, test.own_horizons(None))
     time = np.where(np.isnan(crossing), test.watched, crossing)
-    names = [*LABELS, *runs.cells.sizes, "run_id", "trajectory_id", "origin", "status", "horizon"]
+    names = [*LABELS, *runs.cells.sizes, "run_id", "trajectory_id", "origin", "status"]
+    names += ["horizon", "horizon_inferred"]
     about = {name: runs.field(str(name)) for name in dict.fromkeys(names) if name in runs.cube.variables}
     results = {
         "crossing": crossing,
@@ -133,11 +136,12 @@ def outcomes(
         for name in [*setting_names(runs.cube), *scalars]
         if name not in about
     }
-    table = pd.DataFrame(about | results | settings)
+    known = {name: values for name, values in settings.items() if (pd.notna(values) & (values != "")).any()}
+    table = pd.DataFrame(about | results | known)
     if "trajectory_id" in table:
-        repeats = (
-            table["trajectory_id"].iloc[np.argsort(-runs.last_epoch, kind="stable")].duplicated().sort_index()
-        )
+        # Runs from elsewhere are known by their histories, which are equal for any two that diverge at once.
+        longest_first = table[["trajectory_id", *known]].iloc[np.argsort(-runs.last_epoch, kind="stable")]
+        repeats = longest_first.duplicated().sort_index()
         if unique:
             return table[~repeats].reset_index(drop=True)
         if repeats.any():

@@ -50,7 +50,7 @@ class Matched:
         A comparison is `timed` if it is of crossings, and not of how runs end.
         """
         crossing = test.crossing(threshold)
-        horizons = self.runs.horizons(self.pools, horizon, crossing, to_the_end=not timed)
+        horizons = test.horizons(self.pools, horizon, crossing, to_the_end=not timed)
         limit = horizons["horizon"][self.pools.owner]
         if timed:
             step = np.where(crossing <= limit, test.resolution(threshold), np.nan)

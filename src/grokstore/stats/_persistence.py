@@ -71,11 +71,11 @@ def persistence(
     train = runs.series("train_acc") if "train_acc" in cube and variable == "test_acc" else None
 
     def compute(threshold: float, horizon: float | None) -> xr.Dataset:
-        horizons = runs.own_horizons(horizon)
-        # The end of a stopped run stands for no horizon: it was meant to go on.
-        limit = np.where(
-            horizons["horizon_inferred"] & (runs.status == "stopped"), np.inf, horizons["horizon"]
-        )
+        horizons = test.own_horizons(horizon)
+        limit = horizons["horizon"]
+        if horizon is None:  # the end of a run that stopped or was cut short stands for no horizon
+            early = runs.inferred & (runs.status == "stopped") | test.cut_short(threshold)
+            limit = np.where(early, np.inf, limit)
         known = test.watched >= limit
         crossing = test.crossing(threshold)
         crossed = crossing <= limit

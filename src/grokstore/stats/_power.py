@@ -102,7 +102,8 @@ def seeds_needed(
     check_independence(runs.cells, pools, runs.field("trajectory_id", ""))
     lower, upper = intervals(series, threshold, runs.horizon)
     crossed = np.isfinite(upper) & (upper > 0)
-    watched = np.where(crossed, runs.horizon, lower)
+    # A log without a horizon that ends after its crossing would have gone on until it crossed.
+    watched = np.where(crossed, np.where(runs.inferred, np.inf, runs.horizon), lower)
     results = np.full((3, len(pools.cells)), np.nan)
     for pool, count in enumerate(pools.count(crossed)):
         own = (pools.owner == pool) & (crossed | (lower > 0))

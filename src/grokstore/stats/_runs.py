@@ -121,16 +121,6 @@ class Runs:
             ]
         )
 
-    def horizons(
-        self, pools: Pools, horizon: float | None, crossing: Floats, *, to_the_end: bool = False
-    ) -> dict[str, NDArray[Any]]:
-        return pools.horizons(horizon, self.horizon, self.inferred, crossing, to_the_end=to_the_end)
-
-    def own_horizons(self, horizon: float | None) -> dict[str, NDArray[Any]]:
-        """The horizon given, or else each run's own."""
-        limit = self.horizon if horizon is None else np.full(len(self), horizon)
-        return {"horizon": limit, "horizon_inferred": self.inferred & (horizon is None)}
-
     @cached_property
     def metrics(self) -> list[str]:
         return [
@@ -271,6 +261,46 @@ class Measurements:
         forever = np.maximum(runs.last_epoch, np.minimum(runs.horizon, self.shown_to))
         return np.where(self.diverged, forever, self.last(self.epoch))
 
+    @cached_property
+    def seen_to_the_end(self) -> Flags:
+        """The runs whose last evaluation of this metric is shown. Other metrics may go on after it."""
+        runs = self.runs
+        seen = self.watched >= runs.last_epoch
+        if not self.doubted:
+            for row in np.flatnonzero((self.watched < runs.last_epoch) & (self.shown_to >= runs.last_epoch)):
+                history = runs.measured.histories[row]
+                seen[row] = history is not None and self.name in history.names
+        return seen
+
+    @cached_property
+    def horizon(self) -> Floats:
+        """Each run's horizon. Where that is only a log's end, this metric's last evaluation stands in."""
+        runs = self.runs
+        ends = runs.inferred & (runs.status == "complete") & (runs.horizon == runs.last_epoch)
+        return np.where(ends & self.seen_to_the_end, self.watched, runs.horizon)
+
+    def horizons(
+        self, pools: Pools, horizon: float | None, crossing: Floats, *, to_the_end: bool = False
+    ) -> dict[str, NDArray[Any]]:
+        return pools.horizons(horizon, self.horizon, self.runs.inferred, crossing, to_the_end=to_the_end)
+
+    def own_horizons(self, horizon: float | None) -> dict[str, NDArray[Any]]:
+        """The horizon given, or else each run's own."""
+        limit = self.horizon if horizon is None else np.full(len(self.runs), horizon)
+        return {"horizon": limit, "horizon_inferred": self.runs.inferred & (horizon is None)}
+
+    def cut_short(self, threshold: float) -> Flags:
+        """The logs without a horizon that end uncrossed before another run crosses. They draw a warning."""
+        crossing = self.crossing(threshold)
+        latest = np.fmax.reduce(crossing, initial=-1)
+        short = self.runs.inferred & np.isnan(crossing) & (self.horizon < latest) & ~self.diverged
+        if short.any():
+            warn(
+                f"some logs have no horizon and end as early as {self.horizon[short].min():,.0f}, while "
+                f"others cross as late as {latest:,.0f}, so they count as undecided; give a horizon"
+            )
+        return np.asarray(short)
+
     def ended(self, limit: Floats, inferred: Flags) -> Flags:
         """The runs of which more training would show nothing new up to the limit.
 
@@ -278,9 +308,7 @@ class Measurements:
         """
         runs = self.runs
         over = (runs.status == "stopped") | (inferred & runs.inferred & (runs.status == "complete"))
-        return np.asarray(
-            (self.watched >= limit) | (over & (self.watched >= runs.last_epoch)) | self.diverged
-        )
+        return np.asarray((self.watched >= limit) | (over & self.seen_to_the_end) | self.diverged)
 
     def starts_late(self, among: Flags) -> bool:
         """Whether one of these runs is first seen later than its grid explains."""
@@ -292,8 +320,7 @@ class Measurements:
     def stopped_short(self, thresholds: Floats) -> Flags:
         """The runs that were seen to stop early without having crossed all of these thresholds."""
         hardest = float(thresholds.min() if self.below else thresholds.max())
-        runs = self.runs
-        stopped = (runs.status == "stopped") & (self.watched >= runs.last_epoch)
+        stopped = (self.runs.status == "stopped") & self.seen_to_the_end
         return np.asarray(stopped & np.isnan(self.crossing(hardest)))
 
     def past(self, threshold: float) -> Flags:

@@ -70,7 +70,7 @@ def summary(
 
     def compute(threshold: float, horizon: float | None) -> xr.Dataset:
         crossing = series.crossing(threshold)
-        horizons = runs.horizons(pools, horizon, crossing)
+        horizons = series.horizons(pools, horizon, crossing)
         of_each = {name: values[pools.owner] for name, values in horizons.items()}
         limit = of_each["horizon"]
         crossed = crossing <= limit
