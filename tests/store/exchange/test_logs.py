@@ -37,6 +37,7 @@ def headed(header):
 SAME = {
     "plain.csv": CSV,
     "bom-crlf.csv": "\ufeff" + CSV.replace("\n", "\r\n"),
+    "newest-first.csv": FRAME[::-1].to_csv(index=False),
     "tabs.tsv": CSV.replace(",", "\t"),
     "semicolons.csv": CSV.replace(",", ";"),
     "decimal-comma.csv": CSV.replace(",", ";").replace(".", ",").replace("1000", "1.000"),
@@ -102,7 +103,7 @@ def test_every_way_of_saving_a_log_gives_the_same_history(save, name):
         ("step,test_acc,probe_acc\n0,0.9,3\n1,0.97,100\n", "Pass --scale percent or"),
         ("step=1 test_acc=45/50\n", "'45/50' is not a number"),
         ("step=10k test_acc=0.5\n", "'10k' is not a number"),
-        ("step=1 train: acc=0.9 val: acc=0.1\n", "two values of 'acc'"),
+        ("step=1 acc=0.9 acc=0.1\n", "two values of 'acc'"),
         ("1 0.5 0.1\n2 0.9 0.2\n", "--columns"),
         (CSV.replace("0.5", "-0.5"), "line 3, column 'test_acc': -0.5 is out of range"),
         (CSV.replace("0.5", "150"), "line 3, column 'test_acc': 150 is out of range"),
@@ -120,7 +121,7 @@ def test_every_way_of_saving_a_log_gives_the_same_history(save, name):
         (CSV.replace("500", '"500'), "line 3 opens a quotation"),
         ("step;test_acc\n0;0\n1.000;1\n", "thousands separator"),
         ("step,test_acc,loss\n0,0.1,-1\n", "--column train_loss="),
-        ("step,score\n0,0.1\n", "--test-column NAME. The columns are 'step', 'score'"),
+        ("step,score\n0,0.1\n", "--test-column NAME, or .* The columns are 'step', 'score'"),
         ("step,accuracy\n0,0.1\n", "--test-column"),
         ("t,test_acc\n0,0.1\n", "--step-column .* --every"),
         (json.dumps({**COLUMNS, "test_acc": TEST[:2]}), "'test_acc' has 2 entries and 'step' has 3"),
@@ -253,3 +254,28 @@ def test_arrays_and_parquet_are_read_and_pickles_are_not(tmp_path):
     for name in ("b.npz", "b.pkl"):
         with pytest.raises(LogError, match="pickle"):
             read_log(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "[train] step={0} loss=3 acc={1}\n[val] step={0} loss=4 acc={2}\n",
+        "epoch {0}: train loss: 3, acc: {1} | test loss: 4, acc: {2}\n",
+        "Epoch {0}/1000\n-----\ntrain Loss: 3 Acc: {1}\nval Loss: 4 Acc: {2}\n\n",
+        "step {0}: train loss 3, val loss 4, train acc {1}, val acc {2}\n",
+        "step={0} train acc: {1} test loss: 4 test acc: {2} loss: 3\n",
+        "step={0} loss=tensor(3., device='cuda:0') acc={1} val_loss=4 val_acc={2}\n",
+    ],
+)
+def test_a_printed_name_belongs_to_the_set_that_its_line_names(tmp_path, form):
+    (path := tmp_path / "run.log").write_text("".join(map(form.format, STEPS, TRAIN, TEST)))
+    log = read_log(path)
+    assert log.history.epochs.tolist() == STEPS
+    found = {role: log.history[role].tolist() for role in log.columns if role != "step"}
+    assert found == {"train_acc": TRAIN, "test_acc": TEST, "train_loss": [3] * 3, "test_loss": [4] * 3}
+
+
+def test_a_log_with_its_newest_row_first_diverges_where_the_sorted_one_does(tmp_path):
+    (path := tmp_path / "run.csv").write_text("step,test_acc,loss\n30,0,nan\n20,0,nan\n10,0.2,1\n0,0.1,2\n")
+    log = read_log(path)
+    assert log.diverged and log.history.epochs.tolist() == [0, 10, 20]

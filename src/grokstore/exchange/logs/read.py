@@ -66,6 +66,9 @@ class _Run:
         cells = {name: {r: c for r, c in column.items() if r in steps} for name, column in cells.items()}
         marks = decimal_marks(sheet, {self.step: steps, **cells})
         self.steps = self.whole(steps, floats(sheet, self.step, steps, marks[self.step]))
+        in_order = list(self.steps.values())
+        newest_first = len(set(in_order)) > 2 and in_order == sorted(in_order, reverse=True)
+        self.time = -1 if newest_first else 1  # times a row's number, which is then larger for a later row
         self.values: dict[str, Values] = {
             role: floats(sheet, name, cells[name], marks[name]) for role, name in metrics.items()
         }
@@ -104,7 +107,7 @@ class _Run:
         """One value a step. Train and test values of one step may stand on separate rows."""
         found: dict[int, tuple[int, float]] = {}
         replaced, unit = 0, self.sheet.unit
-        for row, value in values.items():
+        for row, value in list(values.items())[:: self.time]:
             step, latest = self.steps[row], next(reversed(found), -1)
             if step <= latest and (step not in found or found[step][1] != value):
                 if not (self.reading.resumed or (self.sheet.resumes and step == latest)):
@@ -165,10 +168,10 @@ class _Run:
         losses = [self.chosen[role] for role in ("train_loss", "test_loss") if role in self.chosen]
         for name in losses:
             cells = {row: cell for row, cell in self.sheet.columns[name].items() if row in self.steps}
-            broken = [row for row, cell in cells.items() if is_broken(cell)]
-            if broken and all(is_broken(cell) for row, cell in cells.items() if row > broken[0]):
+            broken = [row for row, cell in cells.items() if is_broken(cell)][:: self.time]
+            if broken and all(is_broken(c) for row, c in cells.items() if self.time * (row - broken[0]) > 0):
                 later = {
-                    r: [v for row, v in values.items() if row >= broken[0]]
+                    r: [v for row, v in values.items() if self.time * (row - broken[0]) >= 0][:: self.time]
                     for r, values in self.values.items()
                 }
                 sound = [

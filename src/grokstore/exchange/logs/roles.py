@@ -51,8 +51,8 @@ def _require_enough(sheet: Sheet, reading: Reading, chosen: dict[str, str], size
     unplaced = any(names.is_accuracy(name) for name in sizes.keys() - chosen.values())
     if "test_acc" not in chosen.keys() | reading.named.keys() and (unplaced or "test_loss" not in chosen):
         raise kind(
-            "no column with values holds the test accuracy (such as test_acc or val_acc). If there is none, "
-            f"pass --column test_acc= and else name it with {flag('test_acc')}. {columns}"
+            "no column with values holds the test accuracy (such as test_acc or val_acc). Name it with "
+            f"{flag('test_acc')}, or pass --column test_acc= if there is none. {columns}"
         )
     if "step" not in chosen and not reading.every:
         raise LogError(

@@ -14,7 +14,10 @@ _TITLE_LINES = 100  # how far down the header may stand
 _VALUE = r"(?:tensor\()?([-+]?(?:\d[\d.,]*\d|\.?\d+)(?:e[-+]?\d+)?(?:%|/\d[\d,]*|[a-z]+)?|-?nan\b|-?inf\b)"
 _SIDE = "|".join(sorted(names.SPLITS))
 _NAME = rf"((?:(?:{_SIDE}) )?[a-z_][\w/.@-]{{0,99}})['\"]? *[=:] *"
-_PAIR = re.compile(rf"(?<![\w/.])(?:(step|epoch|iter|iteration) +\[? *|{_NAME}){_VALUE}", re.IGNORECASE)
+_SPACED = rf"(step|epoch|iter|iteration|(?:{_SIDE})[ _](?:loss|acc|accuracy)) +\[? *"
+_PAIR = re.compile(rf"(?<![\w/.])(?:{_SPACED}|{_NAME}){_VALUE}", re.IGNORECASE)
+_SIDE_WORD = re.compile(rf"(?<![\w/.-])({_SIDE})(?![\w/.-])", re.IGNORECASE)
+_DEVICE = re.compile(r"cuda:\d+")
 
 
 def read_text(text: str, reading: Reading) -> Sheet:
@@ -77,18 +80,39 @@ def _delimited(lines: list[str], first: int, delimiter: str, given: Sequence[str
     return Sheet.of([(0, dict.fromkeys(distinct)), *rows], point=delimiter in ", ")
 
 
+def _pairs(line: str) -> list[tuple[str, str]]:
+    """A line's names and values. A bare "acc" or "loss" is of the set that the line has named before it.
+
+    For a loss that must be a heading, as in "[val] loss=1": after "val acc: 0.9" it may be the training loss.
+    """
+    pairs, side, heading, end = [], "", "", 0
+    for match in _PAIR.finditer(line := _DEVICE.sub("", line)):
+        name, before = match[1] or match[2], _SIDE_WORD.findall(line[end : match.start()])
+        if own := _SIDE_WORD.match(name):
+            side, heading = own[1], ""
+        elif before:
+            side = heading = before[-1]
+        key, end = names.key(name), match.end()
+        of = side if key in names.BARE_ACCURACY else heading if key in names.BARE_LOSS else ""
+        pairs.append((f"{of} {name}".strip(), match[3]))
+    return pairs
+
+
 def _printed(lines: list[str], reading: Reading) -> Sheet | None:
-    """Only a line with a known metric is an evaluation. It may take its step from the line before."""
-    rows, heading, found = [], dict[str, str](), False
+    """Only a line with a known metric is an evaluation. It may take its step from a heading above."""
+    rows, heading, under_it, found = [], dict[str, str](), set[str](), False
     for number, line in enumerate(lines, 1):
-        pairs = [(step or name, value) for step, name, value in _PAIR.findall(line)]
+        pairs = _pairs(line)
         steps = {n: v.partition("/")[0] for n, v in pairs if names.key(n) in names.USUAL["step"]}
         if any(reading.knows(name) and name not in steps for name, _ in pairs):
             if twice := [name for name, value in pairs if dict(pairs)[name] != value]:
                 raise LogError(f"line {number} has two values of {shown(twice[0])}. Give each its own name")
+            if steps or under_it & dict(pairs).keys():
+                heading = {}
             rows.append((number, dict(pairs) | (steps or heading)))
-            found = True
+            found, under_it = True, under_it | dict(pairs).keys()
         elif seeds := {name: value for name, value in pairs if names.key(name) in names.LABEL_COLUMNS}:
             rows.append((number, seeds))
-        heading = steps if len(steps) == len(pairs) else {}
+        if steps:
+            heading, under_it = steps if len(steps) == len(pairs) else {}, set()
     return Sheet.of(rows, records=True) if found else None
