@@ -136,3 +136,37 @@ def test_every_tensor_of_a_step_follows_the_device(engine, settings):
     with Devices() as devices:
         learner.update()
     assert devices.seen == {"meta"}
+
+
+def flushing():
+    return (torch.tensor(1e-30) * 1e-10).item() == 0
+
+
+@pytest.mark.parametrize(("engine", "depth"), ENGINES)
+def test_only_the_fast_engines_take_subnormals_as_zero(engine, depth, monkeypatch):
+    learner, seen = Learner(small(depth), engine), {}
+
+    def watch(owner, name):
+        method = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args: (seen.update({name: flushing()}), method(*args))[1])
+
+    watch(learner._train, "backward")
+    watch(learner._train, "predictions")
+    watch(learner._stages[-1], "step")
+    learner.step()
+    learner.evaluate()
+    assert seen == {"backward": engine != "plain", "predictions": engine != "plain", "step": False}
+    assert not flushing()
+
+
+@pytest.mark.parametrize("before", [False, True])
+def test_a_failed_update_leaves_the_callers_arithmetic_as_it_was(before, monkeypatch):
+    learner = Learner(small(), "fused")
+    monkeypatch.setattr(learner._train, "backward", lambda: 1 / 0)
+    torch.set_flush_denormal(before)
+    try:
+        with pytest.raises(ZeroDivisionError):
+            learner.step()
+        assert flushing() == before
+    finally:
+        torch.set_flush_denormal(False)

@@ -1,10 +1,13 @@
 """Which devices exist, and the settings that make a run repeat on one."""
 
+import contextlib
 import ctypes
 import os
 import platform
 import re
+import sys
 import threading
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -75,6 +78,20 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most it accepts
         mallopt(M_TRIM_THRESHOLD, 1 << 30)
+
+
+@contextlib.contextmanager
+def flushing_subnormals() -> Iterator[None]:
+    """In this thread, take floats below the smallest normal one (1.2e-38 in float32) as zero.
+
+    A confident softmax yields them, and an Intel core multiplies them many times more slowly.
+    """
+    before = sys.float_info.min / 2 == 0  # PyTorch has no way to ask
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(before)
 
 
 def configure(device: str) -> dict[str, Any]:

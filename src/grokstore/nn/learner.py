@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from grokstore.nn import metrics, models, optimizers
 from grokstore.nn.data import Batches, split
+from grokstore.nn.devices import flushing_subnormals
 from grokstore.nn.engines import ENGINES, Engine
 from grokstore.nn.engines.base import tile_size
 from grokstore.nn.engines.check import checked
@@ -98,6 +99,11 @@ class Learner:
         seed = random.Random(f"{self._seed}@{self.epoch}").getrandbits(32)
         (torch.default_generator if self._device == "cpu" else torch).manual_seed(seed)
 
+    def _arithmetic(self) -> contextlib.AbstractContextManager[None]:
+        """The context for an engine's work. The optimiser stays outside it: Adam squares tiny gradients."""
+        fast = self._device == "cpu" and self.engine != "plain"
+        return flushing_subnormals() if fast else contextlib.nullcontext()
+
     def diverged(self) -> bool:
         """Whether the loss that the last update differentiated was not finite."""
         return self._stepper.diverged
@@ -109,7 +115,8 @@ class Learner:
         engine = (
             ENGINES[self.engine](self._network, self._batches[self.epoch]) if self._batches else self._train
         )
-        loss = engine.backward()
+        with self._arithmetic():
+            loss = engine.backward()
         warmth = min(1.0, (self.epoch + 1) / max(self.config.warmup, 1))
         with torch.no_grad():
             for stage in self._stages:
@@ -129,8 +136,9 @@ class Learner:
         """Accuracy and cross-entropy (without any penalty) on both sets, and the L2 norm of all weights."""
         with self._lane.active(), self._random_state():
             self._network.eval()
-            train_acc, train_loss = _score(self._train)
-            test_acc, test_loss = _score(self._test)
+            with self._arithmetic():
+                train_acc, train_loss = _score(self._train)
+                test_acc, test_loss = _score(self._test)
             self._network.train()
             weights = _on_host(list(self.model.parameters()))
         squares = math.fsum(weight.double().square().sum().item() for weight in weights)
