@@ -15,6 +15,7 @@ CASES = [
     {"operation": "a**2 + a*b + b**2"},
     {"operation": "S5"},
     {"init_scale": 0.5},
+    {"logit_scale": 30},  # as confident as a softmax late in training, and so with subnormal floats
     {"warmup": 1000},
     *({"loss": loss} for loss in ("cross-entropy-64", "stablemax", "mse")),
     *({"optimizer": optimizer} for optimizer in ("adam", "sgd", "muon")),
