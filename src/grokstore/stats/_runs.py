@@ -268,7 +268,7 @@ class Measurements:
         seen = self.watched >= runs.last_epoch
         if not self.doubted:
             for row in np.flatnonzero((self.watched < runs.last_epoch) & (self.shown_to >= runs.last_epoch)):
-                history = runs.measured.histories[row]
+                history = runs.measured.histories[int(row)]
                 seen[row] = history is not None and self.name in history.names
         return seen
 
