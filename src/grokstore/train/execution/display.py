@@ -74,11 +74,15 @@ class Display:
         self._finished += cells
         self._bars.update(self._overall, completed=self._finished)
 
-    def time_left(self, seconds: float) -> None:
-        self._bars.update(self._overall, note=f"{duration(seconds)} left")
+    def time_left(self, likely_seconds: float, most_seconds: float) -> None:
+        """A run that fails to cross takes many times the likely figure, so the longest stands beside it."""
+        likely, most = duration(likely_seconds), duration(most_seconds)
+        bound = "" if likely == most else f"max {most}"
+        self._bars.update(self._overall, numbers=f"{likely} left", note=bound)
         if not self._live and time.monotonic() - self._forecast_at >= _LINE_SECONDS:
             self._forecast_at = time.monotonic()
-            self.say(f"About {duration(seconds)} left, at the speed so far.")
+            longest = "" if likely == most else f", or {most} if no run stops early"
+            self.say(f"About {likely} left, at the speed so far{longest}.")
 
     def start(self, trace: Trace, labels: Labels, last_epoch: int) -> None:
         bar = self._bars.add_task(

@@ -188,8 +188,14 @@ class Scheduler:
     def _forecast(self) -> None:
         jobs = [*(replace(flight.job, trace=flight.snapshot.trace) for flight in self._flights), *self._queue]
         if jobs and self._pace and time.monotonic() - self._forecast_at >= _FORECAST_SECONDS:
-            runs = ((job.trajectory, cost.likely_epochs(job, self.max_epochs)) for job in jobs)
-            self.display.time_left(self._pace.seconds_left(runs, self.executor.processors()))
+            likely, most = (
+                self._pace.seconds_left(
+                    [(job.trajectory, epochs(job, self.max_epochs)) for job in jobs],
+                    self.executor.processors(),
+                )
+                for epochs in (cost.likely_epochs, cost.most_epochs)
+            )
+            self.display.time_left(likely, most)
             self._forecast_at = time.monotonic()
 
     def _make_room(self, flight: _Flight, cause: str) -> None:
