@@ -115,6 +115,22 @@ def test_the_readme_has_the_shipped_headline_rows(name):
     assert f"| {name}, ours | {cells} | {row.rmst:,.0f} |" in (ROOT / "README.md").read_text("utf-8")
 
 
+def test_the_prose_on_the_two_claims_has_the_numbers_of_the_runs(tmp_path):
+    store = runpy.run_path(str(ROOT / "docs" / "refresh.py"))["everything"](tmp_path)
+    page, readme = (" ".join(prose(ROOT / name).split()) for name in ("docs/replication.md", "README.md"))
+    runs, shipped = store.runs().query("status != 'unfinished'"), grokstore.example().runs()
+    assert f"{len(runs)} of the 960 cells, from {runs.trajectory_id.nunique()} distinct" in page
+    assert f"Its {len(shipped)} cells come from {shipped.trajectory_id.nunique()} distinct" in page
+    assert f"{len(shipped)} of its 960 cells, from {shipped.trajectory_id.nunique()} distinct" in readme
+
+    factorial = store.cube(group="factorial")
+    rests = ("C0T0W1", "C0T1W1", "C1T0W1", "C1T1W1")
+    ratios = [stats.conditional_ratio(factorial, f"N0{rest}", f"N1{rest}").ratio.item() for rest in rests]
+    assert all(f"by {min(ratios):.1f} to {max(ratios):.1f} times" in text for text in (page, readme))
+    undecayed = stats.outcomes(factorial.sel(config=["N1C1T0W0", "N1C1T1W0"]))
+    assert f"in {undecayed.event.sum():.0f} of {len(undecayed)} runs" in page
+
+
 def test_the_shipped_results_verify_and_are_small():
     assert grokstore.example().verify() == []
     assert grokstore.example().path.stat().st_size < 25e6
