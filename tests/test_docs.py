@@ -130,6 +130,13 @@ def test_the_prose_on_the_two_claims_has_the_numbers_of_the_runs(tmp_path):
     undecayed = stats.outcomes(factorial.sel(config=["N1C1T0W0", "N1C1T1W0"]))
     assert f"in {undecayed.event.sum():.0f} of {len(undecayed)} runs" in page
 
+    by_depth = store.cube(group="depth", config="sphere-fourier").grok.summary().squeeze()
+    one, two = by_depth.sel(depth=1), by_depth.sel(depth=2)
+    assert f"{two.crossings:d} of {two.runs:d} runs cross" in page
+    assert f"RMST goes from {one.rmst:,.0f} to {two.rmst:,.0f}" in page
+    (baseline,) = stats.outcomes(store.cube(group="depth", config="baseline", depth=2)).crossing.dropna()
+    assert f"at two layers crosses at epoch {baseline:,.0f}" in page
+
 
 def test_the_shipped_results_verify_and_are_small():
     assert grokstore.example().verify() == []
