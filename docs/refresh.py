@@ -31,8 +31,7 @@ def generated():
 def everything(folder):
     """A store in `folder` with the shipped runs and those that wait in pending/."""
     store = grokstore.open(shutil.copy(grokstore.example().path, folder), "a")
-    for path in sorted(DOCS.parent.glob("pending/*.h5")):
-        store.merge(path)
+    store.merge(*sorted(DOCS.parent.glob("pending/*.h5")))
     return store
 
 
