@@ -129,6 +129,10 @@ def test_the_prose_on_the_two_claims_has_the_numbers_of_the_runs(tmp_path):
     assert all(f"by {min(ratios):.1f} to {max(ratios):.1f} times" in text for text in (page, readme))
     undecayed = stats.outcomes(factorial.sel(config=["N1C1T0W0", "N1C1T1W0"]))
     assert f"in {undecayed.event.sum():.0f} of {len(undecayed)} runs" in page
+    failing = stats.outcomes(factorial).query(
+        "weight_decay == 0 and status != 'unfinished' and not config.str.startswith('N1C1')"
+    )
+    assert f"{len(failing)} runs, which stay at or below {failing.best.max():.1%} test accuracy" in page
 
     by_depth = store.cube(group="depth", config="sphere-fourier").grok.summary().squeeze()
     one, two = by_depth.sel(depth=1), by_depth.sel(depth=2)
