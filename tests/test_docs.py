@@ -134,19 +134,17 @@ def test_the_prose_on_the_two_claims_has_the_numbers_of_the_runs(tmp_path):
     )
     assert f"{len(failing)} runs, which stay at or below {failing.best.max():.1%} test accuracy" in page
 
-    by_depth = store.cube(group="depth", config="sphere-fourier").grok.summary().squeeze()
-    one, two = by_depth.sel(depth=1), by_depth.sel(depth=2)
+    depth = store.cube(group="depth")
+    summary = depth.grok.summary().squeeze()
+    one, two = (summary.sel(config="sphere-fourier", depth=layers) for layers in (1, 2))
     assert f"{two.crossings:d} of {two.runs:d} runs cross" in page
     assert f"RMST goes from {one.rmst:,.0f} to {two.rmst:,.0f}" in page
-    deeper = store.cube(group="depth", config="baseline", depth=2)
+    assert f"an RMST of {summary.rmst.sel(config='baseline', depth=1):,.0f} at one layer" in page
+    deeper = depth.sel(config="baseline", depth=2)
     crossings = stats.outcomes(deeper).query("status != 'unfinished'").crossing
     assert crossings.notna().all() and f"first {len(crossings)} seeds at two layers all cross" in page
     assert f"at {crossings.mean():,.0f} ± {crossings.std():,.0f}" in page
-    shallow = store.cube(group="depth", config="baseline", depth=1).grok.summary().squeeze()
-    assert f"an RMST of {shallow.rmst:,.0f} at one layer" in page
-    crossed = (deeper.test_acc > 0.95).cumsum("epoch") > 0
-    relapsed = (crossed & (deeper.test_acc <= 0.95)).any("epoch")
-    assert f"All {relapsed.sum():d} later fall back" in page
+    assert f"All {stats.persistence(deeper).relapsed.sum():.0f} later fall back" in page
 
 
 def test_the_shipped_results_verify_and_are_small():
