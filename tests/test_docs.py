@@ -144,7 +144,10 @@ def test_the_prose_on_the_two_claims_has_the_numbers_of_the_runs(tmp_path):
     crossings = stats.outcomes(deeper).query("status != 'unfinished'").crossing
     assert crossings.notna().all() and f"first {len(crossings)} seeds at two layers all cross" in page
     assert f"at {crossings.mean():,.0f} ± {crossings.std():,.0f}" in page
-    assert f"All {stats.persistence(deeper).relapsed.sum():.0f} later fall back" in page
+    assert f"baseline in its first {len(crossings)} seeds" in readme
+    relapsed = stats.persistence(deeper).relapsed
+    assert f"Of these, {relapsed.sum():.0f} later fall back" in page
+    assert f"The other {len(crossings) - relapsed.count():d} stopped early" in page
 
 
 def test_the_shipped_results_verify_and_are_small():
