@@ -133,6 +133,10 @@ def test_the_prose_on_the_two_claims_has_the_numbers_of_the_runs(tmp_path):
         "weight_decay == 0 and status != 'unfinished' and not config.str.startswith('N1C1')"
     )
     assert f"{len(failing)} runs, which stay at or below {failing.best.max():.1%} test accuracy" in page
+    with pytest.warns(stats.StatsWarning, match="some seeds lack"):
+        interaction = stats.factorial_effects(factorial).sel(term="N:C").squeeze()
+    assert interaction.blocks == 1 and interaction.bounded_lo < 0 < interaction.bounded_hi
+    assert f"the readout is {interaction.estimate:,.0f} epochs" in page
 
     depth = store.cube(group="depth")
     summary = depth.grok.summary().squeeze()
