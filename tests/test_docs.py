@@ -118,7 +118,9 @@ def test_the_readme_has_the_shipped_headline_rows(name):
 def test_the_prose_on_the_two_claims_has_the_numbers_of_the_runs(tmp_path):
     store = runpy.run_path(str(ROOT / "docs" / "refresh.py"))["everything"](tmp_path)
     page, readme = (" ".join(prose(ROOT / name).split()) for name in ("docs/replication.md", "README.md"))
-    runs, shipped = store.runs().query("status != 'unfinished'"), grokstore.example().runs()
+    finished, shipped = store.runs().query("status != 'unfinished'"), grokstore.example().runs()
+    follow_up = finished.group.isin(["frequency-choice", "frequency-count"])
+    runs = finished[~follow_up]
     assert f"{len(runs)} of the 960 cells, from {runs.trajectory_id.nunique()} distinct" in page
     assert f"Its {len(shipped)} cells come from {shipped.trajectory_id.nunique()} distinct" in page
     assert f"{len(shipped)} of its 960 cells, from {shipped.trajectory_id.nunique()} distinct" in readme
@@ -135,7 +137,8 @@ def test_the_prose_on_the_two_claims_has_the_numbers_of_the_runs(tmp_path):
     assert f"{len(failing)} runs, which stay at or below {failing.best.max():.1%} test accuracy" in page
     with pytest.warns(stats.StatsWarning, match="some seeds lack"):
         interaction = stats.factorial_effects(factorial).sel(term="N:C").squeeze()
-    assert interaction.blocks == 1 and interaction.bounded_lo < 0 < interaction.bounded_hi
+    assert f"these {interaction.blocks:d} whole seeds" in page
+    assert interaction.bounded_lo < 0 < interaction.bounded_hi
     assert f"the readout is {interaction.estimate:,.0f} epochs" in page
 
     depth = store.cube(group="depth")
