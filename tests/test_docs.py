@@ -149,9 +149,9 @@ def test_the_prose_on_the_two_claims_has_the_numbers_of_the_runs(tmp_path):
     assert f"an RMST of {summary.rmst.sel(config='baseline', depth=1):,.0f} at one layer" in page
     deeper = depth.sel(config="baseline", depth=2)
     crossings = stats.outcomes(deeper).query("status != 'unfinished'").crossing
-    assert crossings.notna().all() and f"first {len(crossings)} seeds at two layers all cross" in page
+    assert crossings.notna().all() and f"Its {len(crossings)} seeds at two layers all cross" in page
     assert f"at {crossings.mean():,.0f} ± {crossings.std():,.0f}" in page
-    assert f"baseline in its first {len(crossings)} seeds" in readme
+    assert f"as published, over {len(crossings)} seeds each" in readme
     relapsed = stats.persistence(deeper).relapsed
     assert f"Of these, {relapsed.sum():.0f} later fall back" in page
     assert f"The other {len(crossings) - relapsed.count():d} stopped early" in page
