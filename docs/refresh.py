@@ -3,9 +3,7 @@
 The figure of progress measures needs full weights. To redraw it, name a store of examples/field/nanda.toml.
 """
 
-import shutil
 import sys
-import tempfile
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -28,13 +26,6 @@ def generated():
     return f"\n## What is trained\n\n{trained.strip()}\n\n## Beside the paper\n\n{compared.strip()}\n"
 
 
-def everything(folder):
-    """A store in `folder` with the shipped runs and those that wait in pending/."""
-    store = grokstore.open(shutil.copy(grokstore.example().path, folder), "a")
-    store.merge(*sorted(DOCS.parent.glob("pending/*.h5")))
-    return store
-
-
 def save(name, draw, data, height=3.2, **options):
     figure = Figure(figsize=(7, height), layout="constrained")
     draw(data, figure.subplots(), **options)
@@ -44,12 +35,11 @@ def save(name, draw, data, height=3.2, **options):
 def main():
     page = DOCS / "replication.md"
     page.write_text(page.read_text("utf-8").partition(MARK)[0] + MARK + generated(), "utf-8")
-    cube = grokstore.example().cube(group="frequencies", config=["sphere", "sphere-fourier"])
+    store = grokstore.example()
+    cube = store.cube(group="frequencies", config=["sphere", "sphere-fourier"])
     save("learning-curves", figures.learning_curves, cube, colours={"sphere": "#E69F00"})
-    with tempfile.TemporaryDirectory() as folder:
-        store = everything(folder)
-        save("factorial", figures.factorial, store.cube(group="factorial"), 5.5)
-        save("depth", figures.depth, store.cube(group="depth"), 3.6)
+    save("factorial", figures.factorial, store.cube(group="factorial"), 5.5)
+    save("depth", figures.depth, store.cube(group="depth"), 3.6)
     field = grokstore.example("field")
     save("phases", figures.phase_diagram, field.cube(group="phases"), 3.6)
     save("field/liu", figures.scaling, field.cube(group="liu"), setting="weight_decay")

@@ -115,15 +115,15 @@ def test_the_readme_has_the_shipped_headline_rows(name):
     assert f"| {name}, ours | {cells} | {row.rmst:,.0f} |" in (ROOT / "README.md").read_text("utf-8")
 
 
-def test_the_prose_on_the_two_claims_has_the_numbers_of_the_runs(tmp_path):
-    store = runpy.run_path(str(ROOT / "docs" / "refresh.py"))["everything"](tmp_path)
+FOLLOW_UP = ["frequency-choice", "frequency-count"]
+
+
+def test_the_prose_on_the_two_claims_has_the_numbers_of_the_runs():
+    store = grokstore.example()
     page, readme = (" ".join(prose(ROOT / name).split()) for name in ("docs/replication.md", "README.md"))
-    finished, shipped = store.runs().query("status != 'unfinished'"), grokstore.example().runs()
-    follow_up = finished.group.isin(["frequency-choice", "frequency-count"])
-    runs = finished[~follow_up]
+    runs = store.runs().query("group not in @FOLLOW_UP")
     assert f"{len(runs)} of the 960 cells, from {runs.trajectory_id.nunique()} distinct" in page
-    assert f"Its {len(shipped)} cells come from {shipped.trajectory_id.nunique()} distinct" in page
-    assert f"{len(shipped)} of its 960 cells, from {shipped.trajectory_id.nunique()} distinct" in readme
+    assert f"{len(runs)} of its 960 cells, from {runs.trajectory_id.nunique()} distinct" in readme
 
     factorial = store.cube(group="factorial")
     rests = ("C0T0W1", "C0T1W1", "C1T0W1", "C1T1W1")
@@ -131,13 +131,12 @@ def test_the_prose_on_the_two_claims_has_the_numbers_of_the_runs(tmp_path):
     assert all(f"by {min(ratios):.1f} to {max(ratios):.1f} times" in text for text in (page, readme))
     undecayed = stats.outcomes(factorial.sel(config=["N1C1T0W0", "N1C1T1W0"]))
     assert f"in {undecayed.event.sum():.0f} of {len(undecayed)} runs" in page
-    failing = stats.outcomes(factorial).query(
-        "weight_decay == 0 and status != 'unfinished' and not config.str.startswith('N1C1')"
-    )
+    failing = stats.outcomes(factorial).query("weight_decay == 0 and not config.str.startswith('N1C1')")
     assert f"{len(failing)} runs, which stay at or below {failing.best.max():.1%} test accuracy" in page
     with pytest.warns(stats.StatsWarning, match="some seeds lack"):
         interaction = stats.factorial_effects(factorial).sel(term="N:C").squeeze()
     assert f"these {interaction.blocks:d} whole seeds" in page
+    assert f"interval, {interaction.lo:,.0f} to {interaction.hi:,.0f}," in page
     assert interaction.bounded_lo < 0 < interaction.bounded_hi
     assert f"the readout is {interaction.estimate:,.0f} epochs" in page
 
@@ -148,13 +147,30 @@ def test_the_prose_on_the_two_claims_has_the_numbers_of_the_runs(tmp_path):
     assert f"RMST goes from {one.rmst:,.0f} to {two.rmst:,.0f}" in page
     assert f"an RMST of {summary.rmst.sel(config='baseline', depth=1):,.0f} at one layer" in page
     deeper = depth.sel(config="baseline", depth=2)
-    crossings = stats.outcomes(deeper).query("status != 'unfinished'").crossing
+    crossings = stats.outcomes(deeper).crossing
     assert crossings.notna().all() and f"Its {len(crossings)} seeds at two layers all cross" in page
     assert f"at {crossings.mean():,.0f} ± {crossings.std():,.0f}" in page
     assert f"as published, over {len(crossings)} seeds each" in readme
     relapsed = stats.persistence(deeper).relapsed
     assert f"Of these, {relapsed.sum():.0f} later fall back" in page
     assert f"The other {len(crossings) - relapsed.count():d} stopped early" in page
+
+
+def test_the_prose_on_the_follow_up_has_the_numbers_of_its_runs():
+    store, page = grokstore.example(), " ".join(prose(ROOT / "docs/replication.md").split())
+    assert store.runs(group=FOLLOW_UP).groupby(["group", "config"]).size().tolist() == [3] * 10
+    assert set(store.runs(group=FOLLOW_UP).last_epoch) == {25_000}
+    runs = stats.outcomes(store.cube(group=FOLLOW_UP), unique=True)
+    assert f"{runs.event.sum():.0f} of {len(runs)} distinct runs cross" in page
+    assert f"best test accuracy is {runs.best.min():.1%} to {runs.best.max():.1%}" in page
+
+
+def test_no_shipped_row_is_selected_by_its_outcome():
+    assert "unfinished" not in set(grokstore.example().runs().status)
+    # Reuse alone gives a group without early stopping just the runs that never reached 99%.
+    for group in ("representation", "partitions"):
+        runs = stats.outcomes(grokstore.example().cube(group=group))
+        assert runs.groupby(["config", "depth"]).best.max().min() >= 0.99
 
 
 def test_the_shipped_results_verify_and_are_small():
