@@ -43,8 +43,10 @@ def main():
     field = grokstore.example("field")
     save("phases", figures.phase_diagram, field.cube(group="phases"), 3.6)
     save("field/liu", figures.scaling, field.cube(group="liu"), setting="weight_decay")
-    for group in ("power", "gromov", "prieto", "lee"):
+    for group in ("power", "gromov"):
         save(f"field/{group}", figures.learning_curves, field.cube(group=group))
+    orthogonal = field.cube(group="prieto", config=["prieto", "prieto-orthogonal"])
+    save("field/prieto", figures.learning_curves, orthogonal)
     for store in map(grokstore.open, sys.argv[1:]):
         first = grokstore.stats.outcomes(store.cube(group="nanda")).iloc[0]
         measures = grokstore.train.progress_measures(store, first.run_id)
