@@ -23,6 +23,14 @@ def counted(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun if number == 1 else plural}"
 
 
+def listing(items: Iterable[object], separator: str = ", ", most: int = 4) -> str:
+    """The distinct items in order, cut to `most` if there are many: "a, b, c, d, and 12 more"."""
+    names = list(dict.fromkeys(map(str, items)))
+    if len(names) > most + 1:  # "and 1 more" would be no shorter than the item
+        names = [*names[:most], f"and {len(names) - most:,} more"]
+    return separator.join(names)
+
+
 def suggestion(value: object, choices: Iterable[object]) -> str:
     """The nearest of the choices as a question, after a space, or nothing if none is near."""
     names = {choice.casefold(): choice for choice in choices if isinstance(choice, str)}
@@ -34,8 +42,7 @@ def unknown(kind: str, value: object, choices: Iterable[object]) -> str:
     """A message that gives the bad value, the nearest valid one, and all of them."""
     names = [str(choice) for choice in choices]
     hint = suggestion(value, names) if isinstance(value, str) else ""
-    rest = f" and {len(names) - _MOST_CHOICES} more" if len(names) > _MOST_CHOICES else ""
-    return f"unknown {kind} {value!r}.{hint} Choose from: {', '.join(names[:_MOST_CHOICES])}{rest}"
+    return f"unknown {kind} {value!r}.{hint} Choose from: {listing(names, most=_MOST_CHOICES)}"
 
 
 def first_line(error: BaseException) -> str:
