@@ -1,9 +1,11 @@
 """The values that training yields and the store takes. Neither side knows more of the other."""
 
+import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +47,52 @@ def metric_names(names: Iterable[str]) -> tuple[str, ...]:
     return (*METRICS, *sorted(set(names).difference(METRICS)))
 
 
+_SPLIT = "(train|training|test|val|valid|validation|eval)"
+_MAIN_LOSS = re.compile(f"loss|{_SPLIT}[ _/.-]?loss|loss[ _/.-]?{_SPLIT}", re.IGNORECASE)
+
+
+def is_main_loss(metric: str) -> bool:
+    """Whether a metric is a train or test loss: `loss` and `val/loss` are, and `best_val_loss` is not."""
+    return _MAIN_LOSS.fullmatch(metric) is not None
+
+
+class LossEnd(NamedTuple):
+    """How a loss ends so far, which is all that the rule for divergence needs of it."""
+
+    last: int = 0  # the latest epoch at which it was logged
+    interval: int = 0  # the epochs between that and the one before
+    broken_from: int | None = None  # the first epoch since which no value was finite
+
+    def after(self, epoch: int, value: float) -> "LossEnd":
+        """With one more logged value."""
+        interval = epoch - self.last or self.interval
+        if math.isfinite(value):
+            return LossEnd(epoch, interval, None)
+        return LossEnd(epoch, interval, epoch if self.broken_from is None else self.broken_from)
+
+    @classmethod
+    def of(cls, values: Mapping[int, float]) -> "LossEnd":
+        """From the values that were logged, by epoch. Here NaN is a logged value, and not a gap."""
+        end = cls()
+        for epoch in sorted(values):
+            end = end.after(epoch, values[epoch])
+        return end
+
+
+def divergence(losses: Iterable[LossEnd], last_epoch: int) -> int | None:
+    """The epoch from which a train or test loss stays not finite to the run's end, or None.
+
+    A loss that recovers is no divergence. Nor is one that is no longer logged: one whose last value lies
+    further from the run's end than from the value before it.
+    """
+    epochs = [
+        loss.broken_from
+        for loss in losses
+        if loss.broken_from is not None and last_epoch - loss.last <= loss.interval
+    ]
+    return min(epochs, default=None)
+
+
 @dataclass(frozen=True, eq=False)
 class History:
     """A run's evaluations."""
@@ -59,6 +107,16 @@ class History:
         epochs, names = sorted(rows), metric_names(name for row in rows.values() for name in row)
         values = np.array([[rows[epoch].get(name, np.nan) for name in names] for epoch in epochs], np.float64)
         return cls(np.array(epochs, np.int64), values.reshape(-1, len(names)), names)
+
+    @classmethod
+    def unstarted(cls) -> "History":
+        """What is stored for a run that has no evaluation yet: a row at epoch 0 without values."""
+        return cls.of({0: {}})
+
+    @property
+    def value_count(self) -> int:
+        """How many values were measured, over all metrics and epochs."""
+        return int(np.count_nonzero(~np.isnan(self.values)))
 
     def __getitem__(self, metric: str) -> NDArray[np.float64]:
         """A metric's column, which is all NaN if the run never measured it."""
@@ -105,12 +163,13 @@ class Run:
     settings: Mapping[str, Any]  # a Config as JSON values; empty unless grokstore trained it
     protocol: Mapping[str, Any]  # a Protocol as JSON values; a history from elsewhere has "horizon" alone
     status: Status
-    history: History  # never empty; a diverged run's last row is the epoch at which it diverged, all NaN
+    history: History  # never empty, and may go past the horizon; a last row of NaN only marks the end
     checkpoints: Mapping[int, Arrays] = field(default_factory=dict)
     provenance: Mapping[str, Any] = field(default_factory=dict)  # JSON values, shown in the manifest
     horizon_inferred: bool = False  # the horizon is only a log's last step
     params: Mapping[str, Any] = field(default_factory=dict)  # the user's own settings, as JSON values
     seconds: float | None = None  # of training. No part's hash covers it, so equal runs have equal hashes
+    diverged_at: int | None = None  # where a diverged run diverged, if that is before its last epoch
 
     @property
     def origin(self) -> Origin:

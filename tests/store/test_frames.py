@@ -66,9 +66,35 @@ def test_a_trained_run_is_not_continued_from_elsewhere(make_store, make_run):
         store.add_history({"epoch": [1, 200, 400, 600], "test_acc": 0.5}, **CELL)
 
 
-def test_a_diverged_run_needs_a_horizon(store):
-    with pytest.raises(StoreError, match="needs a horizon"):
-        store.add_history(frame(), **CELL, status="diverged")
+def test_runs_without_a_horizon_share_the_longest_of_their_group(store):
+    store.add_history(frame(2), **CELL, status="diverged")
+    store.add_history(frame(4), **CELL | {"config": "d"})
+    store.add_history(frame(3), **CELL | {"group": "h"})
+    assert store.runs().horizon.tolist() == [30, 30, 20]
+    assert store.cube(group="g", config="c").horizon.item() == 30
+
+
+def test_rows_past_the_horizon_are_stored(store):
+    store.add_history(frame(4), **CELL, horizon=10)
+    assert state(store) == ("complete", 30, 10, False) and store.cube().test_acc.count() == 4
+
+
+@pytest.mark.parametrize(
+    ("losses", "diverged_at"),
+    [
+        ([1, np.inf, 1, 1], np.nan),
+        ([1, np.inf, np.inf, np.inf], 10),
+        ([1, 1, np.inf, np.nan], 20),
+        ([1, np.inf, np.nan, np.nan], np.nan),
+        ([1, 1, np.nan, np.nan], np.nan),
+    ],
+)
+def test_only_a_loss_that_stays_infinite_is_divergence(store, losses, diverged_at):
+    store.add_history(frame(4).assign(train_loss=losses, best_val_loss=np.inf), **CELL)
+    cell = store.cube().squeeze()
+    np.testing.assert_array_equal(cell.train_loss, losses)
+    np.testing.assert_equal(cell.diverged_at.item(), diverged_at)
+    assert cell.status == ("complete" if np.isnan(diverged_at) else "diverged") and store.verify() == []
 
 
 def test_a_run_may_be_marked_as_stopped_or_diverged(store):
@@ -76,9 +102,9 @@ def test_a_run_may_be_marked_as_stopped_or_diverged(store):
     store.add_history(frame(), **CELL)
     assert state(store) == ("stopped", 20, 100, False) and store.cube().early_stop.all()
     store.add_history(frame(), **CELL | {"seed": 2}, horizon=100, status="diverged")
-    np.testing.assert_array_equal(store.cube(seed=2).test_acc.squeeze(), [0, 0.5, np.nan])
-    with pytest.raises(StoreError, match="diverged at epoch 20"):
-        store.add_history(frame(4), **CELL | {"seed": 2})
+    np.testing.assert_array_equal(store.cube(seed=2).test_acc.squeeze(), [0, 0.5, 0.96])
+    store.add_history(frame(), **CELL | {"seed": 2})
+    assert store.runs(seed=2).diverged_at[0] == 20
 
 
 def test_empty_rows_are_not_time_watched(store):
@@ -116,7 +142,6 @@ def test_the_trajectory_is_the_content_with_its_seed_partition_and_depth(store):
         (frame()[["epoch", "test_acc", "test_acc"]], {}, "appears twice"),
         (frame()[["test_acc"]], {}, "no column 'epoch'"),
         ("log.csv", {}, "A history is a DataFrame"),
-        (frame(), {"horizon": 10}, "past the horizon of 10"),
         (frame(), {"horizon": float("inf")}, "horizon must be"),
         (frame(), {"horizon": "50"}, "horizon must be"),
         (frame(), {"status": "done"}, "status may be"),

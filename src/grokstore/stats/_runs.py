@@ -127,7 +127,7 @@ class Runs:
             str(name)
             for name, array in self.cube.data_vars.items()
             if array.dtype.kind == "f" and set(array.dims) - {"epoch"} == set(self.cells.sizes)
-            if name not in (*PER_RUN, "horizon_inferred", "early_stop")
+            if name not in (*PER_RUN, "horizon_inferred", "early_stop", "diverged_at")
         ]
 
     def series(self, variable: str, direction: Direction = None, *, whole: bool = True) -> "Measurements":

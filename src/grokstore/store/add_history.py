@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from grokstore.errors import StoreError
-from grokstore.runs import FRACTIONS, History, Origin, Run, metric_names
+from grokstore.runs import FRACTIONS, History, LossEnd, Origin, Run, divergence, is_main_loss, metric_names
 from grokstore.store.copies import Copy, conflict
 from grokstore.store.names import check_metric_names, checked_params
 from grokstore.store.repository import Records
@@ -40,21 +40,23 @@ def run_from_frame(
     params: Mapping[str, Any] | None = None,
 ) -> Run:
     """Check a table with the column `epoch` and one for each metric, and make it a run."""
-    labels, history = checked_labels(labels), _history(frame, keep_last=status == Status.DIVERGED)
-    horizon, last = checked_horizon(horizon), history.last_epoch
-    if horizon is not None and last > horizon:
-        raise StoreError(
-            f"The history runs to epoch {last:,}, past the horizon of {horizon:,}. "
-            "Raise the horizon, or leave the later rows out."
-        )
     if status not in (None, Status.STOPPED, Status.DIVERGED):
         raise StoreError(f'status may be "stopped" or "diverged", not {status!r}. Leave it out otherwise.')
-    if status == Status.DIVERGED:
-        if horizon is None:  # its last epoch would become the horizon of every run summarised with it
-            raise StoreError("A diverged run needs a horizon: the epoch that it was meant to reach.")
-        history.values[-1] = np.nan
+    labels = checked_labels(labels)
+    horizon = checked_horizon(horizon)
     params = checked_params(params, labels, horizon)
-    return outside_run(labels, history, horizon, Status(status) if status else None, params, {})
+    history = _history(frame, keep_last=status == Status.DIVERGED)
+    losses = [_loss_end(history, name) for name in history.names if is_main_loss(name)]
+    diverged_at = divergence(losses, history.last_epoch)
+    return outside_run(
+        labels, history, horizon, Status(status) if status else None, params, {}, diverged_at=diverged_at
+    )
+
+
+def _loss_end(history: History, name: str) -> LossEnd:
+    """In a table NaN is a gap, so only an infinite loss is not finite."""
+    measured = history.rows(~np.isnan(history[name]))
+    return LossEnd.of(dict(zip(measured.epochs.tolist(), measured[name].tolist(), strict=True)))
 
 
 def outside_run(
@@ -64,21 +66,39 @@ def outside_run(
     status: Status | None,
     params: Mapping[str, Any],
     provenance: Mapping[str, Any],
+    *,
+    diverged_at: int | None = None,
 ) -> Run:
-    """A run that grokstore did not train. Without a status, it is complete if it reached its horizon."""
-    last, history = history.last_epoch, plain_history(history)
+    """A run that grokstore did not train, with all of its history, also past the horizon or a divergence.
+
+    With `diverged_at` it has diverged. Otherwise, without a status, it is complete if it reached its horizon.
+    """
+    history = plain_history(history)
+    last = history.last_epoch
+    if diverged_at is not None:
+        status = Status.DIVERGED
+    elif status is None:
+        status = Status.COMPLETE if horizon is None or last >= horizon else Status.UNFINISHED
+    protocol: dict[str, Any] = {"horizon": last if horizon is None else horizon}
+    if status == Status.STOPPED:
+        protocol["early_stop"] = True
     return Run(
         labels,
-        canonical_hash([history_hash(history), labels.seed, labels.partition, labels.depth])[:16],
+        outside_trajectory_id(history_hash(history), labels),
         settings={},
-        protocol={"horizon": last if horizon is None else horizon}
-        | ({"early_stop": True} if status == Status.STOPPED else {}),
-        status=status or (Status.COMPLETE if horizon in (None, last) else Status.UNFINISHED),
+        protocol=protocol,
+        status=status,
         history=history,
         provenance=provenance,
         horizon_inferred=horizon is None,
         params=params,
+        diverged_at=None if diverged_at == last else diverged_at,
     )
+
+
+def outside_trajectory_id(history_sha256: str, labels: Labels) -> str:
+    """A run from elsewhere is known by its history, so that one under two labels can be counted once."""
+    return canonical_hash([history_sha256, labels.seed, labels.partition, labels.depth])[:16]
 
 
 def to_store(records: Records, run: Run) -> Run | None:
@@ -89,7 +109,10 @@ def to_store(records: Records, run: Run) -> Run | None:
     if not records.index([run.labels.run_id]):
         return run
     stored = records.get_run(run.labels.run_id)
-    ours, theirs = (Copy(run_document(each, each.history, {}), each.history) for each in (stored, run))
+    if not stored.history.value_count and stored.status == Status.UNFINISHED:
+        return run
+    ours = Copy(run_document(stored, stored.history, {}), stored.history)
+    theirs = Copy(run_document(run, run.history, {}), run.history)
     if problem := conflict(ours, theirs):
         raise StoreError(
             f"The store has another history for {run.labels}. Stored against new: {problem}. "
@@ -99,12 +122,17 @@ def to_store(records: Records, run: Run) -> Run | None:
         return None
     extended = theirs.reach > ours.reach
     run = _continued(stored, run, extended=extended)
-    said = [(r.status, r.protocol, r.horizon_inferred, r.params, r.history.names) for r in (run, stored)]
-    if not extended and said[0] == said[1]:
+    if not extended and _facts(run) == _facts(stored):
         return None
     if stored.origin == Origin.LOGGED:
         raise StoreError(f"{run.labels} was logged. Continue it with `log_run`, or use other labels.")
     return run
+
+
+def _facts(run: Run) -> tuple[Any, ...]:
+    """What may differ between two copies of a run that have the same evaluations."""
+    values = run.history.value_count
+    return run.status, run.diverged_at, run.protocol, run.horizon_inferred, run.params, values
 
 
 def add_run(records: Records, run: Run) -> None:
@@ -117,14 +145,17 @@ def _continued(stored: Run, run: Run, *, extended: bool) -> Run:
     """Keep what was said of a run before, and has not been said again."""
     horizon, last = stored.protocol["horizon"], run.history.last_epoch
     status = run.status
-    if run.horizon_inferred and not stored.horizon_inferred and last <= horizon:
+    if run.horizon_inferred and not stored.horizon_inferred:
         run = replace(run, protocol={**run.protocol, "horizon": horizon}, horizon_inferred=False)
         if status == Status.COMPLETE and last < horizon:
             status = Status.UNFINISHED
     if not extended and stored.status == Status.STOPPED and status != Status.DIVERGED:
         run, status = replace(run, protocol={**run.protocol, "early_stop": True}), Status.STOPPED
+    if not extended and stored.status == Status.DIVERGED and status != Status.DIVERGED:
+        run = replace(run, diverged_at=stored.diverged_at)
+        status = Status.DIVERGED
     provenance = run.provenance or ({} if extended else stored.provenance)
-    if not extended and len(run.history.names) < len(stored.history.names):
+    if not extended and run.history.value_count < stored.history.value_count:
         run = replace(run, history=stored.history, trajectory_id=stored.trajectory_id)
     return replace(run, status=status, params=run.params or stored.params, provenance=provenance)
 

@@ -33,7 +33,9 @@ def conflict(ours: Copy, theirs: Copy) -> str:
     """Why neither copy is a prefix of the other, as ours against theirs; or ""."""
     for one, other in ((ours, theirs), (theirs, ours)):
         ahead = other.history.last_epoch - one.history.last_epoch
-        if one.document["status"] == Status.DIVERGED and ahead >= 0 and one.end != other.end:
+        # Of a run from elsewhere, divergence is only how its history ends so far.
+        diverged = one.trained and one.document["status"] == Status.DIVERGED
+        if diverged and ahead >= 0 and one.end != other.end:
             return f"{ours.end} against {theirs.end}"
         if one.trained and not other.trained and ahead > 0:
             return "one was trained by grokstore, and a history from elsewhere cannot continue it"
@@ -65,8 +67,9 @@ def prefix_difference(ours: History, theirs: History) -> str:
     a, b = ours.values[:shared], theirs.values[:shared]
     moved = ours.epochs[:shared] != theirs.epochs[:shared]
     changed = (a != b) & ~(np.isnan(a) & np.isnan(b))
-    if shared and len(ours.epochs) != len(theirs.epochs):  # the shorter one's last row may be half logged
-        changed[-1] &= ~np.isnan((a if len(ours.epochs) < len(theirs.epochs) else b)[-1])
+    if shared:  # the shorter one's last row may be half logged
+        ours_is_shorter = (len(ours.epochs), ours.value_count) < (len(theirs.epochs), theirs.value_count)
+        changed[-1] &= ~np.isnan((a if ours_is_shorter else b)[-1])
     differs = moved | changed.any(axis=1)
     if not differs.any():
         return ""
@@ -131,11 +134,13 @@ def _ranked(ours: Copy, theirs: Copy) -> tuple[Copy, Copy]:
             *reach,
             copy.trained,
             len(copy.history.names),
+            0 if copy.trained else copy.history.value_count,
             len(run["checkpoints"]),
             sum(KEPT.index(run["checkpoints"][epoch]["kept"]) for epoch in disputed),
             not run["horizon_inferred"],
             run["protocol"]["horizon"],
             run["status"] in (Status.STOPPED, Status.DIVERGED),
+            run["status"] == Status.COMPLETE,
             bool(run["settings"]),
         )
 

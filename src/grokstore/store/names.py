@@ -17,7 +17,7 @@ CUBE_NAMES = frozenset(
         *Labels._fields,
         *("epoch", "checkpoint", "token", "feature", "token_embedding", "threshold", "lag", "grok"),
         *("present", "run_id", "trajectory_id", "status", "last_epoch", "origin"),
-        *("horizon", "horizon_inferred", "early_stop"),
+        *("horizon", "horizon_inferred", "early_stop", "diverged_at"),
     )
 )
 # The list is fixed: a setting added later must not make a program's metric illegal. It gives way in the cube.

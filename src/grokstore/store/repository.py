@@ -179,6 +179,7 @@ class Records:
             document["horizon_inferred"],
             document.get("params", {}),
             document.get("seconds"),
+            document.get("diverged_at"),
         )
 
     def index(self, run_ids: Iterable[str] | None = None) -> dict[str, RunInfo]:

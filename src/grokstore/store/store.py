@@ -125,13 +125,14 @@ class Store:
         selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
         with reading(self.path) as session:
             stored = session.runs.documents()
+            horizons = documents.group_horizons(stored)
             known = [documents.described(run["settings"], run.get("params", {})) for run in stored]
             rows = [
                 {
                     "seconds": stored[row].get("seconds", math.nan),
                     **{name: tuple(v) if isinstance(v, list) else v for name, v in known[row].items()},
                     **documents.labels_of(stored[row])._asdict(),
-                    **cell_values(session.runs.key(row), stored[row]),
+                    **cell_values(session.runs.key(row), stored[row], horizons),
                 }
                 for row in by_settings(select(stored, selection), known, {**self.records.where, **settings})
             ]
@@ -230,8 +231,9 @@ class Store:
 
         `frame` has the column `epoch`, and one for each metric, under any name. Accuracies are
         fractions; NaN means not measured. `horizon` is the epoch that the run was meant to reach; without
-        it the last epoch is taken, and marked as inferred. `status` says that the run was stopped early
-        on purpose, or that it diverged at its last row, whose values are then left out.
+        it the group's longest is taken, and marked as inferred. Rows past the horizon are stored too.
+        `status` says that the run was stopped early on purpose, or that it diverged at its last row. It has
+        also diverged if its train or test loss is infinite to its end.
 
         Repeating the call changes nothing, and a longer history extends its stored prefix. A history
         that differs from the stored one is refused.

@@ -13,7 +13,7 @@ from xarray.core import indexing
 from grokstore.runs import History, metric_names
 from grokstore.store.cube import gather, settings
 from grokstore.store.cube.lazy import Gather, LazyArray
-from grokstore.store.schema.documents import described, origin_of, token_table
+from grokstore.store.schema.documents import described, diverged_at, group_horizons, origin_of, token_table
 from grokstore.store.schema.record_table import Document
 from grokstore.store.schema.session import reading
 from grokstore.store.selection import by_settings, select
@@ -27,13 +27,14 @@ PER_CELL: dict[str, tuple[DTypeLike, object]] = {  # the type, and the value of 
     "trajectory_id": (object, ""),
     "status": (object, ""),
     "last_epoch": (float, np.nan),
+    "diverged_at": (float, np.nan),
     "horizon": (float, np.nan),
     "horizon_inferred": (bool, False),
     "early_stop": (bool, False),
     "origin": (object, ""),
 }
 _READ = (*DIMS, "trajectory_id", "status", "last_epoch", "protocol", "horizon_inferred", "history_sha256")
-_OPTIONAL = ("metrics", "params")
+_OPTIONAL = ("metrics", "params", "diverged_at", "blocks")
 
 
 class Link(int):
@@ -49,14 +50,18 @@ class Link(int):
         return self
 
 
-def cell_values(run_id: str, document: Document) -> dict[str, Any]:
+def cell_values(run_id: str, document: Document, horizons: Mapping[str, int]) -> dict[str, Any]:
+    """`horizons` are those of `group_horizons`, over all the runs of the store."""
+    diverged = diverged_at(document)
+    inferred = document["horizon_inferred"]
     return {
         "run_id": run_id,
         "trajectory_id": document["trajectory_id"],
         "status": document["status"],
         "last_epoch": document["last_epoch"],
-        "horizon": document["protocol"]["horizon"],
-        "horizon_inferred": document["horizon_inferred"],
+        "diverged_at": np.nan if diverged is None else diverged,
+        "horizon": horizons[document["group"]] if inferred else document["protocol"]["horizon"],
+        "horizon_inferred": inferred,
         "early_stop": document["protocol"].get("early_stop", False),
         "origin": document.get("origin") or origin_of(document).value,
     }
@@ -109,7 +114,10 @@ def build_cube(
         name: variable(gather.Metric(cells, histories, axes["epoch"], name), float, "epoch")
         for name in metric_names(name for document in documents for name in document.get("metrics", ()))
     }
-    values = [{"present": True, **cell_values(*run)} for run in zip(run_ids, documents, strict=True)]
+    horizons = group_horizons(stored)
+    values = [
+        {"present": True, **cell_values(*run, horizons)} for run in zip(run_ids, documents, strict=True)
+    ]
     for name, (dtype, empty) in PER_CELL.items():
         per_run = np.array([*(run[name] for run in values), empty], text if dtype is object else dtype)
         variables[name] = variable(gather.PerCell(cells, per_run), per_run.dtype)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from grokstore.errors import StoreError
 from grokstore.runs import METRICS, Arrays, History, Origin, Run, Trace, metric_names
 from grokstore.store.schema.hashes import arrays_hash, history_hash
 from grokstore.store.schema.record_table import Document
-from grokstore.study import Config, Labels
+from grokstore.study import Config, Labels, Status
 from grokstore.study.cell import LATER_KEYS, canonical_hash
 from grokstore.study.config import MAX_MODULUS, is_own
 
@@ -101,6 +101,7 @@ def run_document(run: Run, history: History, checkpoints: Mapping[str, Document]
             "checkpoints": checkpoints,
             **({"params": dict(run.params)} if run.params else {}),
             **({} if run.seconds is None else {"seconds": run.seconds}),
+            **({} if run.diverged_at is None else {"diverged_at": run.diverged_at}),
         }
     )
     return {**document, **part_hashes(document), **_history_fields(history)}
@@ -118,7 +119,7 @@ def part_hashes(document: Document) -> dict[str, str]:
             "depth",
             *({"params"} & document.keys()),
         ),
-        "result": ("status", "last_epoch", "final"),
+        "result": ("status", "last_epoch", "final", *({"diverged_at"} & document.keys())),
         "provenance": ("provenance",),
     }
     return {
@@ -163,6 +164,21 @@ def described(settings: Mapping[str, Any], params: Mapping[str, Any]) -> dict[st
 
 def origin_of(document: Document) -> Origin:
     return Origin.of(document["settings"], document["provenance"])
+
+
+def diverged_at(document: Document) -> int | None:
+    """The epoch at which a run diverged, or None. Any evaluations from there on do not count."""
+    if document["status"] != Status.DIVERGED:
+        return None
+    return int(document.get("diverged_at", document["last_epoch"]))
+
+
+def group_horizons(runs: Iterable[Document]) -> dict[str, int]:
+    """Each group's longest horizon, which stands for that of its runs that stated none."""
+    longest: dict[str, int] = {}
+    for run in runs:
+        longest[run["group"]] = max(run["protocol"]["horizon"], longest.get(run["group"], 0))
+    return longest
 
 
 def held_arrays(document: Document) -> dict[str, str]:
