@@ -3,6 +3,10 @@
 BLAS is slower on these thin shapes, and its operands would have to pass through memory.
 """
 
+import timeit
+
+import torch
+
 from grokstore.nn.engines.cpu.compiling import kernel
 from grokstore.nn.engines.cpu.kernels import Array
 from grokstore.nn.engines.cpu.vectors import AVX512, item, load, store, zeros
@@ -51,3 +55,20 @@ def multiply(x: Array, y: Array, out: Array, add: bool) -> None:
     """`product` for a long y, and an out whose rows are whole panels."""
     for k in range(0, len(y), DEPTH):
         product(x[:, k : k + DEPTH], y[k : k + DEPTH], out, WIDE, add or k > 0)
+
+
+def product_rate() -> float:
+    """FLOP/s of the core's fastest float32 product, ours or PyTorch's, at the shape of the paper's MLP."""
+    rows, terms, columns = 1_536, 128, 512
+    x, y, out = torch.ones(rows, terms), torch.ones(terms, columns), torch.empty(rows, columns)
+    panel, out_panel = torch.ones(terms, PANEL).numpy(), torch.empty(rows, PANEL).numpy()
+
+    def ours() -> None:
+        for _ in range(columns // PANEL):
+            multiply(x.numpy(), panel, out_panel, False)
+
+    def pytorchs() -> None:
+        torch.mm(x, y, out=out)
+
+    seconds = min(min(timeit.repeat(route, number=1, repeat=20)) for route in (ours, pytorchs))
+    return 2 * rows * terms * columns / seconds
