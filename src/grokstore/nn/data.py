@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from grokstore.errors import GrokstoreError
-from grokstore.nn import own_code
-from grokstore.study import Config, tasks
+from grokstore.study import Config, own_code, tasks
 from grokstore.study.config import MAX_MODULUS, is_own
 
 
@@ -40,7 +39,7 @@ def answers(config: Config) -> tasks.Table:
     """The task's table over (a, b), with −1 where there is no answer."""
     if not is_own(name := config.operation):
         return tasks.table(name, config.modulus)
-    with own_code.blamed(name):
+    with own_code.reporting_errors(name):
         table = np.asarray(own_code.resolve(name)(config))
     n = len(table) if table.ndim else 0
     if table.shape != (n, n) or not 2 <= n <= MAX_MODULUS or table.dtype.kind not in "iu":

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from grokstore.errors import GrokstoreError
-from grokstore.nn import own_code
+from grokstore.study import own_code
 
 
 class Loss(Protocol):
@@ -45,7 +45,7 @@ LOSSES: dict[str, Loss] = {
 
 
 def _own(name: str, function: Loss, logits: Tensor, targets: Tensor, reduction: str = "mean") -> Tensor:
-    with own_code.blamed(name):
+    with own_code.reporting_errors(name):
         mean = function(logits, targets)
     if not isinstance(mean, Tensor) or mean.ndim or mean.requires_grad != logits.requires_grad:
         raise GrokstoreError(f"{name} must return the mean loss, as a differentiable tensor of one number.")

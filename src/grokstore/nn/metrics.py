@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 import torch
 
 from grokstore.errors import GrokstoreError
-from grokstore.nn import own_code
 from grokstore.nn.data import Examples
 from grokstore.nn.engines.plain import Plain
 from grokstore.nn.network import Network
+from grokstore.study import own_code
 
 
 def grad_norm(model: Network, train: Examples) -> dict[str, float]:
@@ -40,7 +40,7 @@ def measure(name: str, model: Network, train: Examples, test: Examples) -> dict[
     """A metric's values by name. The user's own returns one number, or a dict of them."""
     if name in METRICS:
         return METRICS[name](model, train)
-    with own_code.blamed(name):
+    with own_code.reporting_errors(name):
         copies = (Examples(each.tokens.clone(), each.targets.clone()) for each in (train, test))
         result = own_code.resolve(name)(model.module, *copies)
     values = result if isinstance(result, Mapping) else {name.partition(":")[2]: result}

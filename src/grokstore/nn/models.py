@@ -4,10 +4,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from grokstore.errors import GrokstoreError
-from grokstore.nn import own_code
 from grokstore.nn.network import ACTIVATIONS, Network
 from grokstore.nn.transformer import Transformer
-from grokstore.study import Config
+from grokstore.study import Config, own_code
 
 
 class Mlp(Network):
@@ -37,7 +36,7 @@ class OwnModel(Network):
 
     def __init__(self, config: Config, depth: int) -> None:
         super().__init__(config, depth)
-        with own_code.blamed(config.model):
+        with own_code.reporting_errors(config.model):
             self.inner = own_code.resolve(config.model)(config, depth)
         if not isinstance(self.inner, nn.Module) or not any(p.requires_grad for p in self.parameters()):
             raise GrokstoreError(f"{config.model} must return a torch.nn.Module that has weights to train.")
@@ -49,7 +48,7 @@ class OwnModel(Network):
         return inner
 
     def forward(self, tokens: Tensor) -> Tensor:
-        with own_code.blamed(self.config.model):
+        with own_code.reporting_errors(self.config.model):
             logits = self.inner(tokens)
         if not isinstance(logits, Tensor) or logits.shape != (len(tokens), self.symbols):
             given = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits)

@@ -12,9 +12,8 @@ from torch.optim.adam import adam
 from torch.optim.adamw import adamw
 
 from grokstore.errors import GrokstoreError
-from grokstore.nn import own_code
 from grokstore.runs import Arrays
-from grokstore.study import Config
+from grokstore.study import Config, own_code
 from grokstore.study.config import is_own
 
 Weights = Mapping[str, Tensor]  # the trained ones, by name
@@ -140,14 +139,14 @@ class TorchOptimizer(Stage):
 
     def __init__(self, weights: Weights, config: Config, make: Callable[[list[Tensor], Config], Any]) -> None:
         super().__init__(weights, config)
-        with own_code.blamed(config.optimizer):
+        with own_code.reporting_errors(config.optimizer):
             self.optimizer = make(list(weights.values()), config)
         if not isinstance(self.optimizer, torch.optim.Optimizer):
             raise GrokstoreError(f"{config.optimizer} must return a torch.optim.Optimizer.")
         self.rates = [group.get("lr", 0.0) for group in self.optimizer.param_groups]
 
     def step(self, warmth: float) -> None:
-        with own_code.blamed(self.config.optimizer):
+        with own_code.reporting_errors(self.config.optimizer):
             if self.config.warmup:
                 for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
                     group["lr"] = rate * warmth
@@ -164,7 +163,7 @@ class TorchOptimizer(Stage):
                 return {"dict": [[key, plain(item)] for key, item in value.items()]}
             return {"list": list(map(plain, value))} if isinstance(value, list | tuple) else value
 
-        with own_code.blamed(self.config.optimizer):
+        with own_code.reporting_errors(self.config.optimizer):
             text = json.dumps(plain(self.optimizer.state_dict())).encode()
         return tensors | {"optimizer.json": torch.tensor(list(text), dtype=torch.uint8)}
 

@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import grokstore
 from grokstore.errors import GrokstoreError
-from grokstore.nn import own_code
 from grokstore.store.meanings import refuse_conflicts
 from grokstore.store.overview import unstored
 from grokstore.store.store import Store
-from grokstore.study import Cell, Group, Protocol, Study, known_groups, read_study, select
+from grokstore.study import Cell, Group, Protocol, Study, known_groups, own_code, read_study, select
 from grokstore.study.where import matches, require
 from grokstore.text import counted
 from grokstore.train import options, preflight
@@ -290,9 +289,13 @@ def _forecast(
     with contextlib.closing(LocalExecutor(at_once, devices)) as executor:
         executor.fit(job.trajectory for job in jobs)
         if sources.hashes:
-            executor.each(partial(own_code.adopt, sources), min(executor.capacity(), len(jobs)))
+            executor.each(partial(_adopt, sources), min(executor.capacity(), len(jobs)))
         likely, longest = map(duration, estimate_seconds(executor, jobs, limit, engine))
     text = f"Estimated time here with {counted(min(executor.capacity(), len(jobs)), 'job')}: about {likely}"
     if likely != longest:
         text += f" if runs cross when the paper's did, and {longest} if none stops early"
     return f"{text}."
+
+
+def _adopt(sources: own_code.Sources, device: str) -> None:
+    own_code.adopt(sources)

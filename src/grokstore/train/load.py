@@ -5,10 +5,9 @@ import warnings
 from typing import TYPE_CHECKING
 
 from grokstore.errors import GrokstoreError
-from grokstore.nn import own_code
 from grokstore.runs import Origin, Run
 from grokstore.store.store import Store
-from grokstore.study import Config
+from grokstore.study import Config, own_code
 from grokstore.train.preflight import changed_modules, sources_of
 
 if TYPE_CHECKING:

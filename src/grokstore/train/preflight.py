@@ -7,18 +7,17 @@ from functools import partial
 from pathlib import Path
 
 from grokstore.errors import GrokstoreError
-from grokstore.nn import own_code
-from grokstore.nn.own_code import Sources
 from grokstore.runs import METRICS, Origin
 from grokstore.store.names import check_metric_names
 from grokstore.store.store import Store
-from grokstore.study import Cell, Trajectory
+from grokstore.study import Cell, Trajectory, own_code
+from grokstore.study.own_code import Sources
 from grokstore.train.planning.plan import Job
 
 
 def sources_of(names: Iterable[str], study: str | os.PathLike[str] | None) -> Sources:
     folder = None if study is None else str(Path(study).expanduser().resolve().parent)
-    return Sources(folder, own_code.source_hashes(names, folder))
+    return own_code.find_sources(names, folder)
 
 
 def changed_modules(then: object, sources: Sources) -> list[str]:

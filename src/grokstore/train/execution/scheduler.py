@@ -10,11 +10,11 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field, replace
 
 from grokstore.errors import GrokstoreError
-from grokstore.nn.own_code import Sources
 from grokstore.runs import Trace
 from grokstore.store.disk.transaction import work_folder
 from grokstore.store.store import Store
 from grokstore.study import Cell, Protocol
+from grokstore.study.own_code import Sources
 from grokstore.train.execution.display import Display
 from grokstore.train.execution.executors import Executor
 from grokstore.train.execution.recovery import recover

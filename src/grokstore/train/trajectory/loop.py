@@ -14,11 +14,11 @@ import xarray as xr
 
 from grokstore import stats
 from grokstore.errors import GrokstoreError
-from grokstore.nn import devices, own_code
+from grokstore.nn import devices
 from grokstore.nn.learner import Learner
-from grokstore.nn.own_code import Sources
 from grokstore.runs import Arrays, History, Trace
-from grokstore.study import Protocol, Trajectory
+from grokstore.study import Protocol, Trajectory, own_code
+from grokstore.study.own_code import Sources
 from grokstore.train.trajectory import provenance
 from grokstore.train.trajectory.trace import Progress, watching
 from grokstore.train.trajectory.view import defers_entropy, ends, trace_columns
