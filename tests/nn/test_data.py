@@ -36,3 +36,22 @@ def test_tiles_cover_every_example_once(limit):
     tiles = [range(len(examples))[tile] for tile in examples.tiles(limit)]
     assert [index for tile in tiles for index in tile] == list(range(len(examples)))
     assert all(1 <= len(tile) <= limit for tile in tiles)
+
+
+def test_train_examples_stands_in_for_the_fraction():
+    by_count = split(Config(modulus=10, train_examples=30), 1)
+    for ours, theirs in zip(by_count, split(Config(modulus=10, train_fraction=0.3), 1), strict=True):
+        assert ours.tokens.tolist() == theirs.tokens.tolist()
+
+
+def test_label_noise_changes_exactly_its_share_of_the_training_classes():
+    def wrong(noise, partition=1):
+        train, test = split(Config(modulus=20, train_fraction=0.5, label_noise=noise), partition)
+        assert (test.targets == test.tokens[:, :2].sum(1) % 20).all()
+        assert train.targets.min() >= 0 and train.targets.max() < 20
+        rows = zip(train.tokens.tolist(), train.targets.tolist(), strict=True)
+        return {(a, b, target) for (a, b, _), target in rows if target != (a + b) % 20}
+
+    assert [len(wrong(noise)) for noise in (0.0, 0.1, 0.29, 1.0)] == [0, 20, 58, 200]
+    assert wrong(0.1) < wrong(0.29) and wrong(0.1) != wrong(0.1, partition=2)
+    assert len({(target - a - b) % 20 for a, b, target in wrong(1.0)}) == 19

@@ -3,7 +3,6 @@
 import csv
 import json
 import random
-from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ from grokstore.nn import models
 from grokstore.nn.data import split
 from grokstore.nn.engines import ENGINES, usable
 from grokstore.nn.learner import Learner
-from grokstore.study import Config, Trajectory, tasks
+from grokstore.study import Config, Trajectory
 
 ROWS = list(csv.DictReader(Path(__file__).with_name("field-losses.csv").read_text().splitlines()))
 CHOICES = {
@@ -30,6 +29,11 @@ CHOICES = {
     "unit_readout": [True],
     "frequencies": [(1, 2)],
     "init_scale": [0.5],
+    "init": ["normal"],
+    "biases": ["none", "all"],
+    "embedding": ["one-hot"],
+    "dropout": [0.2],
+    "label_noise": [0.2],
     "loss": ["cross-entropy-64", "stablemax", "mse"],
     "optimizer": ["adam", "sgd", "muon"],
     "warmup": [4],
@@ -43,7 +47,7 @@ def drawn(number):
     rng = random.Random(number)
     while True:
         settings = {key: rng.choice(values) for key, values in CHOICES.items() if rng.random() < 0.25}
-        settings |= {} if settings.get("operation") in tasks.GROUPS else {"modulus": 9}
+        settings |= {} if settings.get("operation") in ("S3", "A4") else {"modulus": 9}
         try:
             config = Config(width=8, mlp_width=12, train_fraction=0.6, learning_rate=1e-2, **settings)
             return Trajectory(config, 1, 2, rng.choice([1, 1, 2]))
@@ -74,6 +78,7 @@ def test_losses_agree_with_an_independent_implementation(case, engine):
 def test_every_engine_has_the_plain_gradient_and_every_setting_resumes(number):
     run = drawn(number)
     model, examples = models.seeded(run.config, run.depth, 1).double(), split(run.config, 2)[0]
+    model.eval()  # without dropout, whose draws differ from call to call
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     loss = model.loss(examples.tokens, examples.targets)
     expected = torch.autograd.grad(loss, trained)
@@ -114,19 +119,6 @@ def test_what_lies_outside_the_network_keeps_the_fast_engines():
     config = Config(**outside, grokfast=1.0, orthogonal_gradients=True)
     assert [usable(config, depth, "cpu")[0] for depth in (1, 2)] == ["fused", "hybrid"]
     assert usable(Config(model="mlp"), 1, "cpu") == ["lookup", "plain"]
-
-
-def test_tables():
-    assert (
-        tasks.table("div", 6)[4].tolist() == [-1, 4, -1, -1, -1, 2]
-        and Config(modulus=6, operation="div").pairs == 12
-    )
-    assert tasks.table("a**10**100 - -b", 7)[3, 2] == (pow(3, 10**100, 7) + 2) % 7
-    elements = list(permutations(range(3)))
-    assert tasks.table("S3", 0).tolist() == [
-        [elements.index(tuple(a[i] for i in b)) for b in elements] for a in elements
-    ]
-    assert {name: len(tasks.table(name, 0)) for name in tasks.GROUPS} == tasks.GROUPS
 
 
 @pytest.mark.parametrize(

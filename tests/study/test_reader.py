@@ -1,6 +1,6 @@
 import pytest
 
-from grokstore.study import StudyError, known_groups, paper, read_study
+from grokstore.study import Protocol, StudyError, known_groups, paper, read_study
 
 RATES = """\
 [defaults]
@@ -71,7 +71,7 @@ def test_a_remembered_group_comes_back_whole(read):
         ("1e-4", "1e-4\nheads = 3", "width 128 must be a multiple of heads 3"),
         ("1e-4", "1e-4\nmodulus = 100003", "less than or equal to 1000"),
         ("1e-4", "1e-4\nwidth = 8192", "parameters.*limit is 50,000,000"),
-        ("1e-4", "1e-4\ntrain_fraction = 1e-9", "none of the 12769 pairs"),
+        ("1e-4", "1e-4\ntrain_fraction = 1e-9", "none of the 12,769 examples"),
         ("[1, 2, 3]", "[1, 2, 1]", "1 is listed 2 times"),
         ("[1, 2, 3]", "[-1]", "greater than or equal to 0"),
         ("[1, 2, 3]", "[]", "at least 1 item"),
@@ -105,15 +105,76 @@ def test_files_that_are_no_study(read, tmp_path):
         read(RATES + "#" * 1_000_000)
 
 
-def test_a_namesake_of_a_papers_config_without_base_is_noticed(read):
-    def notices(label, more=""):
-        return read(f'[configs.{label}]\nmodulus = 59\n{more}\n[groups.g]\nconfigs = ["{label}"]').notices
+def test_a_namesake_of_a_papers_config_must_say_what_it_starts_from(read):
+    def config(label, more=""):
+        study = read(f'[configs.{label}]\nmodulus = 59\n{more}\n[groups.g]\nconfigs = ["{label}"]')
+        return study.configs[label]
 
-    (notice,) = notices("sphere-fourier", "weight_decay = 0.5")
-    assert "norm is none, not sphere" in notice and 'Add base = "sphere-fourier"' in notice
-    assert "modulus" not in notice and "weight_decay" not in notice
-    assert not notices("sphere-fourier", 'base = "sphere-fourier"') + notices("sphere", 'base = "baseline"')
-    assert not notices("baseline") + notices("mine") + paper().notices
+    with pytest.raises(StudyError, match="norm is sphere there and none by default") as refusal:
+        config("sphere-fourier", "weight_decay = 0.5")
+    assert 'Add base = "sphere-fourier"' in str(refusal.value) and "weight_decay" not in str(refusal.value)
+    assert config("sphere-fourier", 'base = "sphere-fourier"').norm == "sphere"
+    assert config("sphere", 'base = "baseline"').norm == "none"
+    assert config("baseline") == config("mine")  # both readings agree
+
+
+def chain(length):
+    links = "".join(f'c{n} = {{ base = "c{n + 1}" }}\n' for n in range(1, length))
+    return f'[configs]\n{links}c{length} = {{ modulus = 7 }}\n[groups.g]\nconfigs = ["c1"]\n'
+
+
+def test_the_longest_chain_of_bases_is_followed_to_its_end(read):
+    assert read(chain(100)).configs["c1"].modulus == 7
+
+
+MANY = ",".join(map(str, range(1, 20_000)))
+PAST_A_LIMIT = {
+    "chain of bases may have at most 100": chain(900),
+    "line 1 has a dotted key": "a." * 30_000 + "a = 1",
+    "line 2 has a dotted key": "\n[" + '"a" . ' * 30_000 + "a]",
+    "line 3 has a dotted key": "\n\nx = { " + "'a'." * 30_000 + "a = 1 }",
+    "nest too deeply": "a = " + "[" * 30_000,
+    "unknown key 'kkk": "k" * 60_000 + " = 1",
+    "1 to 200 printable": f'[configs.a]\nbase = "{"b" * 60_000}"',
+    "configs has .* at most 10000": "[configs]\n" + "".join(f"c{n} = {{}}\n" for n in range(10_001)),
+    "groups has .* at most 1000": "[groups]\n" + "".join(f"g{n} = {{}}\n" for n in range(1_001)),
+    "frequencies has .* at most 1000": f"[configs.a]\nwidth = 65536\nfrequencies = [{MANY}]",
+    "checkpoints has .* at most 10000": f"[defaults]\ncheckpoints = [{MANY}]",
+    "sweep has .* at most 100": "[defaults.sweep]\n" + "".join(f"k{n} = [1, 2]\n" for n in range(200)),
+    "a huge number": "[configs.a]\nwidth = 0x" + "f" * 60_000,
+}
+
+
+@pytest.mark.parametrize("message", PAST_A_LIMIT)
+def test_a_file_past_a_limit_gets_a_short_message(read, message):
+    with pytest.raises(StudyError, match=message) as refusal:
+        read(PAST_A_LIMIT[message])
+    assert len(str(refusal.value)) < 600
+
+
+def test_a_threshold_and_a_level_for_early_stopping(read):
+    def protocol(keys):
+        return read(f"{RATES}{keys}").groups["rates"].protocol
+
+    given = protocol("threshold = 0.8\nearly_stop = 0.85")
+    assert (given.threshold, given.stop_accuracy) == (0.8, 0.85)
+    assert Protocol.of(given.settings()) == given
+    assert protocol("early_stop = false").stop_accuracy is None
+    assert protocol("early_stop = 0.99\nthreshold = 0.95").settings() == protocol("").settings()
+    assert list(protocol("").settings()) == [
+        "horizon",
+        "eval_every",
+        "eval_first",
+        "early_stop",
+        "checkpoints",
+    ]
+    for keys, message in {
+        "threshold = 95": "less than 1",
+        "early_stop = 1": "true, false, or an accuracy",
+        "threshold = 0.995": "stop at an accuracy of 0.99, before",
+    }.items():
+        with pytest.raises(StudyError, match=message):
+            protocol(keys)
 
 
 @pytest.mark.parametrize(

@@ -1,23 +1,25 @@
-"""A task's examples, and their split into a training and a held-out set."""
+"""A task's examples as tensors, and their split into a training and a held-out set."""
 
+import math
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from grokstore.errors import GrokstoreError
 from grokstore.study import Config, own_code, tasks
-from grokstore.study.config import MAX_MODULUS, is_own
+from grokstore.study.config import is_own
+from grokstore.study.tables import Table
+from grokstore.study.tasks import Shape, Task
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Questions "a b =" with their answers. The token for "=" is the number of symbols."""
+    """Inputs with their classes. For a table each input is the tokens (a, b, "=")."""
 
-    tokens: Tensor  # (example, 3)
+    tokens: Tensor  # (example, ...): the inputs, even where they are features
     targets: Tensor  # (example,)
 
     def __len__(self) -> int:
@@ -29,57 +31,88 @@ class Examples:
     def to(self, device: str) -> "Examples":
         return Examples(self.tokens.to(device), self.targets.to(device))
 
+    def clone(self) -> "Examples":
+        return Examples(self.tokens.clone(), self.targets.clone())
+
     def tiles(self, limit: int) -> Iterator[slice]:
         """Cut the examples into the fewest near-equal runs of at most `limit`."""
-        count = -(-len(self) // limit)
+        count = math.ceil(len(self) / limit)
         return (slice(len(self) * i // count, len(self) * (i + 1) // count) for i in range(count))
 
 
-def answers(config: Config) -> tasks.Table:
+def answers(config: Config) -> Table:
     """The task's table over (a, b), with −1 where there is no answer."""
-    if not is_own(name := config.operation):
+    name = config.operation
+    if not is_own(name):
         return tasks.table(name, config.modulus)
     with own_code.reporting_errors(name):
-        table = np.asarray(own_code.resolve(name)(config))
-    n = len(table) if table.ndim else 0
-    if table.shape != (n, n) or not 2 <= n <= MAX_MODULUS or table.dtype.kind not in "iu":
-        raise GrokstoreError(
-            f"{name} must return an n × n table of whole numbers, with n from 2 to {MAX_MODULUS:,}, "
-            f"but gave {table.dtype} of shape {table.shape}."
-        )
-    if table.min() < -1 or table.max() >= n or not int(config.train_fraction * (table >= 0).sum()):
-        raise GrokstoreError(f"{name} must give answers from 0 to {n - 1}, or -1, and enough to train on.")
-    return table.astype(np.int64)
+        table = own_code.resolve(name)(config)
+    try:
+        return tasks.checked_table(name, table)
+    except ValueError as error:
+        raise GrokstoreError(f"{error}.") from None
 
 
-def symbols(config: Config) -> int:
-    """How many values a, b and the answer can take."""
-    return len(answers(config)) if is_own(config.operation) else config.symbols
+def load_task(config: Config) -> Task:
+    """The task that a config names."""
+    if is_own(config.operation):
+        return Task.of_table(answers(config))
+    return tasks.table_task(config.operation, config.modulus)
+
+
+def task_shape(config: Config) -> Shape:
+    """The true shape of a config's task. Only the user's own table has to be made for it."""
+    return load_task(config).shape if is_own(config.operation) else config.shape
 
 
 def split(config: Config, partition: int) -> tuple[Examples, Examples]:
-    """The training and held-out examples: the defined pairs, `a` outermost, shuffled by the partition."""
-    table = torch.tensor(answers(config), device="cpu")
-    n, order = len(table), (table.flatten() >= 0).nonzero()[:, 0].tolist()
+    """The training and the held-out examples: the task's, shuffled by the partition and cut in two."""
+    task = load_task(config)
+    try:
+        size = config.training_size(task.shape)
+    except ValueError as error:
+        raise GrokstoreError(f"{error}.") from None
+    order = list(range(task.shape.examples))
     random.Random(partition).shuffle(order)
-    pairs = torch.tensor(order, device="cpu")
-    a, b = pairs // n, pairs % n
-    examples = Examples(torch.stack([a, b, torch.full_like(a, n)], dim=1), table[a, b])
-    size = int(config.train_fraction * len(examples))
-    return examples[:size], examples[size:]
+    train = _examples(task, order[:size])
+    held_out = _examples(task, order[size:])
+    if config.label_noise:
+        train = _with_label_noise(train, config.label_noise, task.shape.classes, partition)
+    return train, held_out
+
+
+def _examples(task: Task, rows: list[int]) -> Examples:
+    return Examples(torch.from_numpy(task.inputs[rows]), torch.from_numpy(task.targets[rows]))
+
+
+def _with_label_noise(examples: Examples, share: float, classes: int, partition: int) -> Examples:
+    """Give a share of the examples another class. A larger share keeps the wrong classes of a smaller one."""
+    generator = random.Random(f"{partition}/noise")
+    order = list(range(len(examples)))
+    generator.shuffle(order)
+    targets = examples.targets.tolist()
+    for row in order[: round(share * len(examples))]:
+        targets[row] = (targets[row] + generator.randrange(1, classes)) % classes
+    return Examples(examples.tokens, examples.targets.new_tensor(targets))
 
 
 class Batches:
     """Mini-batches. Each pass over the examples has its own shuffle, so any update can be found again."""
 
     def __init__(self, examples: Examples, size: int, seed: int) -> None:
-        self._examples, self._size, self._seed = examples, size, seed
-        self._pass, self._shuffled = -1, examples
+        self._examples = examples
+        self._size = size
+        self._seed = seed
+        self._current_pass: int | None = None
+        self._shuffled = examples
 
     def __getitem__(self, updates_made: int) -> Examples:
-        number, batch = divmod(updates_made, -(-len(self._examples) // self._size))
-        if number != self._pass:
+        """The batch of the update that follows so many others."""
+        batches_per_pass = math.ceil(len(self._examples) / self._size)
+        this_pass, batch = divmod(updates_made, batches_per_pass)
+        if this_pass != self._current_pass:
             order = list(range(len(self._examples)))
-            random.Random(f"{self._seed}/{number}").shuffle(order)
-            self._pass, self._shuffled = number, self._examples[self._examples.targets.new_tensor(order)]
+            random.Random(f"{self._seed}/{this_pass}").shuffle(order)
+            self._shuffled = self._examples[self._examples.targets.new_tensor(order)]
+            self._current_pass = this_pass
         return self._shuffled[batch * self._size : (batch + 1) * self._size]

@@ -16,7 +16,7 @@ from grokstore.nn.data import Examples
 from grokstore.nn.models import Mlp
 from grokstore.nn.network import ACTIVATIONS, Network
 from grokstore.nn.transformer import Transformer
-from grokstore.study import Config, tasks
+from grokstore.study import Config
 
 TILE = 2_048
 
@@ -50,13 +50,10 @@ def on_all_pairs(model: Network, inner: bool = True) -> dict[str, NDArray[Any]]:
 
 def cycle(config: Config) -> tuple[NDArray[np.int64], int]:
     """The symbols in an order in which the task adds or subtracts their places, and the sign of b's place."""
-    p, sign = config.modulus, -1 if config.operation in ("sub", "div") else 1
-    if config.operation in ("add", "sub"):
-        return np.arange(p), sign
-    if config.operation not in ("mul", "div") or tasks.invertible(p) != p - 1:
+    order = config.fourier_order
+    if order is None or config.operation not in ("add", "sub", "mul", "div"):
         raise GrokstoreError("Progress measures need add or sub, or else mul or div with a prime modulus.")
-    powers = ([pow(root, k, p) for k in range(p - 1)] for root in range(1, p))
-    return np.array(next(each for each in powers if len(set(each)) == p - 1)), sign
+    return order, -1 if config.operation in ("sub", "div") else 1
 
 
 def progress_losses(

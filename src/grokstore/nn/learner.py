@@ -63,7 +63,9 @@ class Learner:
             for stage in self._stages:
                 stage.load(state)
         # A steady update is the same work each time, on tensors that can be rewound.
-        self._steady = not (self._batches or config.own_code) and all(s.capturable for s in self._stages)
+        self._steady = not (self._batches or config.own_code or config.dropout) and all(
+            s.capturable for s in self._stages
+        )
         changing = [*self._trained.values(), *(x for stage in self._stages for x in stage.tensors.values())]
         self._stepper = Stepper(self.update, changing, self._lane)
         graph = self._lane.captures and self._steady and not config.warmup and self.engine != "plain"
@@ -88,7 +90,7 @@ class Learner:
     @contextlib.contextmanager
     def _random_state(self) -> Iterator[None]:
         """The user's code draws from the seed and the epoch alone, so dropout resumes exactly."""
-        if not self.config.own_code:
+        if not (self.config.own_code or self.config.dropout):
             yield
             return
         with _drawing, torch.random.fork_rng(devices=[]):
@@ -157,7 +159,9 @@ class Learner:
             return math.nan
         tiles = self._held_out.tiles(tile_size(model, 512))
         with self._lane.active():
+            model.eval()
             entropies = [model.attention_entropy(self._held_out.tokens[tile]) for tile in tiles]
+            model.train()
             return torch.cat(entropies).cpu().double().mean().item()
 
     def weights(self) -> Arrays:

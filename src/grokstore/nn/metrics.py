@@ -19,16 +19,19 @@ def grad_norm(model: Network, train: Examples) -> dict[str, float]:
 
 
 def tensor_norms(model: Network, train: Examples) -> dict[str, float]:
-    return {
-        f"norm.{name}": w.detach().cpu().double().norm().item() for name, w in model.module.named_parameters()
-    }
+    """The L2 norm of each weight tensor."""
+    weights = model.module.named_parameters()
+    return {f"norm.{name}": weight.detach().cpu().double().norm().item() for name, weight in weights}
 
 
 @torch.no_grad()
 def softmax_collapse(model: Network, train: Examples) -> dict[str, float]:
     """The share of training examples whose float32 softmax gives the right answer exactly 1."""
-    chances = [logits.softmax(1).gather(1, y[:, None]) for logits, y in Plain(model, train).predictions()]
-    return {"softmax_collapse": int((torch.cat(chances) == 1).sum()) / len(train)}
+    collapsed = 0
+    for logits, targets in Plain(model, train).predictions():
+        probabilities = logits.softmax(1).gather(1, targets[:, None])
+        collapsed += int((probabilities == 1).sum())
+    return {"softmax_collapse": collapsed / len(train)}
 
 
 METRICS: dict[str, Callable[[Network, Examples], dict[str, float]]] = {
@@ -41,11 +44,12 @@ def measure(name: str, model: Network, train: Examples, test: Examples) -> dict[
     if name in METRICS:
         return METRICS[name](model, train)
     with own_code.reporting_errors(name):
-        copies = (Examples(each.tokens.clone(), each.targets.clone()) for each in (train, test))
-        result = own_code.resolve(name)(model.module, *copies)
+        result = own_code.resolve(name)(model.module, train.clone(), test.clone())
     values = result if isinstance(result, Mapping) else {name.partition(":")[2]: result}
     try:
-        return {key: float(v.item() if isinstance(v, torch.Tensor) else v) for key, v in values.items()}
+        return {
+            key: float(value.item() if torch.is_tensor(value) else value) for key, value in values.items()
+        }
     except (TypeError, ValueError, RuntimeError):
         raise GrokstoreError(
             f"{name} must return one number, or a dict of them, not {result!r:.80}."

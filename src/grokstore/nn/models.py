@@ -1,5 +1,8 @@
 """The models by name: the transformer, the MLP, and the user's own."""
 
+from typing import cast
+
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -10,29 +13,55 @@ from grokstore.study import Config, own_code
 
 
 class Mlp(Network):
-    """The embeddings of a and b, joined, then `depth` hidden layers and the readout."""
+    """`depth` hidden layers and a readout. The input is the embeddings of a and b, joined."""
 
     def __init__(self, config: Config, depth: int) -> None:
         super().__init__(config, depth)
-        inputs = [2 * config.width, *[config.mlp_width] * (depth - 1)]
-        self.token = nn.Embedding(self.symbols, config.width)
-        self.hidden = nn.ModuleList(nn.Linear(width, config.mlp_width) for width in inputs)
-        self.readout = nn.Linear(config.mlp_width, self.symbols, bias=False)
-        self.finish_drawing()
+        self.one_hot = config.embedding == "one-hot"
+        if self.one_hot:
+            features = 2 * self.symbols
+        else:
+            self.token = nn.Embedding(self.symbols, config.width)
+            features = 2 * config.width
+        self.hidden = nn.ModuleList(
+            nn.Linear(inputs, config.mlp_width, bias=config.has_bias(in_mlp=True))
+            for inputs in [features] + [config.mlp_width] * (depth - 1)
+        )
+        self.activation = ACTIVATIONS[config.activation]
+        self.dropout = nn.Dropout(config.dropout)
+        self.readout = nn.Linear(config.mlp_width, self.shape.classes, bias=config.has_bias())
+        self.initialise(self.shape.classes)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return self.after_first(self.hidden[0](self.token(tokens[:, :2]).flatten(1)))
+        return self.after_first(self.hidden[0](self.features(tokens)))
+
+    def features(self, tokens: Tensor) -> Tensor:
+        """The first layer's input, as (example, feature)."""
+        operands = tokens[:, :2]
+        if self.one_hot:
+            return F.one_hot(operands, self.symbols).flatten(1).to(self.readout.weight.dtype)
+        return cast(Tensor, self.token(operands).flatten(1))
 
     def after_first(self, x: Tensor) -> Tensor:
         """The logits, from the first layer's output before its activation."""
-        activation = ACTIVATIONS[self.config.activation]
         for layer in list(self.hidden)[1:]:
-            x = layer(activation(x))
-        return F.linear(activation(x), self.readout_matrix())
+            x = layer(self.dropout(self.activation(x)))
+        return self.read_out(self.dropout(self.activation(x)))
+
+    def first_layer_table(self) -> Tensor:
+        """What each value of a, and then each value of b, adds to the first layer: (2n, mlp_width).
+
+        The layer's bias is counted with a.
+        """
+        first = cast(nn.Linear, self.hidden[0])
+        of_a, of_b = first.weight.chunk(2, 1)
+        if self.one_hot:
+            return torch.cat([of_a.T if first.bias is None else of_a.T + first.bias, of_b.T])
+        return torch.cat([F.linear(self.token.weight, of_a, first.bias), F.linear(self.token.weight, of_b)])
 
 
 class OwnModel(Network):
-    """The user's module, held to its contract."""
+    """The user's module, with a check of what it returns."""
 
     def __init__(self, config: Config, depth: int) -> None:
         super().__init__(config, depth)
@@ -40,21 +69,21 @@ class OwnModel(Network):
             self.inner = own_code.resolve(config.model)(config, depth)
         if not isinstance(self.inner, nn.Module) or not any(p.requires_grad for p in self.parameters()):
             raise GrokstoreError(f"{config.model} must return a torch.nn.Module that has weights to train.")
-        self.finish_drawing()
+        self.initialise(self.shape.tokens)
 
     @property
     def module(self) -> nn.Module:
-        inner: nn.Module = self.inner
-        return inner
+        return cast(nn.Module, self.inner)
 
     def forward(self, tokens: Tensor) -> Tensor:
         with own_code.reporting_errors(self.config.model):
             logits = self.inner(tokens)
-        if not isinstance(logits, Tensor) or logits.shape != (len(tokens), self.symbols):
+        expected = (len(tokens), self.shape.classes)
+        if not isinstance(logits, Tensor) or logits.shape != expected:
             given = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits)
             raise GrokstoreError(
-                f"{self.config.model} must map tokens {tuple(tokens.shape)} to logits ({len(tokens)}, "
-                f"{self.symbols}), but gave {given}."
+                f"{self.config.model} must map tokens {tuple(tokens.shape)} to logits {expected}, "
+                f"but gave {given}."
             )
         return logits
 
@@ -63,4 +92,5 @@ MODELS: dict[str, type[Network]] = {"transformer": Transformer, "mlp": Mlp}
 
 
 def seeded(config: Config, depth: int, seed: int) -> Network:
+    """The config's model, with the initial weights of a seed."""
     return MODELS.get(config.model, OwnModel).seeded(config, depth, seed)

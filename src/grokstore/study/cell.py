@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 from grokstore.study.config import Config, is_own
 
 EARLY_STOP_ACCURACY = 0.99
-LATER_KEYS: dict[str, object] = {"evals_per_decade": 0, "metrics": []}  # of a protocol, with their defaults
+THRESHOLD = 0.95
+# The keys of a protocol that the first file format lacked, with their defaults.
+LATER_KEYS: dict[str, object] = {"evals_per_decade": 0, "metrics": [], "threshold": THRESHOLD}
 
 
 def canonical_hash(value: object) -> str:
@@ -55,14 +57,18 @@ class Protocol:
     horizon: int = 50_000
     eval_every: int = 200
     eval_first: bool = True
-    early_stop: bool = True
+    early_stop: bool | float = True  # a number is the accuracy to stop at, in place of 0.99
     checkpoints: tuple[int, ...] = ()
     evals_per_decade: int = 0
     metrics: tuple[str, ...] = ()  # recorded at each evaluation, beyond the standard ones
+    threshold: float = THRESHOLD  # the test accuracy that counts as crossing
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Protocol":
-        values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in settings.items()}
+        """The protocol whose `settings` these are."""
+        values: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()
+        }
         return cls(**values)
 
     def settings(self) -> dict[str, Any]:
@@ -70,7 +76,14 @@ class Protocol:
         values = {
             key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()
         }
-        return {key: value for key, value in values.items() if value or key not in LATER_KEYS}
+        return {key: value for key, value in values.items() if (key, value) not in LATER_KEYS.items()}
+
+    @property
+    def stop_accuracy(self) -> float | None:
+        """A run ends once its train and test accuracy are both above this. None if it never stops early."""
+        if isinstance(self.early_stop, bool):
+            return EARLY_STOP_ACCURACY if self.early_stop else None
+        return self.early_stop
 
     @property
     def own_code(self) -> list[str]:
@@ -79,13 +92,12 @@ class Protocol:
     def evaluations(self) -> list[int]:
         """The epochs evaluated, in order: the grid, every checkpoint, and the horizon."""
         epochs = {*range(self.eval_every, self.horizon, self.eval_every), *self.checkpoints, self.horizon}
-        steps = (
-            range(math.ceil(self.evals_per_decade * math.log10(self.horizon)) + 1)
-            if self.evals_per_decade
-            else ()
-        )
-        epochs |= {min(round(10 ** (step / self.evals_per_decade)), self.horizon) for step in steps}
-        return sorted(epochs | {1} if self.eval_first else epochs)
+        if self.evals_per_decade:
+            for step in range(math.ceil(self.evals_per_decade * math.log10(self.horizon)) + 1):
+                epochs.add(min(round(10 ** (step / self.evals_per_decade)), self.horizon))
+        if self.eval_first:
+            epochs.add(1)
+        return sorted(epochs)
 
 
 @dataclass(frozen=True)

@@ -1,103 +1,140 @@
-"""The built-in tasks, each as a table of answers over (a, b), with −1 where there is none."""
+"""A task is a value: its examples, their shape, and the order of its tokens. `TASKS` has the tables."""
 
-import ast
 import math
-import operator
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from itertools import combinations, permutations
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from grokstore.study import tables
+from grokstore.study.tables import Table
 from grokstore.text import suggestion
 
-Table = NDArray[np.int64]
-
-FORMULAS = {"add": "a + b", "sub": "a - b", "mul": "a * b"}
-GROUPS = {"S3": 6, "S4": 24, "S5": 120, "S6": 720, "A4": 12, "A5": 60, "A6": 360}  # with their sizes
 MAX_FORMULA = 200
-_ARITHMETIC: dict[type, Callable[..., Table]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.USub: operator.neg,
-    ast.UAdd: operator.pos,
-}
-
-
-def _division(p: int) -> Table:
-    inverses = np.array([pow(b, -1, p) if math.gcd(b, p) == 1 else -1 for b in range(p)])
-    return np.where(inverses < 0, -1, np.arange(p)[:, None] * inverses % p)
-
-
-def _composition(name: str, _modulus: int) -> Table:
-    """Permutations in lexicographic order, with (a∘b)(i) = a[b[i]]."""
-    degree = int(name[1])
-    even = (
-        each for each in permutations(range(degree)) if not sum(x > y for x, y in combinations(each, 2)) % 2
-    )
-    elements = np.array(list(even if name[0] == "A" else permutations(range(degree))))
-    digits = degree ** np.arange(degree)[::-1]
-    return np.asarray(np.searchsorted(elements @ digits, elements[:, elements] @ digits))
-
-
-def _polynomial(formula: str, p: int) -> Table:
-    def value(node: ast.expr) -> Table:
-        match node:
-            case ast.Name("a"):
-                return np.arange(p)[:, None]
-            case ast.Name("b"):
-                return np.arange(p)[None, :]
-            case ast.Constant(int(number)) if not isinstance(number, bool):
-                return np.array([[number % p]])
-            case ast.BinOp(base, ast.Pow(), power):
-                exponent = _exponent(power)
-                return np.array([pow(x, exponent, p) for x in range(p)])[value(base)]
-            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-                return _ARITHMETIC[type(op)](value(left), value(right)) % p
-            case ast.UnaryOp(op, operand) if type(op) in _ARITHMETIC:
-                return _ARITHMETIC[type(op)](value(operand)) % p
-        raise ValueError(f"{ast.unparse(node)!r} has no place in it")
-
-    return np.broadcast_to(value(ast.parse(formula.strip(), mode="eval").body), (p, p))
-
-
-def _exponent(node: ast.expr) -> int:
-    match node:
-        case ast.Constant(int(number)):
-            return number
-        case ast.BinOp(ast.Constant(int(base)), ast.Pow(), ast.Constant(int(power))) if power <= 100:
-            return int(base**power)
-    raise ValueError(f"the exponent {ast.unparse(node)!r} must be a whole number, such as 3 or 10**100")
-
+MAX_MODULUS = 1_000
 
 TASKS: dict[str, Callable[[int], Table]] = {
-    **{name: partial(_polynomial, formula) for name, formula in FORMULAS.items()},
-    "div": _division,
-    **{name: partial(_composition, name) for name in GROUPS},
+    "add": partial(tables.polynomial, "a + b"),
+    "sub": partial(tables.polynomial, "a - b"),
+    "mul": partial(tables.polynomial, "a * b"),
+    "div": tables.division,
+    **{name: partial(tables.composition, name) for name in ("S3", "S4", "S5", "S6", "A4", "A5", "A6")},
 }
+"""Each built-in `operation`, as a function from the modulus to its table. A table may have any size."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The sizes of a task: all that models, costs and limits need to know of it."""
+
+    examples: int  # how many there are for a partition to draw from
+    held_out: int  # the size of the fixed test set, or 0 if the undrawn examples are the test set
+    inputs: tuple[int, ...]  # the shape of one input
+    tokens: int  # the size of the vocabulary, or 0 if the inputs are not rows of tokens
+    classes: int
+
+    @classmethod
+    def of_table(cls, symbols: int, pairs: int) -> Self:
+        """Questions "a b =" over so many symbols. The token for "=" comes after them."""
+        return cls(examples=pairs, held_out=0, inputs=(3,), tokens=symbols + 1, classes=symbols)
+
+    @property
+    def positions(self) -> int:
+        """The number of values in one input: its tokens, or its features."""
+        return math.prod(self.inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Inputs with their classes. The last `shape.held_out` of them are the fixed test set."""
+
+    inputs: NDArray[Any]  # (example, ...)
+    targets: NDArray[np.int64]  # (example,)
+    shape: Shape
+    fourier_order: NDArray[np.int64] | None = None  # the tokens in the order of a cycle, if one is known
+
+    @classmethod
+    def of_table(cls, table: Table) -> Self:
+        """The pairs that have an answer, with `a` outermost."""
+        a, b = np.nonzero(table >= 0)
+        equals = np.full_like(a, len(table))
+        return cls(np.stack([a, b, equals], axis=1), table[a, b], Shape.of_table(len(table), len(a)))
+
+
+def checked_table(name: str, answers: ArrayLike) -> Table:
+    """The answers as a table, or a ValueError that says why they are none."""
+    table = np.asarray(answers)
+    n = len(table) if table.ndim else 0
+    if table.shape != (n, n) or not 2 <= n <= MAX_MODULUS or table.dtype.kind not in "iu":
+        raise ValueError(
+            f"{name} must return an n × n table of whole numbers, with n from 2 to {MAX_MODULUS:,}, "
+            f"but gave {table.dtype} of shape {table.shape}"
+        )
+    if table.min() < -1 or table.max() >= n:
+        raise ValueError(f"{name} must give answers from 0 to {n - 1}, or -1")
+    return table.astype(np.int64)
 
 
 def table(operation: str, modulus: int) -> Table:
     """The answers of a task of `TASKS`, or of a polynomial in a and b."""
-    return TASKS[operation](modulus) if operation in TASKS else _polynomial(operation, modulus)
+    if operation in TASKS:
+        return checked_table(operation, TASKS[operation](modulus))
+    return tables.polynomial(operation, modulus)
 
 
-def check(operation: str) -> None:
+def table_task(operation: str, modulus: int) -> Task:
+    """The task of an operation of `TASKS`, or of a polynomial."""
+    answers = table(operation, modulus)
+    return replace(Task.of_table(answers), fourier_order=tables.cyclic_order(answers))
+
+
+@lru_cache(maxsize=4096)
+def table_shape(operation: str, modulus: int) -> Shape:
+    """The shape of `table_task`. Every config asks for it, so no example is built."""
+    if operation not in TASKS:
+        return Shape.of_table(modulus, modulus**2)
+    answers = table(operation, modulus)
+    return Shape.of_table(len(answers), int((answers >= 0).sum()))
+
+
+@lru_cache(maxsize=4096)
+def same_table(operation: str, modulus: int, other_modulus: int) -> bool:
+    """Whether an operation gives one table for both moduli, as a group of permutations does."""
+    try:
+        same_shape = table_shape(operation, modulus) == table_shape(operation, other_modulus)
+    except ValueError:  # it takes only some moduli
+        return False
+    return same_shape and np.array_equal(table(operation, modulus), table(operation, other_modulus))
+
+
+@lru_cache(maxsize=4096)
+def fourier_order(operation: str, modulus: int) -> NDArray[np.int64] | None:
+    """The tokens in the order in which Fourier measures of an operation make sense, if one is known."""
+    try:
+        check_operation(operation)
+    except ValueError:  # a logged run may call its operation anything
+        return None
+    if not 2 <= modulus <= MAX_MODULUS:
+        return None
+    order = table_task(operation, modulus).fourier_order
+    if order is not None:
+        order.flags.writeable = False  # the cache shares it
+    return order
+
+
+@lru_cache(maxsize=4096)
+def check_operation(operation: str) -> None:
+    """Raise a ValueError unless the operation is one of `TASKS` or a polynomial."""
     try:
         if len(operation) > MAX_FORMULA:
             raise ValueError(f"it has over {MAX_FORMULA} characters")
         if operation not in TASKS:
-            _polynomial(operation, 2)
+            tables.polynomial(operation, 2)
     except (ValueError, SyntaxError, MemoryError) as error:
         raise ValueError(
             f'it is none of {", ".join(TASKS)} or "module:name". As a polynomial in a and b, with '
             f"+, -, * and **: {getattr(error, 'msg', error)}.{suggestion(operation, TASKS)}"
         ) from None
-
-
-@lru_cache(maxsize=1024)
-def invertible(modulus: int) -> int:
-    """How many of the numbers below the modulus can be divided by."""
-    return sum(math.gcd(b, modulus) == 1 for b in range(modulus))

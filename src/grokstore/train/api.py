@@ -108,8 +108,6 @@ def train(
     path = Path(os.path.expanduser(store))  # noqa: PTH111 (Path's raises on "~name")
     existing = grokstore.open(path) if path.exists() else None
     file = Study({}, {}) if study is None else read_study(study)
-    for notice in file.notices:
-        Display(quiet=False).say(notice)
     from_file = file.groups
     groups = {**known_groups(existing.records.groups() if existing else {}), **from_file}
     studied = from_file or groups

@@ -36,6 +36,7 @@ ENGINES: dict[str, Callable[[Any, Examples], Engine]] = {
 # with any other setting off its default goes to `plain`, which runs the module itself.
 _ANY = {
     *("operation", "modulus", "train_fraction", "frequencies", "init_scale", "loss"),
+    *("train_examples", "label_noise", "init"),
     *("optimizer", "learning_rate", "betas", "adam_eps", "momentum", "weight_decay", "warmup"),
     *("grokfast", "grokfast_alpha", "orthogonal_gradients"),
     *("width", "mlp_width", "unit_readout", "logit_scale"),
@@ -45,10 +46,10 @@ IMPLEMENTS = {
     "triton": {*_TRANSFORMER, "penalty"},
     "fused": {*_TRANSFORMER, "causal"},  # one block's last position sees all three either way
     "hybrid": {*_TRANSFORMER, "penalty"},
-    "tiled": {*_TRANSFORMER, "penalty", "causal", "activation", "batch_size"},
-    "lookup": {*_ANY, "model", "activation", "batch_size"},
+    "tiled": {*_TRANSFORMER, "penalty", "causal", "activation", "batch_size", "biases"},
+    "lookup": {*_ANY, "model", "activation", "batch_size", "biases", "embedding"},
 }
-PLAIN_ONLY = {"norm_position"}  # a test requires each setting to be listed here or above
+PLAIN_ONLY = {"norm_position", "dropout"}  # a test requires each setting to be listed here or above
 ON_REQUEST = {"triton"}  # no default until a card has shown it right and faster
 MAX_TABLE_ENTRIES = 40_000_000  # bounds the fused block's memory, which grows with heads × modulus²
 MAX_TRITON_WIDTH = 2_048  # a program holds whole rows in registers

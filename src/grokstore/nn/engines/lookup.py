@@ -42,13 +42,6 @@ class Lookup(Engine):
             starts = torch.searchsorted(ordered, torch.arange(2 * model.symbols, device=rows.device))
             self.tiles.append((examples.targets[tile], (rows, order // 2, starts)))
 
-    def table(self) -> Tensor:
-        """What each value of a, and then each value of b, adds to the first layer."""
-        first: Any = self.model.hidden[0]
-        of_a, of_b = first.weight.chunk(2, 1)
-        token = self.model.token.weight
-        return torch.cat([F.linear(token, of_a, first.bias), F.linear(token, of_b)])
-
     def logits(self, table: Tensor, index: tuple[Tensor, Tensor, Tensor]) -> Tensor:
         sums: Any = RowSums
         return self.model.after_first(
@@ -56,7 +49,7 @@ class Lookup(Engine):
         )
 
     def backward(self) -> Tensor:
-        table, losses = self.table(), []
+        table, losses = self.model.first_layer_table(), []
         leaf = table.detach().requires_grad_()
         for targets, index in self.tiles:
             loss = self.model.criterion(self.logits(leaf, index), targets, reduction="sum") / len(
@@ -68,5 +61,5 @@ class Lookup(Engine):
         return torch.stack(losses).sum()
 
     def predictions(self) -> Iterator[tuple[Tensor, Tensor]]:
-        table = self.table()
+        table = self.model.first_layer_table()
         return ((self.logits(table, index), targets) for targets, index in self.tiles)

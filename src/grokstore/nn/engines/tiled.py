@@ -51,7 +51,7 @@ class Tiled(Engine):
         stream = self.first_block(tile, sites)
         for block in self.blocks[1:]:
             stream = self.later_block(block, stream, sites)
-        return F.linear(stream[:, -1], self.model.readout_matrix())
+        return self.model.read_out(stream[:, -1])
 
     def first_block(self, tile: slice, sites: list[Tensor]) -> Tensor:
         block, rows = self.blocks[0], self.rows[tile]

@@ -13,7 +13,8 @@ from grokstore.store.schema.hashes import arrays_hash, history_hash
 from grokstore.store.schema.record_table import Document
 from grokstore.study import Config, Labels, Status
 from grokstore.study.cell import LATER_KEYS, canonical_hash
-from grokstore.study.config import MAX_MODULUS, is_own
+from grokstore.study.config import is_own
+from grokstore.study.tasks import MAX_MODULUS
 
 TOKENS = "token.weight"
 KEPT = ("nothing", "tokens", "all")  # how much of a checkpoint the store has, from least to most

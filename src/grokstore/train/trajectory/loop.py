@@ -180,5 +180,5 @@ def measure(learner: Learner, weights: Arrays) -> dict[str, float]:
     if table.ndim == 2:  # the user's module need not have one
         numbers = xr.DataArray(table[: learner.symbols], dims=("token", "feature"))
         metrics["effective_dim"] = float(stats.effective_dim(numbers))
-        metrics["fve_top5"] = float(stats.fourier_fve(numbers)) if learner.config.cyclic else math.nan
+        metrics["fve_top5"] = float(stats.fourier_fve(numbers)) if learner.config.modular else math.nan
     return metrics

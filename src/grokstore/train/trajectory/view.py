@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from grokstore.runs import METRICS, History, Run, Trace, metric_names
 from grokstore.study import Cell, Config, Protocol, Status
-from grokstore.study.cell import EARLY_STOP_ACCURACY
 
 _TRAIN_ACC, _TEST_ACC, _TRAIN_LOSS, ENTROPY = (
     METRICS.index(name) for name in ("train_acc", "test_acc", "train_loss", "attention_entropy")
@@ -41,9 +40,10 @@ def trace_columns(metric: str, values: Mapping[str, float]) -> dict[str, float]:
 def ends(protocol: Protocol, history: History) -> NDArray[np.bool_]:
     """For each evaluation, whether a run under this protocol would end there."""
     values = history.values
-    solved = (values[:, _TRAIN_ACC] > EARLY_STOP_ACCURACY) & (values[:, _TEST_ACC] > EARLY_STOP_ACCURACY)
     ended: NDArray[np.bool_] = np.isnan(values[:, _TRAIN_LOSS]) | (history.epochs == protocol.horizon)
-    return ended | solved if protocol.early_stop else ended
+    if (level := protocol.stop_accuracy) is not None:
+        ended |= (values[:, _TRAIN_ACC] > level) & (values[:, _TEST_ACC] > level)
+    return ended
 
 
 def view(trace: Trace, protocol: Protocol) -> View | None:
