@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from grokstore.errors import GrokstoreError
-from grokstore.study import Config, own_code, tasks
+from grokstore.study import Config, datasets, own_code, tasks
 from grokstore.study.config import is_own
+from grokstore.study.parity import parity_task
 from grokstore.study.tables import Table
 from grokstore.study.tasks import Shape, Task
 
@@ -55,6 +56,10 @@ def answers(config: Config) -> Table:
 
 def load_task(config: Config) -> Task:
     """The task that a config names."""
+    if config.dataset == "parity":
+        return parity_task(config.bits, config.parity_bits, config.train_examples)
+    if config.dataset:
+        return datasets.load(config)
     if is_own(config.operation):
         return Task.of_table(answers(config))
     return tasks.table_task(config.operation, config.modulus)
@@ -66,7 +71,10 @@ def task_shape(config: Config) -> Shape:
 
 
 def split(config: Config, partition: int) -> tuple[Examples, Examples]:
-    """The training and the held-out examples: the task's, shuffled by the partition and cut in two."""
+    """The training and the held-out examples: the task's, shuffled by the partition and cut in two.
+
+    Where the task has its own test set, that is held out whatever the partition.
+    """
     task = load_task(config)
     try:
         size = config.training_size(task.shape)
@@ -75,7 +83,8 @@ def split(config: Config, partition: int) -> tuple[Examples, Examples]:
     order = list(range(task.shape.examples))
     random.Random(partition).shuffle(order)
     train = _examples(task, order[:size])
-    held_out = _examples(task, order[size:])
+    test_set = list(range(task.shape.examples, len(task.targets)))
+    held_out = _examples(task, test_set or order[size:])
     if config.label_noise:
         train = _with_label_noise(train, config.label_noise, task.shape.classes, partition)
     return train, held_out

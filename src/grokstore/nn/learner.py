@@ -51,7 +51,7 @@ class Learner:
     def _build(self, trajectory: Trajectory, device: str, state: Arrays | None) -> None:
         config = self.config
         self._network = models.seeded(config, trajectory.depth, trajectory.seed).to(device)
-        self.model, self.symbols = self._network.module, self._network.symbols
+        self.model, self.shape = self._network.module, self._network.shape
         self._examples, self._held_out = (part.to(device) for part in split(config, trajectory.partition))
         self._train = ENGINES[self.engine](self._network, self._examples)
         self._batches = Batches(self._examples, config.batch_size, self._seed) if config.batch_size else None

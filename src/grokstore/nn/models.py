@@ -13,19 +13,19 @@ from grokstore.study import Config, own_code
 
 
 class Mlp(Network):
-    """`depth` hidden layers and a readout. The input is the embeddings of a and b, joined."""
+    """`depth` hidden layers and a readout.
+
+    For a table the input is the embeddings of a and b, joined. A data set's input is flattened.
+    """
 
     def __init__(self, config: Config, depth: int) -> None:
         super().__init__(config, depth)
         self.one_hot = config.embedding == "one-hot"
-        if self.one_hot:
-            features = 2 * self.symbols
-        else:
+        if config.learns_tokens:
             self.token = nn.Embedding(self.symbols, config.width)
-            features = 2 * config.width
         self.hidden = nn.ModuleList(
             nn.Linear(inputs, config.mlp_width, bias=config.has_bias(in_mlp=True))
-            for inputs in [features] + [config.mlp_width] * (depth - 1)
+            for inputs in [config.mlp_inputs(self.shape)] + [config.mlp_width] * (depth - 1)
         )
         self.activation = ACTIVATIONS[config.activation]
         self.dropout = nn.Dropout(config.dropout)
@@ -37,9 +37,13 @@ class Mlp(Network):
 
     def features(self, tokens: Tensor) -> Tensor:
         """The first layer's input, as (example, feature)."""
+        dtype = self.readout.weight.dtype
+        if self.config.dataset:
+            features = tokens.flatten(1).to(dtype)
+            return features.div_(255) if tokens.dtype == torch.uint8 else features
         operands = tokens[:, :2]
         if self.one_hot:
-            return F.one_hot(operands, self.symbols).flatten(1).to(self.readout.weight.dtype)
+            return F.one_hot(operands, self.symbols).flatten(1).to(dtype)
         return cast(Tensor, self.token(operands).flatten(1))
 
     def after_first(self, x: Tensor) -> Tensor:

@@ -17,7 +17,8 @@ from grokstore.store.schema import documents
 from grokstore.store.schema.hashes import arrays_hash
 from grokstore.store.schema.record_table import Document
 from grokstore.store.schema.session import Session, reading, writing
-from grokstore.study import Group, Labels, Status, known_groups, where
+from grokstore.study import Config, Group, Labels, Status, known_groups, where
+from grokstore.study.token_table import find_token_table
 
 
 @dataclass(frozen=True)
@@ -111,9 +112,8 @@ class _Incoming:
         entries = {}
         for epoch in sorted(checkpoints):
             arrays = {name: np.asarray(array) for name, array in checkpoints[epoch].items()}
-            entry = entries[str(int(epoch))] = documents.checkpoint_entry(
-                arrays, *documents.trained_table(settings)
-            )
+            table = find_token_table(Config(**settings), arrays)
+            entry = entries[str(int(epoch))] = documents.checkpoint_entry(arrays, table)
             self._sources[entry["sha256"]] = arrays
         return entries
 

@@ -98,7 +98,8 @@ def _put_slim(
     holders: dict[str, Document] = {}  # from the hash of a token table to its checkpoint's entry
 
     def load(digest: str) -> Arrays:
-        holder, (name, _) = holders[digest]["sha256"], token_table(holders[digest])
+        holder = holders[digest]["sha256"]
+        name = token_table(holders[digest]).name
         table = old.pool.read_part(holder, name, digest)
         if table is None:
             raise DamageError(old.path, f"weights {holder[:16]} are missing")

@@ -21,6 +21,7 @@ from grokstore.store.schema import documents
 from grokstore.store.schema.record_table import Document
 from grokstore.store.schema.session import Session, is_open
 from grokstore.study import Labels, Status
+from grokstore.study.token_table import TokenTable
 from grokstore.text import printable
 
 INTERVAL = 30.0  # seconds between commits
@@ -138,11 +139,10 @@ class RunLogger:
             if not self._checkpoints:
                 _say(f'All {modulus:,} rows of {token_table} count as numbers. If one is "=", pass modulus=.')
         measures = {} if token_table is None else _geometry(arrays, token_table, modulus)
+        table = TokenTable(token_table, modulus) if token_table is not None and modulus else None
         if self._reach(epoch):
             self._waiting.append((self.last_epoch, measures))
-            self._commit(
-                {self.last_epoch: (arrays, documents.checkpoint_entry(arrays, token_table, modulus))}
-            )
+            self._commit({self.last_epoch: (arrays, documents.checkpoint_entry(arrays, table))})
 
     def stop(self) -> None:
         """Mark the run as stopped early on purpose, which an interrupted run is not.

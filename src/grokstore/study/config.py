@@ -9,11 +9,14 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from grokstore.study import tasks
+from grokstore.study.parity import parity_shape
 from grokstore.study.tasks import MAX_MODULUS, Shape
 from grokstore.text import unknown
 
 MAX_PARAMETERS = 50_000_000
+MAX_POSITIONS = 2_048  # of a transformer, whose attention grows with their square
 DEFAULT_MODULUS = 113
+DERIVED_KEYS = ("data_sha256", "data_shape")  # of a config, which the reader of a study file works out
 
 Size = Annotated[int, Field(strict=True, ge=1, le=65_536)]
 Positive = Annotated[float, Field(strict=True, gt=0)]
@@ -58,6 +61,11 @@ class Config(BaseModel):
     train_fraction: Annotated[float, Field(strict=True, gt=0, lt=1)] = 0.3
     train_examples: Count = 0
     label_noise: Annotated[float, Field(strict=True, ge=0, le=1)] = 0.0
+    dataset: Name = ""  # the reader of a study file turns a path into a name made of the content's hash
+    bits: Annotated[int, Field(strict=True, ge=1, le=4_096)] = 40
+    parity_bits: Size = 3
+    data_sha256: Name = ""
+    data_shape: Shape | None = None
 
     # The model
     model: Name = "transformer"
@@ -124,17 +132,37 @@ class Config(BaseModel):
             raise ValueError(
                 f"{len(self.frequencies)} frequencies take two columns each, but width is {self.width}"
             )
-        if not is_own(self.operation):  # whose table is checked when it is made
+        if self.dataset == "parity" and self.parity_bits > self.bits:
+            raise ValueError(f"parity_bits {self.parity_bits} must be at most bits {self.bits}")
+        unread = self.has_own_data and self.data_shape is None
+        if not unread and not is_own(self.operation):  # either is checked once its examples are known
             self.training_size(self.shape)
+            self._check_inputs(self.shape)
         return self
+
+    def _check_inputs(self, shape: Shape) -> None:
+        if self.model == "transformer" and not shape.tokens:
+            raise ValueError(
+                "the transformer takes rows of tokens, which are integers from 0, and this data set has "
+                'features. Set model = "mlp"'
+            )
+        if self.model == "transformer" and shape.positions > MAX_POSITIONS:
+            raise ValueError(f"a row has {shape.positions:,} tokens, and the limit is {MAX_POSITIONS:,}")
 
     def _ignored_settings(self) -> Iterator[tuple[str, tuple[str, ...]]]:
         """The settings that would have no effect, after the choice that makes it so."""
-        operation = f"operation {self.operation!r}"
+        task = f"dataset {self.dataset!r}" if self.dataset else f"operation {self.operation!r}"
         if not self.modular:
-            yield operation, ("frequencies",)
-        if not is_own(self.operation) and tasks.same_table(self.operation, self.modulus, DEFAULT_MODULUS):
-            yield operation, ("modulus",)
+            yield task, ("frequencies",)
+        if self.dataset:
+            yield task, ("operation", "embedding")
+        if not is_own(self.dataset):  # the user's function may read any of these
+            if self.dataset != "parity":
+                yield task, ("bits", "parity_bits")
+            if self.dataset or self._table_ignores_modulus():
+                yield task, ("modulus",)
+        if self.data_shape and self.data_shape.held_out:
+            yield "a data set that has its own test set", ("train_fraction",)
         if self.train_examples:
             yield "train_examples", ("train_fraction",)
 
@@ -147,22 +175,37 @@ class Config(BaseModel):
             yield model, ("penalty", "frequencies", "embedding", "init")
         if self.embedding == "one-hot":
             yield 'embedding "one-hot"', ("frequencies",)
-            if self.init != "normal":  # which takes its deviation from the width
-                yield 'embedding "one-hot"', ("width",)
+        no_table = self.model == "mlp" and (self.dataset or self.embedding == "one-hot")
+        if no_table and self.init != "normal":  # which takes its deviation from the width
+            yield "an MLP that has no token table", ("width",)
         if self.norm == "none" and not is_own(self.model):
             yield 'norm "none"', ("norm_position",)
 
         if self.optimizer != "sgd" and not is_own(self.optimizer):
             yield f"optimizer {self.optimizer!r}", ("momentum",)
 
+    def _table_ignores_modulus(self) -> bool:
+        return not is_own(self.operation) and tasks.same_table(self.operation, self.modulus, DEFAULT_MODULUS)
+
+    @property
+    def has_own_data(self) -> bool:
+        """Whether the examples come from the user's file or function."""
+        return self.dataset not in ("", "parity")
+
     @property
     def own_code(self) -> list[str]:
         """The "module:name" of each part that is the user's own."""
-        return list(filter(is_own, (self.operation, self.model, self.loss, self.optimizer)))
+        return list(filter(is_own, (self.dataset, self.operation, self.model, self.loss, self.optimizer)))
 
     @property
     def shape(self) -> Shape:
         """The sizes of the task. For the user's own table they are a guess, from the modulus."""
+        if self.dataset == "parity":
+            return parity_shape(self.bits, self.train_examples)
+        if self.dataset:
+            if self.data_shape is None:
+                raise ValueError(f"the shape of {self.dataset} is known only once it has been read")
+            return self.data_shape
         if is_own(self.operation):
             return Shape.of_table(self.modulus, self.modulus**2)
         return tasks.table_shape(self.operation, self.modulus)
@@ -170,12 +213,12 @@ class Config(BaseModel):
     @property
     def modular(self) -> bool:
         """Whether the tokens are known to be the numbers mod p, which the Fourier start needs."""
-        return not is_own(self.operation) and self.shape.classes == self.modulus
+        return not self.dataset and not is_own(self.operation) and self.shape.classes == self.modulus
 
     @property
     def fourier_order(self) -> NDArray[np.int64] | None:
         """The tokens in the order in which Fourier measures make sense, if one is known."""
-        return tasks.fourier_order(self.operation, self.modulus)
+        return None if self.dataset else tasks.fourier_order(self.operation, self.modulus)
 
     @property
     def symbols(self) -> int:
@@ -188,10 +231,17 @@ class Config(BaseModel):
     @property
     def train_size(self) -> int:
         """The number of training examples, for costs and limits."""
-        return self.train_examples or max(1, int(self.train_fraction * self.shape.examples))
+        share = 1 if self.shape.held_out else self.train_fraction
+        return self.train_examples or max(1, int(share * self.shape.examples))
 
     def training_size(self, shape: Shape) -> int:
         """How many of a task's examples are trained on. A ValueError if that leaves either set empty."""
+        if shape.held_out:
+            if self.train_examples > shape.examples:
+                raise ValueError(
+                    f"train_examples is {self.train_examples:,}, but x_train has {shape.examples:,}"
+                )
+            return self.train_examples or shape.examples
         if self.train_examples and self.train_examples >= shape.examples:
             raise ValueError(
                 f"train_examples {self.train_examples:,} leaves none of the {shape.examples:,} examples "
@@ -213,9 +263,8 @@ class Config(BaseModel):
             return inputs * outputs + (outputs if self.has_bias(in_mlp) else 0)
 
         if self.model == "mlp":
-            learned = self.embedding == "learned"
-            token_table = shape.classes * self.width if learned else 0
-            first = linear(2 * (self.width if learned else shape.classes), self.mlp_width, in_mlp=True)
+            token_table = shape.classes * self.width if self.learns_tokens else 0
+            first = linear(self.mlp_inputs(shape), self.mlp_width, in_mlp=True)
             later = (depth - 1) * linear(self.mlp_width, self.mlp_width, in_mlp=True)
             return token_table + first + later + linear(self.mlp_width, shape.classes)
         embeddings = (shape.tokens + shape.positions) * self.width
@@ -223,6 +272,17 @@ class Config(BaseModel):
         mlp_in = linear(self.width, self.mlp_width, in_mlp=True)
         mlp_out = linear(self.mlp_width, self.width, in_mlp=True)
         return embeddings + depth * (attention + mlp_in + mlp_out) + linear(self.width, shape.classes)
+
+    @property
+    def learns_tokens(self) -> bool:
+        """Whether the MLP has a token table."""
+        return not self.dataset and self.embedding == "learned"
+
+    def mlp_inputs(self, shape: Shape) -> int:
+        """The number of inputs of the MLP's first layer."""
+        if self.dataset:
+            return shape.positions
+        return 2 * (self.width if self.learns_tokens else shape.classes)
 
     def has_bias(self, in_mlp: bool = False) -> bool:
         """Whether a linear layer has a bias: one of an MLP, or else one of attention or the readout."""

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from grokstore.errors import StudyError
 from grokstore.study.cell import EARLY_STOP_ACCURACY, Protocol
-from grokstore.study.config import check_name
+from grokstore.study.config import DERIVED_KEYS, check_name
 from grokstore.text import unknown
 
 MAX_CONFIGS = 10_000
@@ -128,7 +128,8 @@ def spelled(value: object) -> str:
 def refuse_unknown_keys(table: Mapping[str, Any], valid: Collection[str], where: str) -> None:
     for key in table:
         if key not in valid:
-            raise StudyError(f"{where}: {unknown('key', key[:MAX_LABEL], valid)}")
+            choices = [choice for choice in valid if choice not in DERIVED_KEYS]
+            raise StudyError(f"{where}: {unknown('key', key[:MAX_LABEL], choices)}")
 
 
 def refuse_dotted_labels(
@@ -147,8 +148,10 @@ def refuse_dotted_labels(
 
 
 def refuse_group_keys(settings: Mapping[str, Any], where: str) -> None:
-    """Send a key of the group, typed in a config or a sweep, to its place."""
+    """Refuse in a config or a sweep what is no setting of one, and say where it belongs."""
     for key, value in settings.items():
+        if key in DERIVED_KEYS:
+            raise StudyError(f"{where}: {key} is worked out from the data set. Leave it out")
         plural = f"{key.removesuffix('s')}s"
         if plural in ("depths", "seeds", "partitions"):
             values = _shown(value if isinstance(value, list) else [value])

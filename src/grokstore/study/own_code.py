@@ -20,7 +20,8 @@ from grokstore.text import first_line
 
 _importing = threading.RLock()
 _folder: list[str] = []  # the study file's, in this process
-_imported: dict[str, str] = {}  # the source hash of each module when it was imported
+_data_files: dict[str, str] = {}  # as in `Sources`, in this process
+_imported: dict[str, tuple[str, str | None]] = {}  # each module's source hash and folder, as imported
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Sources:
     folder: str | None = None
     hashes: Mapping[str, str] = field(default_factory=dict)
     helpers: Mapping[str, set[str]] = field(default_factory=dict)  # what each module imports from `folder`
+    data_files: Mapping[str, str] = field(default_factory=dict)  # each path, by the hash of its content
 
     def only(self, names: Iterable[str]) -> "Sources":
         """The sources behind these names: their modules, and those modules' helpers."""
@@ -65,7 +67,9 @@ def _source_files(module: str, folder: str | None) -> list[Path]:
         spec = spec or importlib.util.find_spec(module)
     if spec is None:
         place = f"beside the study file, in {folder}, or installed" if folder else "installed"
-        raise GrokstoreError(f"there is no module {module!r}. It must be {place}, on every machine that trains.")
+        raise GrokstoreError(
+            f"there is no module {module!r}. It must be {place}, on every machine that trains."
+        )
     return [Path(spec.origin)] if spec.origin and spec.has_location else []
 
 
@@ -114,7 +118,12 @@ def adopt(sources: Sources) -> None:
     """Make `resolve` find these very modules in this process."""
     with _importing:
         _folder[:] = [sources.folder] if sources.folder else []
-        new = [module for module, digest in sources.hashes.items() if _imported.get(module) != digest]
+        _data_files.update(sources.data_files)
+        versions = {
+            module: (digest, sources.folder if _beside(module, sources.folder) else None)
+            for module, digest in sources.hashes.items()
+        }
+        new = [module for module, version in versions.items() if _imported.get(module) != version]
         if new:
             importlib.invalidate_caches()
         for module in new:
@@ -124,7 +133,14 @@ def adopt(sources: Sources) -> None:
             packages = set(map(_package_of, sources.hashes))
             for loaded in [name for name in sys.modules if _package_of(name) in packages]:
                 del sys.modules[loaded]
-        _imported.update(sources.hashes)
+        _imported.update(versions)
+
+
+def data_file(sha256: str) -> str:
+    """The path that a study file gave for the data set with this content."""
+    if sha256 not in _data_files:
+        raise GrokstoreError("this run's data set is needed. Give the study file that names it.")
+    return _data_files[sha256]
 
 
 def resolve(name: str) -> Any:

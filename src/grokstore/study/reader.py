@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 from grokstore.errors import StudyError
 from grokstore.study.cell import Protocol
 from grokstore.study.config import MAX_PARAMETERS, Config
+from grokstore.study.datasets import DataReader
 from grokstore.study.group import Group
 from grokstore.study.inheritance import resolve_configs
 from grokstore.study.keys import (
@@ -36,6 +37,7 @@ class Study:
 
     configs: Mapping[str, Config]
     groups: Mapping[str, Group]
+    data_files: Mapping[str, str] = field(default_factory=dict)  # each path, by the hash of its content
 
 
 @cache
@@ -61,21 +63,21 @@ def known_groups(remembered: Mapping[str, str], study_file: Path | None = None) 
 def _read(path: Path, inherited: Mapping[str, Config]) -> Study:
     document = read_toml(path)
     try:
-        return _study(document, inherited)
+        return _study(document, inherited, DataReader(path.resolve().parent))
     except StudyError as error:
         raise StudyError(f"{path}: {error}") from None
 
 
-def _study(document: dict[str, Any], inherited: Mapping[str, Config]) -> Study:
+def _study(document: dict[str, Any], inherited: Mapping[str, Config], data: DataReader) -> Study:
     sections = checked(Sections, document, "top level")
     checked(GroupKeys, sections.defaults, "[defaults]")
     refuse_dotted_labels("configs", sections.configs, Config.model_fields)
     refuse_dotted_labels("groups", sections.groups, GroupKeys.model_fields)
     configs = resolve_configs(sections.configs, inherited)
     available = {**inherited, **configs}
-    groups = {name: _group(name, keys, available) for name, keys in _group_keys(sections).items()}
+    groups = {name: _group(name, keys, available, data) for name, keys in _group_keys(sections).items()}
     _refuse_two_meanings(groups)
-    return Study(configs, groups)
+    return Study(configs, groups, data.files)
 
 
 def _group_keys(sections: Sections) -> dict[str, GroupKeys]:
@@ -98,17 +100,13 @@ def _group_keys(sections: Sections) -> dict[str, GroupKeys]:
     return groups
 
 
-def _group(name: str, keys: GroupKeys, available: Mapping[str, Config]) -> Group:
+def _group(name: str, keys: GroupKeys, available: Mapping[str, Config], data: DataReader) -> Group:
     where = f"[groups.{name}]"
     protocol = _protocol(keys, where)
-    configs = _swept_configs(keys, available, where)
-    depth = max(keys.depths)
-    for label, config in configs.items():
-        if (size := config.parameters(depth)) > MAX_PARAMETERS:
-            raise StudyError(
-                f"{where}: {label!r} has {size:,} parameters at depth {depth}, "
-                f"and the limit is {MAX_PARAMETERS:,}"
-            )
+    configs = {}
+    for label, config in _swept_configs(keys, available, where).items():
+        configs[label] = data.identified(config, f"{where} {label}")
+        _check_in_group(configs[label], keys, f"{where}: {label!r}")
     return Group(
         name=name,
         configs=configs,
@@ -117,6 +115,20 @@ def _group(name: str, keys: GroupKeys, available: Mapping[str, Config]) -> Group
         depths=tuple(keys.depths),
         protocol=protocol,
     )
+
+
+def _check_in_group(config: Config, keys: GroupKeys, subject: str) -> None:
+    depth = max(keys.depths)
+    if (size := config.parameters(depth)) > MAX_PARAMETERS:
+        raise StudyError(
+            f"{subject} has {size:,} parameters at depth {depth}, and the limit is {MAX_PARAMETERS:,}"
+        )
+    takes_all = config.shape.held_out and config.train_size == config.shape.examples
+    if len(keys.partitions) > 1 and takes_all and not config.label_noise:
+        raise StudyError(
+            f"{subject} trains on all of x_train, so its partitions would all have the same examples. "
+            "Give one partition, or set train_examples."
+        )
 
 
 def _swept_configs(keys: GroupKeys, available: Mapping[str, Config], where: str) -> dict[str, Config]:

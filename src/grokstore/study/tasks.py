@@ -13,6 +13,7 @@ from grokstore.study import tables
 from grokstore.study.tables import Table
 from grokstore.text import suggestion
 
+MAX_EXAMPLES = 2_000_000
 MAX_FORMULA = 200
 MAX_MODULUS = 1_000
 

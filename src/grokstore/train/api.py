@@ -130,6 +130,11 @@ def train(
                 f"the group {cell.labels.group!r} runs the code {cell.own_code[0]}. A store alone is not "
                 "trusted to name code, so give its study file with --study."
             )
+        if cell.labels.group not in from_file and cell.config.has_own_data and not reuse_only:
+            raise GrokstoreError(
+                f"the group {cell.labels.group!r} trains on a data file. A store does not name files, so "
+                "give its study file with --study."
+            )
     if shard is not None:
         cells = cost.shard(cells, *options.parse_shard(shard))
     if max_epochs is not None:
@@ -144,7 +149,7 @@ def train(
     if plan.jobs and not reuse_only:
         _check_engine(engine, plan.jobs, devices[0])
     sources = preflight.sources_of(
-        [] if reuse_only else (name for cell in cells for name in cell.own_code), study
+        [] if reuse_only else (name for cell in cells for name in cell.own_code), study, file.data_files
     )
     if plan.jobs and sources.hashes:
         for job in plan.jobs:
@@ -286,7 +291,7 @@ def _forecast(
 
     with contextlib.closing(LocalExecutor(at_once, devices)) as executor:
         executor.fit(job.trajectory for job in jobs)
-        if sources.hashes:
+        if sources.hashes or sources.data_files:
             executor.each(partial(_adopt, sources), min(executor.capacity(), len(jobs)))
         likely, longest = map(duration, estimate_seconds(executor, jobs, limit, engine))
     text = f"Estimated time here with {counted(min(executor.capacity(), len(jobs)), 'job')}: about {likely}"

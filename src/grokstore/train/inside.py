@@ -8,6 +8,7 @@ import xarray as xr
 from grokstore import stats
 from grokstore.errors import GrokstoreError
 from grokstore.store.store import Store
+from grokstore.study.token_table import find_token_table
 from grokstore.train.load import StudyFile, load_network
 
 MAX_FLOATS = 2**29
@@ -45,6 +46,8 @@ def activations(
     run = store.records.get_run(run_id)
     model = load_network(store, run, epoch, study)
     n, config = model.symbols, model.config
+    if config.dataset:
+        raise GrokstoreError(f"{run.labels} was trained on a data set, which has no pairs. Use load_model.")
     if (floats := n * n * (n + 3 * model.depth * (config.mlp_width + 3 * config.heads))) > MAX_FLOATS:
         raise GrokstoreError(f"These activations take {floats * 4e-9:.1f} GB. Use load_model on some pairs.")
     found, trained = inside.on_all_pairs(model), np.zeros((n, n), bool)
@@ -99,8 +102,10 @@ def progress_measures(
     config = load_network(store, run, None, study).config
     order, _ = inside.cycle(config)
     if frequencies is None:
-        if (table := store.checkpoint(run_id).get("token.weight")) is None:
+        weights = store.checkpoint(run_id)
+        if (place := find_token_table(config, weights)) is None:
             raise GrokstoreError(f"{run.labels} has no token.weight to find its frequencies in. Name them.")
+        table = place.cut_from(weights[place.name])
         power = stats.fourier_spectrum(xr.DataArray(table[order], dims=("token", "feature")))
         frequencies = power.to_series().nlargest(KEY_FREQUENCIES).index.tolist()
     if np.ndim(frequencies) != 1 or np.asarray(frequencies).dtype.kind not in "iu":

@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,9 +16,11 @@ from grokstore.study.own_code import Sources
 from grokstore.train.planning.plan import Job
 
 
-def sources_of(names: Iterable[str], study: str | os.PathLike[str] | None) -> Sources:
+def sources_of(
+    names: Iterable[str], study: str | os.PathLike[str] | None, data_files: Mapping[str, str] | None = None
+) -> Sources:
     folder = None if study is None else str(Path(study).expanduser().resolve().parent)
-    return own_code.find_sources(names, folder)
+    return replace(own_code.find_sources(names, folder), data_files=data_files or {})
 
 
 def changed_modules(then: object, sources: Sources) -> list[str]:

@@ -10,7 +10,7 @@ from grokstore.nn import devices
 from grokstore.runs import Arrays, Origin
 from grokstore.store.schema.hashes import arrays_hash
 from grokstore.store.store import Store
-from grokstore.study import Config, Protocol, Trajectory, read_study
+from grokstore.study import Config, Protocol, Study, Trajectory, read_study
 from grokstore.train.execution.display import Display
 from grokstore.train.execution.executors import LocalExecutor, WorkerLost
 from grokstore.train.preflight import sources_of
@@ -33,15 +33,21 @@ def replay(store: Store, run_id: str, study: Path | None = None) -> Replay:
         raise GrokstoreError(f"{run.labels} was {run.origin}, so there is nothing to retrain")
     trajectory = Trajectory(Config(**run.settings), *run.labels[2:])
     protocol = Protocol.of(run.protocol)
-    if names := [*trajectory.config.own_code, *protocol.own_code]:
-        cells = (
-            [cell for group in read_study(study).groups.values() for cell in group.cells()] if study else []
+    file = read_study(study) if study else Study({}, {})
+    cells = [cell for group in file.groups.values() for cell in group.cells()]
+    names = [*trajectory.config.own_code, *protocol.own_code]
+    if not {name for cell in cells for name in cell.own_code}.issuperset(names):
+        raise GrokstoreError(
+            f"{run.labels} runs the code {names[0]}. Give the study file that names it, with --study."
         )
-        if not {name for cell in cells for name in cell.own_code}.issuperset(names):
-            raise GrokstoreError(
-                f"{run.labels} runs the code {names[0]}. Give the study file that names it, with --study."
-            )
-    last, sources = run.history.last_epoch, sources_of(names, study)
+    if trajectory.config.has_own_data and trajectory.config.data_sha256 not in {
+        cell.config.data_sha256 for cell in cells
+    }:
+        raise GrokstoreError(
+            f"{run.labels} was trained on {trajectory.config.dataset}. Give a study file that names that "
+            "data, unchanged, with --study."
+        )
+    last, sources = run.history.last_epoch, sources_of(names, study, file.data_files)
     executor = LocalExecutor(1, devices.parse_devices(run.provenance["device"]))
     trace, differs = new_trace(trajectory), None
     try:

@@ -49,7 +49,10 @@ IMPLEMENTS = {
     "tiled": {*_TRANSFORMER, "penalty", "causal", "activation", "batch_size", "biases"},
     "lookup": {*_ANY, "model", "activation", "batch_size", "biases", "embedding"},
 }
-PLAIN_ONLY = {"norm_position", "dropout"}  # a test requires each setting to be listed here or above
+PLAIN_ONLY = {  # a test requires each setting to be listed here or above
+    *("norm_position", "dropout"),
+    *("dataset", "bits", "parity_bits", "data_sha256", "data_shape"),
+}
 ON_REQUEST = {"triton"}  # no default until a card has shown it right and faster
 MAX_TABLE_ENTRIES = 40_000_000  # bounds the fused block's memory, which grows with heads × modulus²
 MAX_TRITON_WIDTH = 2_048  # a program holds whole rows in registers

@@ -33,14 +33,26 @@ class Engine(ABC):
 def tile_size(model: Network, cpu_limit: int) -> int:
     """How many examples to take at once: enough for fast products, few enough to bound the activations."""
     config = model.config
-    floats = model.depth * 3 * (12 * config.width + 2 * config.mlp_width) + 3 * config.symbols
+    floats = example_floats(config, model.depth)
     if model.readout.weight.device.type == "cpu":
         return max(1, min(cpu_limit, 2**26 // floats))  # 256 MB
     return max(1, GPU_FLOATS // floats)
 
 
+def example_floats(config: Config, depth: int) -> int:
+    """About how many activations the plain module holds for one example."""
+    shape = config.shape
+    if config.dataset and config.model != "transformer":
+        return shape.positions + 3 * depth * config.mlp_width + 3 * shape.classes
+    block = shape.positions * (12 * config.width + 2 * config.mlp_width)
+    attention = 3 * config.heads * shape.positions**2 if config.dataset else 0  # slight at three positions
+    return depth * (block + attention) + 3 * shape.classes
+
+
 def batch_floats(config: Config, depth: int) -> int:
     """The activations held by an engine that takes all examples at once, in training or in evaluation."""
+    if config.dataset:
+        return max(config.shape.examples, config.shape.held_out) * example_floats(config, depth)
     block = 3 * (8 * config.width + config.mlp_width)
     training = config.train_size * ((depth + 1) * block + 4 * config.symbols)
     return max(training, config.pairs * (block + 3 * config.symbols))
@@ -49,7 +61,11 @@ def batch_floats(config: Config, depth: int) -> int:
 def bytes_on_card(config: Config, depth: int) -> int:
     """About the memory of a run on a GPU. Its graph and its evaluations each keep their activations."""
     weights = depth * config.width * (4 * config.width + 2 * config.mlp_width)
-    return 4 * (3 * min(batch_floats(config, depth), GPU_FLOATS) + 16 * weights) + 2**27
+    inputs = 0
+    if config.dataset:
+        weights = config.parameters(depth)
+        inputs = (config.shape.examples + config.shape.held_out) * config.shape.positions
+    return 4 * (3 * min(batch_floats(config, depth), GPU_FLOATS) + 16 * weights + 3 * inputs) + 2**27
 
 
 def distinct_inputs(model: Transformer) -> Tensor:

@@ -152,13 +152,14 @@ class TokenTables:
                 tables = np.full((len(epochs) + 1, *self.table_shape), np.nan, np.float32)
                 for table, epoch in zip(tables, epochs.tolist(), strict=False):
                     entry = self.entries[run][epoch]
-                    name, rows = token_table(entry)
-                    weights = session.pool.read_part(entry["sha256"], name, entry["tokens_sha256"])
+                    place = token_table(entry)
+                    weights = session.pool.read_part(entry["sha256"], place.name, entry["tokens_sha256"])
                     if weights is None:
                         raise StoreError(
                             f"{self.path} has changed since this cube was made. Call cube() again."
                         )
-                    table[:rows, : weights.shape[1]] = weights[:rows]
+                    rows = place.cut_from(weights)
+                    table[: len(rows), : rows.shape[1]] = rows
                 at = np.where(np.isin(wanted, epochs), epochs.searchsorted(wanted), -1)
                 view[where] = tables[at, token, feature]
         return out

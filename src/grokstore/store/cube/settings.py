@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grokstore.store.schema.documents import DEFAULT_SETTINGS
+from grokstore.study.config import DERIVED_KEYS
 
 Values = Mapping[str, Any]
 
@@ -32,7 +33,8 @@ def coordinates(configs: Sequence[Values], metrics: Collection[str]) -> dict[str
     One that has a metric's name is called NAME_setting.
     """
     found = {}
-    for name in dict.fromkeys([*DEFAULT_SETTINGS, *(name for config in configs for name in config)]):
+    typed = [name for name in DEFAULT_SETTINGS if name not in DERIVED_KEYS]
+    for name in dict.fromkeys([*typed, *(name for config in configs for name in config)]):
         values = [_scalar(config.get(name)) for config in configs]
         known = [value for value in values if value is not None] or [_scalar(DEFAULT_SETTINGS.get(name))]
         if all(isinstance(value, int | float | str) for value in known):

@@ -13,10 +13,9 @@ from grokstore.store.schema.hashes import arrays_hash, history_hash
 from grokstore.store.schema.record_table import Document
 from grokstore.study import Config, Labels, Status
 from grokstore.study.cell import LATER_KEYS, canonical_hash
-from grokstore.study.config import is_own
-from grokstore.study.tasks import MAX_MODULUS
+from grokstore.study.config import DERIVED_KEYS
+from grokstore.study.token_table import TOKENS, TokenTable
 
-TOKENS = "token.weight"
 KEPT = ("nothing", "tokens", "all")  # how much of a checkpoint the store has, from least to most
 MAX_LABEL = 1_000
 DEFAULT_SETTINGS = Config().model_dump(mode="json")
@@ -47,36 +46,26 @@ def plain_history(history: History) -> History:
     return History(epochs, np.where(np.isnan(values), np.nan, values), names)
 
 
-def checkpoint_entry(arrays: Arrays, table: str | None = TOKENS, rows: int | None = None) -> Document:
-    """`table` names the token table. Its first `rows` are numbers: by default all but the last, "="."""
-    tokens = None if table is None else arrays.get(table)
+def checkpoint_entry(arrays: Arrays, table: TokenTable | None) -> Document:
+    """A checkpoint's hashes, and the place of its token table unless that is the transformer's."""
     entry: Document = {
         "sha256": arrays_hash(arrays),
         "tokens_sha256": None,
         "tokens_shape": None,
         "kept": "all",
     }
-    if table is not None and tokens is not None and tokens.ndim == 2:
-        entry |= {"tokens_sha256": arrays_hash({table: tokens}), "tokens_shape": list(tokens.shape)}
-        if (table, rows) not in ((TOKENS, None), (TOKENS, len(tokens) - 1)):
-            entry["tokens_at"] = [table, len(tokens) if rows is None else min(rows, len(tokens))]
+    if table is not None:
+        matrix = arrays[table.name]
+        entry["tokens_sha256"] = arrays_hash({table.name: matrix})
+        entry["tokens_shape"] = list((matrix.T if table.in_columns else matrix).shape)
+        if table != token_table(entry):
+            entry["tokens_at"] = list(table) if table.in_columns else [table.name, table.symbols]
     return entry
 
 
-def trained_table(settings: Mapping[str, Any]) -> tuple[str | None, int | None]:
-    """The `table` and `rows` of a trained run. Only the transformer is known to have a row for "="."""
-    if settings.get("model", "transformer") == "transformer":
-        return TOKENS, None
-    config = Config(**settings)
-    if config.model == "mlp":
-        return TOKENS, MAX_MODULUS
-    return None if is_own(config.operation) else TOKENS, config.symbols
-
-
-def token_table(entry: Document) -> tuple[str, int]:
-    """The name of a checkpoint's token table, and how many of its first rows are numbers."""
-    name, rows = entry.get("tokens_at") or (TOKENS, entry["tokens_shape"][0] - 1)
-    return name, rows
+def token_table(entry: Document) -> TokenTable:
+    """Where a checkpoint has its token table. By default that is all rows of `token.weight` but "="."""
+    return TokenTable(*entry.get("tokens_at") or (TOKENS, entry["tokens_shape"][0] - 1))
 
 
 def _history_fields(history: History) -> Document:
@@ -160,7 +149,9 @@ def labels_of(document: Document) -> Labels:
 
 def described(settings: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
     """All that is known of a run's config. A run trained before a setting existed had its default."""
-    return {**DEFAULT_SETTINGS, **settings} if settings else dict(params)
+    if not settings:
+        return dict(params)
+    return {key: value for key, value in {**DEFAULT_SETTINGS, **settings}.items() if key not in DERIVED_KEYS}
 
 
 def origin_of(document: Document) -> Origin:

@@ -20,15 +20,20 @@ def epoch_flops(trajectory: Trajectory) -> float:
     config, depth = trajectory.config, trajectory.depth
     block = config.width * (4 * config.width + 2 * config.mlp_width)  # for one position
     examples = min(config.batch_size or config.train_size, config.train_size)
+    if config.dataset:  # on the plain engine, where every position passes through every block
+        positions = config.shape.positions
+        if config.model == "transformer":
+            return 6.0 * examples * depth * positions * (block + 2 * positions * config.width)
+        return 6.0 * examples * config.parameters(depth)
     if config.model == "mlp":
-        return 6.0 * examples * config.mlp_width * ((depth - 1) * config.mlp_width + config.symbols)
+        return 6.0 * examples * config.mlp_width * ((depth - 1) * config.mlp_width + config.shape.classes)
     if config.penalty:
         weights = 3 * depth * block
     elif depth == 1:
         weights = config.width * config.mlp_width
     else:
         weights = (3 * depth - 2) * block
-    return 6.0 * examples * (weights + config.width * config.symbols)
+    return 6.0 * examples * (weights + config.width * config.shape.classes)
 
 
 def kind(trajectory: Trajectory) -> Kind:

@@ -19,6 +19,7 @@ from grokstore.nn.learner import Learner
 from grokstore.runs import Arrays, History, Trace
 from grokstore.study import Protocol, Trajectory, own_code
 from grokstore.study.own_code import Sources
+from grokstore.study.token_table import find_token_table
 from grokstore.train.trajectory import provenance
 from grokstore.train.trajectory.trace import Progress, watching
 from grokstore.train.trajectory.view import defers_entropy, ends, trace_columns
@@ -174,11 +175,12 @@ def new_learner(trajectory: Trajectory, engine: str, device: str, state: Arrays 
 def measure(learner: Learner, weights: Arrays) -> dict[str, float]:
     """Every metric but attention entropy; none at all if the model has diverged."""
     metrics = learner.evaluate()
-    table = weights.get("token.weight", np.zeros(0))
-    if not (math.isfinite(metrics["train_loss"]) and np.isfinite(table).all()):
+    if not math.isfinite(metrics["train_loss"]):
         return {}
-    if table.ndim == 2:  # the user's module need not have one
-        numbers = xr.DataArray(table[: learner.symbols], dims=("token", "feature"))
+    if place := find_token_table(learner.config, weights, learner.shape):
+        if not np.isfinite(weights[place.name]).all():
+            return {}
+        numbers = xr.DataArray(place.cut_from(weights[place.name]), dims=("token", "feature"))
         metrics["effective_dim"] = float(stats.effective_dim(numbers))
         metrics["fve_top5"] = float(stats.fourier_fve(numbers)) if learner.config.modular else math.nan
     return metrics

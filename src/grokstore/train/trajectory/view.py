@@ -29,7 +29,7 @@ class View:
 
 def defers_entropy(config: Config) -> bool:
     """Whether the command may measure a pause's attention entropy. It never runs the user's code."""
-    return config.model == "transformer" and not config.own_code
+    return config.model == "transformer" and not config.own_code and not config.has_own_data
 
 
 def trace_columns(metric: str, values: Mapping[str, float]) -> dict[str, float]:
