@@ -4,25 +4,33 @@ The figure of progress measures needs full weights. To redraw it, name a store o
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 import grokstore
+from grokstore.paper.compare.tables import compare_tables
+from grokstore.paper.quantities import PaperQuantities
+from grokstore.paper.tables import builders
 from grokstore.report import figures
 from grokstore.report.figures._panels import style
-from grokstore.report.paper.compare.tables import compare_tables
 from grokstore.report.render.markup import render
-from grokstore.report.tables import build_tables
+from grokstore.report.results import Results
 
 DOCS = Path(__file__).parent
 MARK = "<!-- Everything below is written by docs/refresh.py. -->\n"
 
 
+def markdown(tables):
+    """The page says once whose runs these are."""
+    return render([replace(table, credit="") for table in tables], "markdown")
+
+
 def generated():
-    store = grokstore.example()
-    trained = render(build_tables(store, names=["S1"]), "markdown")
-    compared = render(compare_tables(store), "markdown")
+    results = Results(grokstore.example())
+    trained = markdown([builders(PaperQuantities(results))["S1"]()])
+    compared = markdown(compare_tables(results))
     return f"\n## What is trained\n\n{trained.strip()}\n\n## Beside the paper\n\n{compared.strip()}\n"
 
 

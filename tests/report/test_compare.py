@@ -5,19 +5,20 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from grokstore.report.page import page
-from grokstore.report.paper.compare.published import published
-from grokstore.report.paper.compare.significance import DOUBT, count_p, holm, mean_p, ratio_p, restricted
-from grokstore.report.paper.compare.tables import compare_tables
-from grokstore.report.paper.quantities import Sample
+from grokstore.paper.compare.published import published
+from grokstore.paper.compare.significance import DOUBT, count_p, holm, mean_p, ratio_p, restricted
+from grokstore.paper.compare.tables import compare_tables
+from grokstore.paper.quantities import Sample
+from grokstore.report.render import hypertext
 from grokstore.report.render.markup import render
+from grokstore.report.results import Results
 from grokstore.study import paper
 
 PUBLISHED_LIKE = [400, 600, 600, 600, 600, 800, 800, 800, 1_000, 1_000]  # Sphere+Fourier's is 720 ± 215
 
 
 def records(store):
-    return [record for table in compare_tables(store) for record in table.records]
+    return [record for table in compare_tables(Results(store)) for record in table.records]
 
 
 def verdicts(found, config, depth=1):
@@ -122,7 +123,7 @@ def test_runs_like_the_papers_agree_and_the_rest_differ(full):
 
 
 def test_nothing_published_appears_as_ours(empty_store):
-    tables = compare_tables(empty_store)
+    tables = compare_tables(Results(empty_store))
     assert list(tables[0].rows[-1]) == ["Total", "287", "0", "0", "0", "287"]
     assert not any(table.rows for table in tables[1:])
     assert all(math.isnan(record["ours"]) for table in tables for record in table.records)
@@ -140,7 +141,7 @@ def test_a_number_is_taken_from_any_group_that_has_its_runs(train, empty_store):
     found = train("normalization", "sphere-fourier", PUBLISHED_LIKE)
     assert list(verdicts(found, "sphere-fourier").values()) == ["agrees"] * 4
     assert [r["ours"] for r in found if r["config"] == "sphere-fourier"][:3] == [10, 720, 720]
-    assert "correction for 3 tests" in " ".join(compare_tables(empty_store)[0].notes)
+    assert "correction for 3 tests" in " ".join(compare_tables(Results(empty_store))[0].notes)
 
 
 def test_slower_runs_differ(train):
@@ -153,7 +154,7 @@ def test_slower_runs_differ(train):
 def test_a_narrow_agreement_shows_its_p(train, empty_store):
     train("depth", "sphere-fourier", PUBLISHED_LIKE)
     train("depth", "baseline", [44_000] * 8 + [None] * 2)  # against 2 of 10
-    assert compare_tables(empty_store)[1].rows[0][2:] == ["8/10", "2/10", "agrees (p = 0.0230)"]
+    assert compare_tables(Results(empty_store))[1].rows[0][2:] == ["8/10", "2/10", "agrees (p = 0.0230)"]
 
 
 def test_a_doubtful_difference_is_no_agreement(train):
@@ -177,14 +178,13 @@ def test_an_epoch_that_one_side_lacks_is_inconclusive_once_every_run_is_in(train
 
 def test_every_output_has_the_inconclusive_verdict(train, empty_store):
     train("transfer", "add-59", [30_000] + [None] * 9)
-    tables = compare_tables(empty_store)
+    tables = compare_tables(Results(empty_store))
     total = dict(zip(tables[0].header, tables[0].rows[-1], strict=True))
     assert total["Inconclusive"] == "1"
     for name in "terminal", "markdown", "latex", "csv":
         (line,) = (line for line in render(tables, name).splitlines() if "inconclusive" in line)
         assert "30000" in line.replace(",", "").replace("{}", "")
-    html = page(empty_store)
-    assert html.count('<span class="inconclusive">') == 1 and ".inconclusive {" in html
+    assert hypertext.tables(tables, "compare").count('<span class="inconclusive">') == 1
 
 
 def test_a_partial_count_differs_only_if_it_must(train):
@@ -204,7 +204,7 @@ def test_other_settings_are_not_compared(train, empty_store):
 
     found = train("depth", "sphere-fourier", PUBLISHED_LIKE, faster)
     assert {record["verdict"] for record in found} == {"not enough runs"}
-    assert "Left out: 10 runs of depth" in " ".join(compare_tables(empty_store)[0].notes)
+    assert "Left out: 10 runs of depth" in " ".join(compare_tables(Results(empty_store))[0].notes)
 
 
 def test_unlike_copies_of_a_row_are_each_compared(train, empty_store):

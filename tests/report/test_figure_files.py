@@ -8,12 +8,15 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from grokstore.cli.report import app
+from grokstore.cli.report import app, choose_tables
 from grokstore.errors import GrokstoreError
-from grokstore.report.figure_catalogue import Catalogue, Drawn
-from grokstore.report.figures._axes import NAME, entries
+from grokstore.paper.figures import plots
+from grokstore.paper.quantities import PaperQuantities
+from grokstore.report.figure_catalogue import Catalogue, Choice
+from grokstore.report.figures._legend import NAME, entries
 from grokstore.report.figures._panels import style
-from grokstore.report.tables import build_tables
+from grokstore.report.plots import Drawn
+from grokstore.report.results import Results
 from grokstore.study import paper
 
 ODD = "=1+1 <i>x</i> [/b] 5%_$"
@@ -27,6 +30,19 @@ def run(command, store, *arguments):
 def add(store, group, config="c"):
     frame = {"epoch": [0, 10, 20], "test_acc": [0.0, 0.5, 1.0]}
     store.add_history(frame, group=group, config=config, seed=1, partition=0, depth=1)
+
+
+def numbered(store, groups=None):
+    """The paper's figures, drawn or skipped."""
+    catalogue = Catalogue(Results(store))
+    with style():
+        return list(catalogue.draw(Choice(list(plots(catalogue, groups or catalogue.results.groups)))))
+
+
+def of_kind(store, group, kind):
+    catalogue = Catalogue(Results(store))
+    with style():
+        return list(catalogue.draw(catalogue.choose([group], only=[kind])))
 
 
 class Page(HTMLParser):
@@ -58,7 +74,8 @@ def test_an_empty_store_gives_a_command_for_each_figure_and_no_file(empty_store,
 def test_a_group_gets_its_figures_in_both_formats(partial_store, tmp_path):
     result = run("figures", partial_store, "--group", "representation", "--out", tmp_path)
     stems = ["figure-s3-effective-dim"]
-    kinds = ["learning-curves", "kaplan-meier", "aligned", "losses", "fourier-spectra", "spectrum-over-time"]
+    kinds = ["crossings", "learning-curves", "kaplan-meier", "aligned", "losses"]
+    kinds += ["fourier-spectra", "spectrum-over-time"]
     stems += [f"{kind}-representation" for kind in kinds]
     assert result.stdout.split() == [str(tmp_path / f"{s}.{end}") for s in stems for end in ("png", "pdf")]
     for stem in stems:
@@ -68,21 +85,17 @@ def test_a_group_gets_its_figures_in_both_formats(partial_store, tmp_path):
 
 
 def test_a_figure_that_a_started_group_cannot_give_names_what_fills_it(partial_store):
-    catalogue = Catalogue(partial_store)
-    with style():
-        shown, relapses = catalogue.paper_figures(["partitions"])
-        *_, spectra = catalogue.group_figures("attention")
+    shown, relapses = numbered(partial_store, ["partitions"])
+    (spectra,) = of_kind(partial_store, "attention", "fourier-spectra")
     assert shown.figure.get_suptitle() == "Partial: 4 of 100 runs of the group are done."
-    assert shlex.join(relapses.command) == "grokstore train --group partitions --depth 2"
-    assert shlex.join(spectra.command) == "grokstore train --group attention --store retrained.h5"
+    assert shlex.join(relapses.plot.remedy) == "grokstore train --group partitions --depth 2"
+    assert shlex.join(spectra.plot.remedy) == "grokstore train --group attention --store retrained.h5"
 
 
 def test_the_full_study_gives_all_six_of_the_papers_figures(full_store):
-    catalogue = Catalogue(full_store)
-    with style():
-        items = list(catalogue.paper_figures(catalogue.groups))
+    items = numbered(full_store)
     assert [type(item) for item in items] == [Drawn] * 6
-    assert not any(item.figure.get_suptitle() or item.warnings for item in items)
+    assert not any(item.figure.get_suptitle() for item in items)
 
 
 def test_many_configs_get_a_panel_each_on_common_scales_over_several_pages(empty_store):
@@ -90,11 +103,12 @@ def test_many_configs_get_a_panel_each_on_common_scales_over_several_pages(empty
         for number in range(17):
             frame = {"epoch": 10 * np.arange(number + 2), "test_acc": np.linspace(0, 1, number + 2)}
             empty_store.add_history(frame, group="g", config=f"c{number}", seed=1, partition=0, depth=1)
-    with style():
-        items = Catalogue(empty_store).group_figures("g")
-        first, second = next(items), next(items)
-    assert [first.entry.name, second.entry.name] == ["learning-curves-g", "learning-curves-g_p2"]
-    names = [entries(ax, NAME)[0].get_label().split()[0] for ax in first.figure.axes + second.figure.axes]
+    first, second = of_kind(empty_store, "g", "learning-curves")
+    assert [first.name, second.name] == ["learning-curves-g", "learning-curves-g_p2"]
+    names = [
+        entries(ax, NAME)[0].get_label().split()[0].rstrip(";")
+        for ax in first.figure.axes + second.figure.axes
+    ]
     assert names == [f"c{number}" for number in range(17)]
     assert len({ax.get_xlim() for ax in first.figure.axes}) == 1
 
@@ -145,13 +159,13 @@ def test_the_page_holds_every_table_and_figure_needs_nothing_else_and_keeps_labe
     assert f"Learning curves of {ODD}" in page.values("alt")
     assert '"><script>alert(1)</script>' in page.text
     text = "".join(page.text)
-    for table in build_tables(empty_store):
+    for table in choose_tables(PaperQuantities(Results(empty_store))):
         assert table.title in text
         assert all(cell in text for row in table.rows for cell in row)
     assert "Verdict" in page.text
 
     images = [source.removeprefix("data:image/png;base64,") for source in page.values("src")]
-    assert len(images) == 8  # Figure 3, three kinds of curve for each group, and the trained one's losses
+    assert len(images) == 10  # Figure 3, four kinds for each group, and the trained one's losses
     assert all(base64.b64decode(image, validate=True).startswith(PNG) for image in images)
     ids = page.values("id")
     assert len(set(ids)) == len(ids)
@@ -162,7 +176,7 @@ def test_the_long_counts_of_a_partial_group_stay_inside_the_figure(empty_store, 
     cells = [cell for cell in paper().groups["partitions"].cells() if cell.labels.depth == 2]
     for cell, cut in zip(cells[-3:], ({}, {"until": 2000}, {"diverge": 2000}), strict=True):
         empty_store.records.put_run(invented.invent(cell, invented.Plan(800), **cut))
-    with style():
-        for item in Catalogue(empty_store).paper_figures(["partitions"]):
+    for item in numbered(empty_store, ["partitions"]):
+        with style():
             item.figure.canvas.draw()
-            assert all(item.figure.bbox_inches.contains(*xy) for xy in item.figure.get_tightbbox().corners())
+        assert all(item.figure.bbox_inches.contains(*xy) for xy in item.figure.get_tightbbox().corners())

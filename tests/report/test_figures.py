@@ -14,10 +14,11 @@ from matplotlib.figure import Figure
 
 import grokstore
 from grokstore import stats
+from grokstore.paper.figures import colours as paper_colours
 from grokstore.report import figures
-from grokstore.report.figures._axes import CENSORED, CROSSED, DIVERGED, NEVER
 from grokstore.report.figures._colours import config_colours
-from grokstore.report.figures._labels import file_stem
+from grokstore.report.figures._marks import CENSORED, CROSSED, DIVERGED, NEVER
+from grokstore.report.plots import file_stem
 from grokstore.study import paper
 
 ODD = "=1+1 <i>x</i> [/b] 5%_$"
@@ -94,12 +95,12 @@ def test_kaplan_meier_censors_each_run_where_it_was_watched_to(four):
     assert points(ax, "survival") == [(0, 1), (0, 1), (300, 0.75), (400, 0.75), (1000, 0.75)]
     assert points(ax, CENSORED) == [(400, 0.75), (1000, 0.75)]
     assert points(ax, NEVER) == [(1000, 0.75)]
-    assert "95% pointwise band\n(Clopper–Pearson)" in legend(ax)
+    assert "95% pointwise band" in legend(ax)
 
 
 def test_no_band_is_drawn_for_one_run_or_where_partitions_cross_seeds(four, full_store):
     for cube in (four.sel(seed=0), full_store.cube(group="partitions", depth=2)):
-        assert "95% pointwise band\n(Clopper–Pearson)" not in legend(draw(figures.kaplan_meier, cube))
+        assert "95% pointwise band" not in legend(draw(figures.kaplan_meier, cube))
 
 
 def test_relapses_are_marked_and_unknowns_are_not_counted_as_no(four):
@@ -144,11 +145,9 @@ def test_partitions_join_matched_seeds_and_give_the_paired_advantage(empty_store
     ax = draw(figures.partitions, empty_store.cube())
     pairs = [line[:, 0].tolist() for line in segments(ax, "pair")]
     assert pairs == [[100, 800], [100, 900], [200, 800], [200, 900]]
-    assert "1 layer: paired advantage 700 epochs to epoch 1,000, 95% bounded interval [-325, 1,000]" in texts(
-        ax
-    )
+    assert "1 layer: paired advantage 700 epochs to epoch 1,000, 95% interval [-325, 1,000]" in texts(ax)
     partial = draw(figures.partitions, empty_store.cube(), planned=25)
-    assert "1 layer: paired advantage 700 epochs to epoch 1,000 in 4 of 25 pairs" in texts(partial)
+    assert "1 layer: paired advantage 700 epochs to epoch 1,000, in 4 of 25 pairs" in texts(partial)
 
 
 def test_the_advantage_has_its_bounded_interval_however_few_cross(full_store):
@@ -159,7 +158,7 @@ def test_the_advantage_has_its_bounded_interval_however_few_cross(full_store):
         text.rpartition(", 95% ")[2] for text in texts(draw(figures.partitions, cube)) if "advantage" in text
     ]
     ends = zip(result.bounded_lo.values, result.bounded_hi.values, strict=True)
-    assert shown == [f"bounded interval [{lo:,.0f}, {hi:,.0f}]" for lo, hi in ends]
+    assert shown == [f"interval [{lo:,.0f}, {hi:,.0f}]" for lo, hi in ends]
 
 
 def test_depth_joins_the_rmst_and_breaks_the_line_where_it_is_unknown(empty_store):
@@ -184,9 +183,9 @@ def test_the_soft_mean_leaves_out_unfinished_runs(empty_store):
     add(empty_store, [0.4] * 10, config="soft-100", seed=1)
     add(empty_store, [0.05], config="soft-100", seed=2)
     ax = draw(figures.soft_penalty, empty_store.cube())
-    assert along(ax, "mean ± SD of finished runs", 1) == pytest.approx([0.3])
+    assert along(ax, "mean ± SD", 1) == pytest.approx([0.3])
     assert along(ax, "unfinished: best so far", 1) == [0.05]
-    assert "2 of 3" in texts(ax)
+    assert "0/3*" in texts(ax)
 
 
 def test_effective_dim_follows_each_run(full_store):
@@ -243,7 +242,7 @@ def test_labels_stay_text_and_the_legend_covers_nothing(empty_store, function):
     ax, svg = draw(function, empty_store.cube()), io.StringIO()
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         ax.figure.savefig(svg, format="svg")
-    for text in ("=1+1 &lt;i&gt;x&lt;/i&gt; [/b] 5%_$<", r"_a $\frac$ \$<", r"\u5b66<"):
+    for text in ("=1+1 &lt;i&gt;x&lt;/i&gt; [/b] 5%_$", r"_a $\frac$ \$", r"\u5b66"):
         assert text in svg.getvalue()
     ax.figure.canvas.draw()
     box = ax.get_legend().get_window_extent()
@@ -263,7 +262,7 @@ def test_a_config_keeps_its_colour_unless_another_is_given(full_store):
 def test_configs_that_share_a_group_differ_in_colour():
     groups = [list(group.configs) for name, group in paper().groups.items() if name != "factorial"]
     groups += [["baseline", "sphere", "a", "b"], ["b", "c", "d"], ["a", "d"]]
-    colours = config_colours(groups)
+    colours = config_colours(groups, paper_colours())
     assert all(colours[a] != colours[b] for group in groups for a, b in combinations(group, 2))
 
 

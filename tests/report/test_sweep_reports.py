@@ -15,6 +15,8 @@ from grokstore.cli import app
 from grokstore.report import figures
 from grokstore.report.figure_catalogue import Catalogue
 from grokstore.report.figures._panels import style
+from grokstore.report.plots import Drawn
+from grokstore.report.results import Results
 
 
 @pytest.fixture
@@ -39,6 +41,14 @@ def sweep(empty_store):
     return empty_store
 
 
+def draw(store, group, width=7, **choice):
+    """The figures of `report figures --group`, by name."""
+    catalogue = Catalogue(Results(store))
+    with style(width):
+        items = catalogue.draw(catalogue.choose([group], **choice))
+        return {item.name: item.figure for item in items if isinstance(item, Drawn)}
+
+
 def command(store, line):
     return CliRunner().invoke(app, [*line.split(), "--store", str(store.path)], catch_exceptions=False).stdout
 
@@ -46,7 +56,10 @@ def command(store, line):
 def test_never_crossed_unfinished_and_not_run_all_look_different(sweep):
     ax = figures.phase_diagram(sweep.cube(), Figure().add_subplot(), x="weight_decay")
     cells = {
-        (round(p.get_x() + 0.47), round(p.get_y() + 0.47)): p.get_gid() for p in ax.patches if p.get_gid()
+        tuple(path.vertices[:4].mean(axis=0).round()): stripes.get_gid()
+        for stripes in ax.collections
+        for path in stripes.get_paths()
+        if stripes.get_gid()
     }
     assert [cells.get((x, 0)) for x in range(3)] == ["comprehension", "memorization", "undecided"]
     assert (2, 1) not in cells and [t.get_position() for t in ax.texts if t.get_text() == "not run"] == [
@@ -55,15 +68,11 @@ def test_never_crossed_unfinished_and_not_run_all_look_different(sweep):
 
 
 def test_a_sweep_gets_its_figures_with_its_own_grid_of_panels(sweep):
-    with style():
-        drawn = {
-            item.entry.name: item.figure
-            for item in Catalogue(sweep).group_figures("s")
-            if hasattr(item, "figure")
-        }
+    drawn = draw(sweep, "s")
     kinds = [
         "phase-diagram",
         "scaling-weight-decay",
+        "crossings",
         "learning-curves",
         "kaplan-meier",
         "aligned",
@@ -88,16 +97,15 @@ def test_a_run_without_an_accuracy_gets_its_metrics_drawn(empty_store):
     empty_store.add_history(
         {"epoch": [0, 5], "gap": [3, 1]}, group="g", config="c", seed=1, partition=0, depth=1
     )
-    with style():
-        (item,) = Catalogue(empty_store).group_figures("g")
-    assert item.figure.axes[0].collections[0].get_segments()[0].tolist() == [[0, 3], [5, 1]]
+    (figure,) = draw(empty_store, "g").values()
+    assert figure.axes[0].collections[0].get_segments()[0].tolist() == [[0, 3], [5, 1]]
 
 
 def test_where_narrows_tables_and_exports_and_csv_has_the_swept_settings(sweep):
     rows = list(
         csv.DictReader(io.StringIO(command(sweep, "report tables --format csv --where weight_decay=1.0")))
     )
-    assert [(row["width"], row["rmst"]) for row in rows] == [("16", "400"), ("8", "200")]
+    assert [(row["width"], row["rmst"]) for row in rows] == [("8", "200"), ("16", "400")]
     rows = list(csv.DictReader(io.StringIO(command(sweep, "export --outcomes - --where width=16"))))
     assert [(row["weight_decay"], row["phase"]) for row in rows] == [
         ("1", "comprehension"),

@@ -5,13 +5,21 @@ from dataclasses import replace
 import pytest
 
 import grokstore
+from grokstore.cli.report import choose_tables
 from grokstore.errors import GrokstoreError
+from grokstore.paper.quantities import PaperQuantities
+from grokstore.paper.tables import TABLES
 from grokstore.report.render.document import Command
-from grokstore.report.tables import PAPER_TABLES, build_tables
+from grokstore.report.results import Results
 from grokstore.study import paper, read_study
 
 GROUPS = paper().groups
 MAIN = ("baseline", "sphere-fourier")
+
+
+def build_tables(store, study=None, names=None):
+    """What `report tables` prints."""
+    return choose_tables(PaperQuantities(Results(store, study)), names)
 
 
 def cells(group, config, depth=1):
@@ -206,7 +214,7 @@ def test_partial_rows_say_what_they_lack(partial):
 
 def test_an_empty_store(empty_store):
     tables = build_tables(empty_store)
-    assert [table.name for table in tables] == list(PAPER_TABLES)
+    assert [table.name for table in tables] == list(TABLES)
     for table in tables:
         assert not table.rows
         assert [table.notes[0], type(table.notes[1]), len(table.notes)] == ["Not run.", Command, 2]

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 import grokstore
 from grokstore.report.figures import learning_curves
-from grokstore.report.render.files import write_tables
+from grokstore.report.table_files import write_tables
 from grokstore.report.tables import build_tables
 from grokstore.train import Outcome, train
 

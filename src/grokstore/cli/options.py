@@ -1,15 +1,9 @@
 """Options that several commands share."""
 
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
-
-import grokstore
-
-if TYPE_CHECKING:
-    from grokstore.store.store import Store
 
 DEFAULT_STORE = Path("runs.h5")
 
@@ -38,17 +32,3 @@ def conditions(where: list[str] | None) -> dict[str, list[Any]]:
     from grokstore.study.where import parse
 
     return parse(where or ())
-
-
-def store_to_report(named: Path | None, where: list[str] | None = None) -> "Store":
-    """The named store, else runs.h5, else the shipped results."""
-    if named is not None or DEFAULT_STORE.exists():
-        store = grokstore.open(named or DEFAULT_STORE)
-    else:
-        print(
-            f"There is no {DEFAULT_STORE} here, so these are the results shipped with grokstore.",
-            file=sys.stderr,
-        )
-        store = grokstore.example()
-    store.records.narrow(conditions(where))
-    return store

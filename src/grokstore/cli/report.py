@@ -1,4 +1,4 @@
-"""`grokstore report` and `grokstore status`."""
+"""`grokstore report` and `grokstore status`. Each joins a user's own report to the paper's."""
 
 import shlex
 import sys
@@ -8,15 +8,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from grokstore.cli.options import DEFAULT_STORE, Groups, StoreOption, StudyOption, Where, store_to_report
+from grokstore.cli.options import DEFAULT_STORE, Groups, StoreOption, StudyOption, Where, conditions
+from grokstore.cli.report_store import Example, store_to_report
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from grokstore.paper.quantities import PaperQuantities
     from grokstore.report.render.document import Table
     from grokstore.store.store import Store
 
 app = typer.Typer(no_args_is_help=True, help="Tables, figures and the comparison with the paper.")
+
+NO_PAPER_RUNS = "This store has no run of the paper's groups. `grokstore train --group depth` starts one."
 
 
 class Form(StrEnum):
@@ -26,13 +30,37 @@ class Form(StrEnum):
     LATEX = "latex"
 
 
-def _skip_dask() -> None:
-    """Save the half second in which xarray would import Dask, if installed, only to check arrays' types.
+ExampleOption = Annotated[
+    Example | None,
+    typer.Option("--example", help="Read results shipped with grokstore, in place of a store."),
+]
+Threshold = Annotated[
+    float | None,
+    typer.Option(
+        "--threshold", metavar="X", help="The level that counts as crossing (default: the group's)."
+    ),
+]
+Variable = Annotated[
+    str | None,
+    typer.Option("--variable", metavar="NAME", help="The metric that crosses (default: test_acc)."),
+]
+Force = Annotated[bool, typer.Option("--force", help="Replace even files that are not grokstore's reports.")]
 
-    A process that already has xarray is someone else's program, and is left alone.
-    """
-    if "xarray" not in sys.modules:
-        sys.modules.setdefault("dask", None)  # type: ignore[arg-type]
+
+def _read(
+    store: "Store",
+    study: Path | None,
+    where: list[str] | None,
+    threshold: float | None = None,
+    variable: str | None = None,
+) -> "PaperQuantities":
+    """The selected runs, with what the paper makes of them."""
+    from grokstore.paper.quantities import PaperQuantities
+    from grokstore.report.results import Results
+
+    return PaperQuantities(
+        Results(store, study, where=conditions(where), threshold=threshold, variable=variable)
+    )
 
 
 def _remind(built: "list[Table]", store: Path | None, study: Path | None) -> None:
@@ -52,6 +80,21 @@ def _progress(store: "Store", run_id: str) -> "xr.Dataset":
     return progress_measures(store, run_id)
 
 
+def choose_tables(paper: "PaperQuantities", names: list[str] | None = None) -> "list[Table]":
+    """The named tables. By default, the paper's and then the summary of each of the user's groups."""
+    from grokstore.paper.tables import NOT_RUN, TABLES, builders
+    from grokstore.report.tables import Tables
+
+    results = paper.source
+    available = Tables(results, builders(paper))
+    if names:
+        return available.named(names)
+    if results.customised:
+        return available.summaries(results.started)
+    own = available.summaries(paper.own_groups())
+    return [*own, results.signed(NOT_RUN)] if paper.absent else [*available.named(TABLES), *own]
+
+
 @app.command()
 def tables(
     table: Annotated[
@@ -66,17 +109,19 @@ def tables(
     out: Annotated[
         Path | None, typer.Option("--out", metavar="DIR", help="Write a file for each table.")
     ] = None,
+    threshold: Threshold = None,
+    variable: Variable = None,
     store: StoreOption = None,
+    example: ExampleOption = None,
     study: StudyOption = None,
     where: Where = None,
+    force: Force = False,
 ) -> None:
-    """Print the paper's tables from your runs, and a summary of each group of your own."""
-    _skip_dask()
-    from grokstore.report.render.files import write_tables
-    from grokstore.report.tables import build_tables
+    """Print a summary of each group of your own, and the paper's tables from your runs."""
+    from grokstore.report.table_files import write_tables
 
-    built = build_tables(store_to_report(store, where), study, table)
-    write_tables(built, form.value, out)
+    built = choose_tables(_read(store_to_report(store, example), study, where, threshold, variable), table)
+    write_tables(built, form.value, out, force)
     _remind(built, store, study)
 
 
@@ -90,29 +135,52 @@ def compare(
         Path | None, typer.Option("--out", metavar="PATH", help="The file, or a folder for it.")
     ] = None,
     store: StoreOption = None,
-    study: Annotated[Path | None, typer.Option("--study", hidden=True)] = None,
+    example: ExampleOption = None,
+    force: Force = False,
 ) -> None:
     """Set your numbers beside the published ones, with a verdict on each."""
-    from grokstore.report.paper.compare.tables import compare_tables
-    from grokstore.report.render.files import write_comparison
+    from grokstore.paper.compare.tables import compare_tables
+    from grokstore.report.results import Results
+    from grokstore.report.table_files import write_together
 
-    if study is not None:
-        print("The comparison is of the paper's cells, so --study changes nothing.", file=sys.stderr)
-    write_comparison(compare_tables(store_to_report(store)), None if form is None else form.value, out)
+    # The demo's store has none of the paper's runs, so it cannot be the one that is meant.
+    results = Results(store_to_report(store, example, never=["demo.h5"]))
+    write_together(compare_tables(results), None if form is None else form.value, out, "compare", force)
 
 
 @app.command()
 def figures(
     out: Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write.")] = Path("figures"),
     group: Groups = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option("--only", metavar="NAME", help="Such as learning-curves, or a file's name. May repeat."),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every figure, in place of an overview.")] = False,
+    width: Annotated[
+        float, typer.Option("--width", metavar="INCHES", help="From 2.5 to 20. A column is about 3.25.")
+    ] = 7.0,
+    threshold: Threshold = None,
+    variable: Variable = None,
     store: StoreOption = None,
+    example: ExampleOption = None,
     study: StudyOption = None,
     where: Where = None,
+    force: Force = False,
 ) -> None:
-    """Draw the paper's figures, and each group's curves, sweeps and spectra, as PNG and PDF."""
-    from grokstore.report.figure_files import write_figures
+    """Draw each group's crossings, curves, sweeps and spectra, and the paper's figures, as PNG and PDF."""
+    from grokstore.paper.figures import colours, plots
+    from grokstore.report.figure_catalogue import Catalogue
+    from grokstore.report.figure_files import check_width, write_figures
 
-    write_figures(store_to_report(store, where), out, study, group or (), named=store, progress=_progress)
+    check_width(width)
+    paper = _read(store_to_report(store, example), study, where, threshold, variable)
+    groups = paper.source.check_groups(group) if group else paper.shown_groups()
+    if paper.absent and not group:
+        print(NO_PAPER_RUNS, file=sys.stderr)
+    catalogue = Catalogue(paper.source, _progress, colours())
+    choice = catalogue.choose(groups, list(plots(catalogue, groups)), only or (), everything)
+    write_figures(catalogue, choice, out, width=width, force=force, study=study, store=store)
 
 
 @app.command()
@@ -120,23 +188,51 @@ def html(
     out: Annotated[
         Path, typer.Option("--out", metavar="PATH", help="The page, or a folder for report.html.")
     ] = Path("report.html"),
+    threshold: Threshold = None,
+    variable: Variable = None,
     store: StoreOption = None,
+    example: ExampleOption = None,
     study: StudyOption = None,
     where: Where = None,
+    force: Force = False,
 ) -> None:
-    """Write the tables, the comparison with the paper and the figures as one self-contained page."""
-    from grokstore.report.page import write_html
+    """Write what was run, its summary, comparisons and figures as one self-contained page."""
+    from grokstore.paper import page as paper_page
+    from grokstore.paper.figures import colours
+    from grokstore.report import outputs, page
+    from grokstore.report.figure_catalogue import Catalogue
 
-    print(write_html(store_to_report(store, where), out, study, _progress))
+    path = outputs.file_or_folder(out, "report.html", page.SUFFIXES)
+    outputs.require_replaceable(path, force)
+    paper = _read(store_to_report(store, example), study, where, threshold, variable)
+    results = paper.source
+    catalogue = Catalogue(results, _progress, colours())
+    sections = page.sections(catalogue, results.started if results.customised else paper.own_groups())
+    if not (paper.absent or results.customised):
+        sections += paper_page.sections(catalogue, paper)
+    outputs.write(path, page.page(results, paper.parts(), sections), force)
+    print(path)
 
 
 def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
     store: StoreOption = None,
+    example: ExampleOption = None,
     study: StudyOption = None,
     where: Where = None,
 ) -> None:
     """Show how many runs of each group are done."""
-    from grokstore.report.status import print_status
+    from grokstore.report.status import print_json, print_table, warn_of_conflicts
+    from grokstore.store.overview import unstored
 
-    print_status(store_to_report(store, where), study, as_json)
+    paper = _read(store_to_report(store, example), study, where)
+    results = paper.source
+    warn_of_conflicts(results)
+    if as_json:
+        print_json(results, paper.parts())
+    else:
+        print_table(results, paper.parts())
+        if paper.absent:
+            print(NO_PAPER_RUNS)
+    if notice := unstored(results.store.path):
+        print(notice, file=sys.stderr)

@@ -1,1 +1,1 @@
-"""Tables, figures and the comparison with the paper. Only the figures and the page load matplotlib."""
+"""Tables, figures and a page for any store. Only the figures and the page load matplotlib."""

@@ -4,67 +4,80 @@ import io
 import shlex
 import sys
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from grokstore.report.figure_catalogue import Catalogue, Skipped
-from grokstore.report.figures._panels import style
-from grokstore.report.group_figures import Progress
-from grokstore.report.render.files import require_folder
-from grokstore.report.status import FOLDED
-from grokstore.store.store import Store
+from grokstore.errors import GrokstoreError
+from grokstore.report import outputs
+from grokstore.report.figure_catalogue import Catalogue, Choice
+from grokstore.report.figures._panels import WIDTH, style
+from grokstore.report.plots import Skipped
 from grokstore.text import printable
 
 DPI = 200
+NARROWEST = 2.5
+WIDEST = 20
+SUFFIXES = ("png", "pdf")
+
+
+def check_width(width: float) -> None:
+    if not NARROWEST <= width <= WIDEST:
+        raise GrokstoreError(
+            f"--width is in inches, from {NARROWEST:g} to {WIDEST:g}, and cannot be {width:g}."
+        )
 
 
 def render(figure: Figure, suffix: str, dpi: int = DPI) -> bytes:
     """The figure as a file's content, which is the same for the same runs."""
     buffer = io.BytesIO()
-    figure.savefig(
-        buffer, format=suffix, dpi=dpi, metadata={"CreationDate": None} if suffix == "pdf" else None
-    )
+    figure.savefig(buffer, format=suffix, dpi=dpi, metadata=outputs.FIGURE_METADATA[suffix])
     # The layout holds for the next format. With any engine, even "none", a save draws the figure twice.
     figure.set_layout_engine(None)
     return buffer.getvalue()
 
 
-def _skip_line(item: Skipped, named: Path | None, study: Path | None) -> str:
-    words = [*item.command, "--study", str(study)] if study else [*item.command]
-    if named and "--store" not in item.command:
-        words += ["--store", str(named)]
-    fill = f" To fill it: {shlex.join(words)}" if item.command else ""
-    return f"Skipped {item.entry.title}: {item.reason}.{fill}"
+def _skip_line(skipped: Skipped, study: Path | None, store: Path | None) -> str:
+    line = f"Skipped {skipped.plot.title}: {skipped.reason}."
+    words = list(skipped.plot.remedy)
+    if not words:
+        return line
+    if study:
+        words += ["--study", str(study)]
+    if store and "--store" not in words:
+        words += ["--store", str(store)]
+    return f"{line} To fill it: {shlex.join(words)}"
+
+
+def _paths(out: Path, name: str) -> Sequence[Path]:
+    return [out / f"{name}.{suffix}" for suffix in SUFFIXES]
 
 
 def write_figures(
-    store: Store,
+    catalogue: Catalogue,
+    choice: Choice,
     out: Path,
+    *,
+    width: float = WIDTH,
+    force: bool = False,
     study: Path | None = None,
-    groups: Sequence[str] = (),
-    named: Path | None = None,
-    progress: Progress | None = None,
+    store: Path | None = None,
 ) -> None:
-    """Write the figures of these groups, or of all, into a folder. Prints each path, and each one skipped.
+    """Write the figures into a folder. Prints each path, and each figure that is skipped.
 
-    `named` is the store as the user gave it, for the commands that fill a figure.
+    `study` and `store` are as the user gave them, for the commands that fill a figure.
     """
-    catalogue = Catalogue(store, study, progress)
-    if catalogue.folded and not groups:
-        print(FOLDED, file=sys.stderr)
-    groups = catalogue.choose(groups)
-    require_folder(out)
-    with style():
-        for item in chain(catalogue.paper_figures(groups), *map(catalogue.group_figures, groups)):
+    outputs.require_folder(out)
+    with style(width):
+        for item in catalogue.draw(choice):
             if isinstance(item, Skipped):
-                print(printable(_skip_line(item, named, study)), file=sys.stderr)
+                print(printable(_skip_line(item, study, store)), file=sys.stderr)
                 continue
-            out.mkdir(parents=True, exist_ok=True)
-            for suffix in ("png", "pdf"):
-                path = out / f"{item.entry.name}.{suffix}"
-                path.write_bytes(render(item.figure, suffix))
+            paths = _paths(out, item.name)
+            for path in paths:
+                outputs.require_replaceable(path, force)
+            for path, suffix in zip(paths, SUFFIXES, strict=True):
+                outputs.write(path, render(item.figure, suffix), force)
                 print(path, flush=True)
-            for warning in item.warnings:
-                print(printable(f"Warning for {item.entry.title}: {warning}."), file=sys.stderr)
+    if choice.rest:
+        print(printable(choice.rest), file=sys.stderr)

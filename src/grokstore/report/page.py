@@ -1,144 +1,152 @@
-"""The whole report as one page that needs no other file and runs no script."""
+"""A report as one page that needs no other file and runs no script."""
 
 import base64
-import html
+import io
 import shlex
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
-from pathlib import Path
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
 
 import grokstore
-from grokstore.report.figure_catalogue import Catalogue, Drawn, Skipped
-from grokstore.report.figure_files import render
-from grokstore.report.figures._labels import file_stem
+from grokstore.report import outputs
+from grokstore.report.figure_catalogue import Catalogue, Choice
 from grokstore.report.figures._panels import style
-from grokstore.report.group_figures import Progress
-from grokstore.report.paper.compare.tables import compare_tables
-from grokstore.report.paper.compare.verdicts import Verdict
-from grokstore.report.render.document import Command, Table, column_spans, split_remark
-from grokstore.report.render.files import file_or_folder
-from grokstore.report.status import group_status
-from grokstore.report.tables import build_tables
-from grokstore.store.store import Store
-from grokstore.text import printable
+from grokstore.report.plots import Drawn, Skipped
+from grokstore.report.render import hypertext
+from grokstore.report.render.document import Command
+from grokstore.report.render.hypertext import text
+from grokstore.report.results import Results
+from grokstore.report.rows import setup
+from grokstore.report.rows.group import GroupRows
+from grokstore.report.rows.runs import reporting
+from grokstore.report.status import Parts, count_runs, total
+from grokstore.report.tables import Tables
+from grokstore.text import listing
 
-DPI = 160
-PAPER = (
-    "Dissecting Geometric Constraints in Grokking: Interaction-Dependent Acceleration in Modular Arithmetic"
-)
+DPI = 150
+FEW_GROUPS = 3  # up to which each is shown unfolded
+SUFFIXES = (".html", ".htm")
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_VERDICTS = {verdict.value: verdict.name.lower() for verdict in Verdict}  # and their CSS classes
 
 
-def _text(text: str) -> str:
-    escaped = html.escape(printable(text))
-    return f"<code>{escaped}</code>" if isinstance(text, Command) else escaped
+class Section(NamedTuple):
+    anchor: str
+    link: str  # its name in the bar at the top
+    title: str
+    html: str
 
 
-def _line(title: str, notes: Iterable[str], anchor: str) -> str:
-    """What stands in place of a table or figure that has no runs."""
-    return f'<p class="absent" id="{anchor}"><b>{_text(title)}:</b> {" ".join(map(_text, notes))}</p>'
-
-
-def _value(cell: str) -> str:
-    value, remark = split_remark(cell)
-    shown = f'<span class="{_VERDICTS[value]}">{value}</span>' if value in _VERDICTS else _text(value)
-    return f"<td>{shown}{f' <small>{_text(remark)}</small>' if remark else ''}</td>"
-
-
-def _table(table: Table, anchor: str) -> str:
-    if not table.rows:
-        return _line(table.title, table.notes, anchor)
-    header, spans = column_spans(table)
-    head, column = "", 0
-    for span, first, last in spans:
-        head += "<td></td>" * (first - column)
-        head += f'<th class="span" scope="colgroup" colspan="{last - first + 1}">{_text(span)}</th>'
-        column = last + 1
-    head = f"<tr>{head}{'<td></td>' * (len(header) - column)}</tr>" if spans else ""
-    names = (
-        f'<th scope="col" class="{"label" if i < table.labels else "value"}">{_text(name)}</th>'
-        for i, name in enumerate(header)
-    )
-    rows = (
-        "".join(f'<th scope="row">{_text(cell)}</th>' for cell in row[: table.labels])
-        + "".join(map(_value, row[table.labels :]))
-        for row in table.rows
-    )
-    body = "\n".join(f"<tr>{row}</tr>" for row in rows)
-    notes = f'<p class="notes">{" ".join(map(_text, table.notes))}</p>' if table.notes else ""
-    return (
-        f'<section id="{anchor}"><h3>{_text(table.title)}</h3><div class="scroll" tabindex="0"><table>\n'
-        f"<thead>{head}<tr>{''.join(names)}</tr></thead>\n<tbody>\n{body}\n</tbody></table></div>{notes}</section>"
-    )
-
-
-def _tables(tables: Sequence[Table], prefix: str) -> str:
-    """Links to the tables that have rows, those tables, and then a line for each of the others."""
-    tables = sorted(tables, key=lambda table: not table.rows)
-    anchors = [f"{prefix}-{file_stem(table.name)}" for table in tables]
-    links = " ".join(
-        f'<a href="#{anchor}" title="{_text(table.title)}">{_text(table.name.removeprefix("compare-"))}</a>'
-        for table, anchor in zip(tables, anchors, strict=True)
-        if table.rows
-    )
-    return "\n".join([f'<p class="links">{links}</p>', *map(_table, tables, anchors)])
+def _image(drawn: Drawn) -> str:
+    """The figure in a palette of 256 colours, which takes a third of the space."""
+    figure = drawn.figure
+    figure.set_dpi(DPI)
+    figure.canvas.draw()
+    pixels = Image.fromarray(np.asarray(figure.canvas.buffer_rgba())).convert("RGB")  # type: ignore[attr-defined]
+    content = io.BytesIO()
+    pixels.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(content, "png")
+    source = f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
+    return f'<img width="{pixels.width}" height="{pixels.height}" alt="{text(drawn.title)}" src="{source}">'
 
 
 def _figure(item: Drawn | Skipped) -> str:
-    entry = item.entry
+    plot = item.plot
     if isinstance(item, Skipped):
-        fill = ["To fill it:", Command(shlex.join(item.command))] if item.command else []
-        return _line(entry.title, [f"{item.reason.capitalize()}.", *fill], entry.name)
-    image = base64.b64encode(render(item.figure, "png", DPI)).decode()
-    width, height = (int(inches * DPI) for inches in item.figure.get_size_inches())
-    caption = " ".join([entry.caption, *(f"Warning: {warning}." for warning in item.warnings)])
+        fill = ["To fill it:", Command(shlex.join(plot.remedy))] if plot.remedy else []
+        return hypertext.absent(plot.title, [f"{item.reason.capitalize()}.", *fill], plot.name)
     return (
-        f'<figure id="{entry.name}"><img width="{width}" height="{height}" '
-        f'alt="{_text(entry.title)}" src="data:image/png;base64,{image}">\n'
-        f"<figcaption><b>{_text(entry.title)}.</b> {_text(caption)}</figcaption></figure>"
+        f'<figure id="{item.name}"><div class="scroll" tabindex="0">{_image(item)}</div>\n'
+        f"<figcaption><b>{text(item.title)}.</b> {text(plot.caption)}</figcaption></figure>"
     )
 
 
-def _groups(catalogue: Catalogue, status: dict[str, dict[str, int]]) -> Iterator[str]:
-    """The groups that have runs, folded, and then a line for each of the others."""
-    started = [group for group in catalogue.choose(()) if status[group]["missing"] < status[group]["runs"]]
-    for number, group in enumerate(started, 1):
-        print(printable(f"[{number}/{len(started)}] Drawing {group}"), file=sys.stderr)
-        figures = "\n".join(map(_figure, catalogue.group_figures(group)))
-        done = f"{status[group]['done']:,} of {status[group]['runs']:,} runs done"
-        summary = f"<summary>{_text(group)} <small>{done}</small></summary>"
-        yield f"<details{' open' if catalogue.folded else ''}>{summary}\n{figures}</details>"
-    for group in catalogue.choose(()):
-        if group not in started:
-            yield from map(_figure, catalogue.group_figures(group))
-
-
-def page(store: Store, study: Path | None = None, progress: Progress | None = None) -> str:
-    """The report's HTML. It names the store's file, and holds no path."""
-    status, catalogue = group_status(store, study), Catalogue(store, study, progress)
-    status = {name: count for name, count in status.items() if name not in catalogue.folded}
-    done, runs, unfinished = (sum(g[key] for g in status.values()) for key in ("done", "runs", "unfinished"))
-    shipped = store.path.is_relative_to(Path(grokstore.__file__).parent.joinpath("data").resolve())
-    source = "the results shipped with grokstore" if shipped else _text(store.path.name)
-    begun = f", and {unfinished:,} more begun" if unfinished else ""
+def figures(catalogue: Catalogue, choice: Choice) -> str:
     with style():
-        sections = {
-            "figures": ("Figures", "\n".join(map(_figure, catalogue.paper_figures(catalogue.groups)))),
-            "tables": ("Tables", _tables(build_tables(store, study), "table")),
-            "comparison": ("Comparison", _tables(compare_tables(store), "comparison")),
-            "groups": ("Figures by group", "\n".join(_groups(catalogue, status))),
-        }
-    about = (
-        f"The numbered tables and figures follow <cite>{PAPER}</cite>. "
-        "Published values appear only in the comparison, under “Paper”."
+        return "\n".join(map(_figure, catalogue.draw(choice)))
+
+
+def _folder(results: Results, group: str, content: str, unfolded: bool) -> str:
+    count = count_runs(results, group)
+    summary = f"{text(group)} <small>{count['done']:,} of {count['runs']:,} runs done</small>"
+    return f"<details{' open' if unfolded else ''}><summary>{summary}</summary>\n{content}</details>"
+
+
+def figures_by_group(catalogue: Catalogue, groups: Sequence[str]) -> str:
+    """The figures of each group that has runs, and then a line for each of the others."""
+    results = catalogue.results
+    choice = catalogue.choose(sorted(groups, key=lambda group: group not in results.stored))
+    unfolded = sum(group in results.stored for group in groups) <= FEW_GROUPS
+    parts = []
+    with style():
+        for group, items in groupby(catalogue.draw(choice), lambda item: item.plot.group):
+            content = "\n".join(map(_figure, items))
+            parts.append(_folder(results, group, content, unfolded) if group in results.stored else content)
+    if choice.rest:
+        parts.append(f'<p class="notes">{text(choice.rest.replace("`", ""))}</p>')
+    return "\n".join(parts)
+
+
+def _facts(heading: str, facts: setup.Facts, kind: str = "facts") -> str:
+    if not facts:
+        return ""
+    items = "".join(
+        f"<div><dt>{text(name)}</dt><dd>{text(value)}</dd></div>" for name, value in facts.items()
     )
-    if catalogue.folded:
-        sections, about = {name: sections[name] for name in ("tables", "groups")}, ""
-    links = "".join(f'<a href="#{anchor}">{anchor.capitalize()}</a>' for anchor in sections)
-    body = "\n".join(f'<h2 id="{anchor}">{title}</h2>\n{text}' for anchor, (title, text) in sections.items())
-    return f"""<!DOCTYPE html>
+    return f'<h3>{heading}</h3><dl class="{kind}">{items}</dl>'
+
+
+def what_was_run(results: Results, groups: Sequence[GroupRows]) -> str:
+    """The settings that all the groups share, and then what each of them varies."""
+    chosen, defaults = setup.shared_settings(groups)
+    parts = [
+        _facts("Shared by all runs", chosen),
+        _facts("Shared, at their defaults", defaults, "facts minor"),
+    ]
+    if not any(point.settings for group in groups for point in group.points.values()):
+        parts.append('<p class="notes">These runs came without settings or params.</p>')
+    for group in groups:
+        varied, fixed = setup.group_settings(group, groups)
+        with reporting():
+            protocol = setup.protocol(group)
+        content = _facts("Varied", varied, "facts long") + _facts("Fixed", fixed) + _facts("Runs", protocol)
+        parts.append(_folder(results, group.name, content, len(groups) <= FEW_GROUPS))
+    return "\n".join(parts)
+
+
+def sections(catalogue: Catalogue, groups: Sequence[str]) -> list[Section]:
+    """What was run in the whole store, and then the summary, comparisons and figures of these groups."""
+    results = catalogue.results
+    started = [GroupRows(results, group) for group in results.started]
+    summaries = Tables(results).summaries(groups)
+    return [
+        Section("setup", "Setup", "What was run", what_was_run(results, started) if started else ""),
+        Section("summary", "Summary", "Summary", hypertext.tables(summaries, "summary")),
+        Section("figures", "Figures", "Figures", figures_by_group(catalogue, groups)),
+    ]
+
+
+def _progress(results: Results, parts: Parts) -> Iterator[str]:
+    """How many runs of each part are done."""
+    parts = {part: groups for part, groups in parts.items() if groups}
+    for part, groups in parts.items():
+        count = total(count_runs(results, group) for group in groups)
+        where = f" ({part})" if len(parts) > 1 else ""
+        begun = f", and {count['unfinished']:,} more begun" if count["unfinished"] else ""
+        yield f"{count['done']:,} of {count['runs']:,} runs are done{where}{begun}"
+
+
+def page(results: Results, parts: Parts, sections: Iterable[Section]) -> bytes:
+    """The page's content, without the sections that are empty. It names the store's file, and no path."""
+    shown = [section for section in sections if section.html]
+    source = text(results.source)
+    selection = ", ".join(f"{name} = {listing(values)}" for name, values in results.where.items())
+    selected = f" with {text(selection)}" if selection else ""
+    links = "".join(f'<a href="#{section.anchor}">{section.link}</a>' for section in shown)
+    body = "\n".join(f'<h2 id="{section.anchor}">{section.title}</h2>\n{section.html}' for section in shown)
+    document = f"""<!DOCTYPE html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
@@ -153,8 +161,7 @@ def page(store: Store, study: Path | None = None, progress: Progress | None = No
 <nav>{links}</nav>
 <main>
 <h1>Grokking report</h1>
-<p>From <b>{source}</b>: {done:,} of {runs:,} runs are done{begun}.
-{about}</p>
+<p>From <b>{source}</b>{selected}: {"; ".join(_progress(results, parts))}.</p>
 {body}
 <footer>Made by grokstore {grokstore.__version__}.
 To the commands on this page, add the <code>--store</code> and <code>--study</code> that you use.
@@ -163,11 +170,4 @@ To the commands on this page, add the <code>--store</code> and <code>--study</co
 </body>
 </html>
 """
-
-
-def write_html(store: Store, out: Path, study: Path | None = None, progress: Progress | None = None) -> Path:
-    """Write the page to a file, or as report.html in a folder, and give its path."""
-    out = file_or_folder(out, "report.html", (".html", ".htm"))
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(page(store, study, progress), encoding="utf-8")
-    return out
+    return outputs.sealed(document, "<!-- {} -->")

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from rich import box
@@ -12,68 +12,82 @@ from rich.table import Table
 from rich.text import Text
 
 from grokstore.errors import StoreError
+from grokstore.report.results import Results
 from grokstore.store.meanings import refuse_conflicts
-from grokstore.store.overview import unstored
 from grokstore.store.store import Store
-from grokstore.study import Status, paper
+from grokstore.study import Status
 from grokstore.text import printable
 
+Counts = dict[str, int]
+"""A group's runs, split into done, unfinished and missing, and how many of the done diverged."""
+Parts = Mapping[str, Sequence[str]]
+"""Sets of groups that are totalled apart, by name."""
+
 _COLUMNS = ("runs", "done", "unfinished", "missing", "diverged")
-FOLDED = "This store has no run of the paper's groups. `grokstore train --group depth` starts one."
 
 
-def folded(status: Mapping[str, Mapping[str, int]]) -> set[str]:
-    """The paper's groups, if the store has runs and none of them is theirs. Reports then leave them out."""
-    started = {name for name, count in status.items() if count["missing"] < count["runs"]}
-    return set(paper().groups) if started and started.isdisjoint(paper().groups) else set()
+def count_runs(results: Results, name: str) -> Counts:
+    """A run that reached a horizon which its group has since raised is unfinished."""
+    group = results.planned.get(name)
+    runs = results.stored.get(name, [])
+    horizon = group.protocol.horizon if group else 0
+    count = Counter("done" if run.done(horizon) else "unfinished" for run in runs)
+    count["diverged"] = sum(run.status == Status.DIVERGED for run in runs)
+    if group:
+        count["missing"] = len({cell.labels for cell in group.cells()} - {run.labels for run in runs})
+    count["runs"] = len(runs) + count["missing"]
+    return {column: count[column] for column in _COLUMNS}
 
 
-def group_status(store: Store, study: Path | None = None) -> dict[str, dict[str, int]]:
-    """For each group: its runs, split into done, unfinished and missing, and how many of the done diverged.
+def group_status(store: Store, study: Path | None = None) -> dict[str, Counts]:
+    results = Results(store, study)
+    return {name: count_runs(results, name) for name in results.groups}
 
-    A run that reached a horizon which its group has since raised is unfinished.
-    """
-    groups, index = (
-        {n: g for n, g in store.records.planned(study).items() if g.configs},
-        store.records.index(),
-    )
-    counts: dict[str, Counter[str]] = {name: Counter() for name in groups}
-    for name, group in groups.items():
-        cells = group.cells()
-        stored = [cell for cell in cells if cell.labels.run_id in index]
-        counts[name]["missing"] = len(cells) - len(stored)
+
+def total(counts: Iterable[Counts]) -> Counts:
+    counts = list(counts)
+    return {column: sum(count[column] for count in counts) for column in _COLUMNS}
+
+
+def warn_of_conflicts(results: Results) -> None:
+    """Say which groups are stored with other settings than their study now gives them."""
+    for name, group in results.planned.items():
+        index = {run.labels.run_id: run for run in results.stored.get(name, [])}
+        stored = [cell for cell in group.cells() if cell.labels.run_id in index] if index else []
         try:
             refuse_conflicts(stored, index)
         except StoreError as error:
             print(printable(f"Group {name!r} is counted as it is stored, but {error}"), file=sys.stderr)
-    for run in index.values():
-        name = run.labels.group
-        count = counts.setdefault(name, Counter())
-        count[
-            "done" if run.done(groups[name].protocol.horizon if name in groups else 0) else "unfinished"
-        ] += 1
-        count["diverged"] += run.status == Status.DIVERGED
-    for count in counts.values():
-        count["runs"] = count["done"] + count["unfinished"] + count["missing"]
-    return {name: {column: count[column] for column in _COLUMNS} for name, count in counts.items()}
 
 
-def print_status(store: Store, study: Path | None, as_json: bool) -> None:
-    groups = group_status(store, study)
-    hidden = set() if as_json else folded(groups)
-    groups = {name: count for name, count in groups.items() if name not in hidden}
-    total = {column: sum(count[column] for count in groups.values()) for column in _COLUMNS}
-    if as_json:
-        print(json.dumps({"store": str(store.path), "groups": groups, "total": total}, indent=2))
-    else:
-        table = Table(box=box.SIMPLE, show_footer=True, show_edge=False)
-        table.add_column("Group", "Total", overflow="fold")
-        for column in _COLUMNS:
-            table.add_column(column.capitalize(), f"{total[column]:,}", justify="right")
-        for name, count in groups.items():
-            table.add_row(Text(printable(name)), *(f"{number:,}" for number in count.values()))
-        Console().print(table)
-        if hidden:
-            print(FOLDED)
-    if notice := unstored(store.path):
-        print(notice, file=sys.stderr)
+def print_json(results: Results, parts: Parts) -> None:
+    groups = {name: count_runs(results, name) for name in results.groups}
+    status = {
+        "store": str(results.store.path),
+        "groups": groups,
+        "total": total(groups.values()),
+        "subtotals": {part: total(groups[name] for name in names) for part, names in parts.items()},
+    }
+    print(json.dumps(status, indent=2))
+
+
+def print_table(results: Results, parts: Parts) -> None:
+    """Each part's groups, and beneath them its own total."""
+    parts = {part: names for part, names in parts.items() if names}
+    table = Table(box=box.SIMPLE, show_edge=False)
+    table.add_column("Group", overflow="fold")
+    for column in _COLUMNS:
+        table.add_column(column.capitalize(), justify="right")
+    for part, names in parts.items():
+        counts = {name: count_runs(results, name) for name in names}
+        for name, count in counts.items():
+            table.add_row(Text(printable(name)), *_cells(count))
+        label = f"Total, {part}" if len(parts) > 1 else "Total"
+        table.add_row(label, *_cells(total(counts.values())), style="bold", end_section=True)
+    Console().print(table)
+    if results.credit:
+        print(results.credit)
+
+
+def _cells(count: Counts) -> list[str]:
+    return [f"{number:,}" for number in count.values()]

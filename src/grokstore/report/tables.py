@@ -1,84 +1,66 @@
-"""Every table that a store can give, by name."""
+"""A store's tables, by name: a summary of each group, and any that the caller adds."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from grokstore.errors import GrokstoreError
-from grokstore.report.paper.quantities import PaperQuantities
-from grokstore.report.paper.tables import crossings, factorial, geometry, partitions
-from grokstore.report.render.document import Command, Table
+from grokstore.report.render.document import Table
+from grokstore.report.results import Results
+from grokstore.report.rows.group import GroupRows
 from grokstore.report.rows.group_table import group_table
 from grokstore.report.rows.runs import reporting
 from grokstore.store.store import Store
-from grokstore.study import paper
 from grokstore.text import unknown
 
-Builder = Callable[[PaperQuantities], Table]
-
-PAPER_LINE = "\0"  # the key of the one line that stands for all the paper's tables. No group has this name
-PAPER_TABLES: dict[str, Builder] = {
-    "S11": crossings.depth,
-    "1": factorial.projection,
-    "2": partitions.validation,
-    "S1": crossings.inventory,
-    "S2": crossings.ablation,
-    "S3": crossings.factorial,
-    "S4": crossings.normalization,
-    "S5": crossings.logit_scale,
-    "S6": crossings.frequencies,
-    "S7": partitions.validation_again,
-    "S8": partitions.persistence,
-    "S9": geometry.representation,
-    "S10": crossings.transfer,
-    "advantage": partitions.advantage,
-    "by-partition": partitions.by_partition,
-    "matched-endpoints": partitions.matched_endpoints,
-    "relapses": partitions.relapses,
-    "soft": crossings.soft,
-    "dimension": geometry.dimension,
-    "effects": factorial.effects,
-    "fourier-timing": geometry.fourier_timing,
-    "endpoint": geometry.endpoint,
-}
+Builders = Mapping[str, Callable[[], Table]]
+"""Tables that are not made until they are asked for, by name."""
 
 
-def _group_table(results: PaperQuantities, group: str, name: str) -> Table:
-    return group_table(results.store, group, results.planned.get(group), results.stored.get(group, []), name)
+class Tables:
+    """A group's summary is named by the group, or "group-NAME" where one of `others` has that name."""
+
+    def __init__(self, results: Results, others: Builders | None = None) -> None:
+        self._results = results
+        self._others = others or {}
+        self._groups: dict[str, str] = {}  # by the name of their table
+        for group in results.groups:
+            name = group
+            while name in self._others or name in self._groups or (name != group and name in results.groups):
+                name = f"group-{name}"
+            self._groups[name] = group
+        self._name_of = {group: name for name, group in self._groups.items()}
+        self._spellings = Counter(name.lower() for name in (*self._others, *self._groups))
+
+    def summaries(self, groups: Iterable[str]) -> list[Table]:
+        return self.named(self._name_of[group] for group in groups)
+
+    def named(self, names: Iterable[str]) -> list[Table]:
+        wanted = dict.fromkeys(map(self._resolve, names))
+        with reporting():
+            return [self._results.signed(self._build(name)) for name in wanted]
+
+    def _resolve(self, name: str) -> str:
+        if name in self._others or name in self._groups:
+            return name
+        if name.startswith("group-") and name.removeprefix("group-") in self._name_of:
+            return self._name_of[name.removeprefix("group-")]
+        for other in self._others:
+            if other.lower() == name.lower():
+                return other
+        raise GrokstoreError(unknown("table", name, [*self._others, *self._groups]))
+
+    def _build(self, name: str) -> Table:
+        if name in self._others:
+            return self._others[name]()
+        table = group_table(GroupRows(self._results, self._groups[name]), name)
+        return replace(table, rival=self._spellings[name.lower()] > 1)
 
 
 def build_tables(
     store: Store, study: Path | str | None = None, names: Iterable[str] | None = None
 ) -> list[Table]:
-    """The named tables, or else the paper's and then one for each of the user's groups.
-
-    A group's summary is named by the group, or "group-NAME" where a table of the paper has that name.
-    """
-    results = PaperQuantities(store, study)
-    builders, default, aliases = dict(PAPER_TABLES), list(PAPER_TABLES), {}
-    groups = dict.fromkeys([*results.groups, *sorted(results.stored)])
-    departed = {labels.group for labels in results.departures}
-    for group in groups:
-        name = group
-        while name in builders or (name != group and name in groups):
-            name = f"group-{name}"
-        builders[name] = partial(_group_table, group=group, name=name)
-        aliases[f"group-{group}"] = name
-        if group not in paper().groups or group in departed or results.redefined(group):
-            default.append(name)
-    if store.records.where:  # the paper's tables are of whole groups
-        default = [aliases[f"group-{group}"] for group in groups if group in results.stored]
-    elif results.stored and results.stored.keys().isdisjoint(paper().groups):
-        builders[PAPER_LINE] = lambda _: Table(
-            "paper", "The paper's tables", [], [], ["Not run.", Command("grokstore train --group depth")]
-        )
-        default = [*default[len(PAPER_TABLES) :], PAPER_LINE]
-    aliases |= {name.lower(): name for name in PAPER_TABLES}
-
-    def resolved(name: str) -> str:
-        if found := name if name in builders else aliases.get(name) or aliases.get(name.lower()):
-            return found
-        raise GrokstoreError(unknown("table", name, (each for each in builders if each != PAPER_LINE)))
-
-    with reporting():
-        return [builders[name](results) for name in dict.fromkeys(map(resolved, names or default))]
+    """The summaries of the named groups, or of every group that has runs."""
+    results = Results(store, study)
+    return Tables(results).named(names or results.started)

@@ -1,6 +1,6 @@
 """The figures. Each is a function that draws a cube, or any selection from one, on an Axes and returns it.
 
-All that draw a cube take these keywords:
+Without an Axes it makes a new pyplot figure. All that draw a cube take these keywords:
 
     planned: how many runs each curve, row or column should have, for counts such as "7 of 10 runs". By
         default, as many as the seeds and partitions in use would give.
@@ -11,6 +11,7 @@ All that draw a cube take these keywords:
 A cube that holds nothing for a figure raises ValueError.
 """
 
+from grokstore.report.figures._crossings import crossings
 from grokstore.report.figures._curves import (
     aligned_curves,
     effective_dim,
@@ -29,6 +30,7 @@ from grokstore.report.figures._sweeps import depth, soft_penalty
 
 __all__ = [
     "aligned_curves",
+    "crossings",
     "depth",
     "effective_dim",
     "factorial",

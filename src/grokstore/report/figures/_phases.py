@@ -1,24 +1,31 @@
-"""The phase diagram of a sweep of two settings."""
+"""The phase diagram of a sweep along two axes."""
 
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from typing import Any, Unpack
 
 import xarray as xr
+from matplotlib import rcParams
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.collections import PolyCollection
+from matplotlib.patches import Patch
 
 from grokstore import stats
-from grokstore.report.figures._axes import GREY, INK, finish
-from grokstore.report.figures._labels import plain
+from grokstore.report.design import CONFIG, spelled
+from grokstore.report.figures._axes import category_ticks, given_or_new
+from grokstore.report.figures._colours import GREY, INK
+from grokstore.report.figures._labels import plain, short
+from grokstore.report.figures._legend import finish, is_narrow, room
 from grokstore.report.figures._run_sets import (
     NothingToDraw,
     Options,
     RunSet,
     crossed,
-    spelled,
+    is_number,
     split,
     swept,
-    value_of,
+    values_along,
 )
 
 # Runs that crossed are blue and those that never did are warm or grey, all light enough for black text.
@@ -29,105 +36,139 @@ STYLES: dict[str, tuple[str, dict[str, Any]]] = {
     "confusion": ("confusion: never memorised", {"facecolor": "#a9a9a9"}),
     "undecided": ("unfinished or undecided", {"facecolor": "white", "hatch": "////", "edgecolor": "#bbbbbb"}),
 }
+CELL = 0.94  # of the distance between cells
+OUTLINE = "#cccccc"
+SMALLEST_TEXT = 5.5  # points
+MOST_FOR_BESIDE = 8  # columns. With more, the legend goes beneath
+
+Corners = list[tuple[float, float]]
 
 
-def axes_of(series: Sequence[RunSet], given: Sequence[str | None]) -> list[str]:
-    """The settings for the axes: those given, and then the others that are swept."""
-    varying = swept(series)
-    names = [name for name in given if name]
-    rest = [name for name in varying if name not in names]
-    if not set(names) <= set(varying) or len(names) + len(rest) != len(given):
+def phase_axes(series: Sequence[RunSet], x: str | None = None, y: str | None = None) -> tuple[str, str]:
+    """The axes along x and y: those given, and then the swept ones, with names along y where they fit."""
+    given = [axis for axis in (x, y) if axis]
+    varying = swept(series, given)
+    if len(varying) != 2 or not set(given) <= set(varying) or (x and x == y):
         raise NothingToDraw(
-            f"this figure needs runs that differ in {len(given)} settings alone, and these differ in "
+            "this figure needs runs that differ in 2 settings alone, and these differ in "
             f"{', '.join(varying) or 'none that tell them apart'}"
         )
-    return [name or rest.pop(0) for name in given]
+    rest = [axis for axis in varying if axis not in given]
+    rest.sort(key=lambda axis: not is_number(series, axis))
+    return x or rest.pop(0), y or rest.pop(0)
+
+
+def _rectangle(left: float, row: int, width: float) -> Corners:
+    bottom = row - CELL / 2
+    return [(left, bottom), (left + width, bottom), (left + width, bottom + CELL), (left, bottom + CELL)]
+
+
+def _cell_text(run_set: RunSet, compact: bool) -> str:
+    median = run_set.summary["median"]
+    if math.isnan(median):
+        return crossed(run_set.runs)
+    shown = short(float(f"{median:.2g}")) if compact and median >= 1000 else f"{median:,.0f}"
+    return f"{crossed(run_set.runs)}\n{shown}"
+
+
+def _legend(seen: Collection[str], has_text: bool, delay: float | None) -> list[Patch]:
+    handles = []
+    for phase, (label, style) in STYLES.items():
+        if phase == "grokking":
+            rule = "over 3× the epoch of" if delay is None else f"over {delay:,.0f} epochs after"
+            label = f"grokking: crossed {'at ' if delay is None else ''}\n{rule} memorising"
+        if phase in seen:
+            handles.append(Patch(label=label, linewidth=0, **style))
+    if "absent" in seen:
+        handles.append(Patch(label="not run", fill=False, edgecolor=OUTLINE))
+    if has_text:
+        handles.append(Patch(label="in a cell: runs crossed\nand their median epoch", alpha=0))
+    return handles
+
+
+def draw_phases(
+    series: Sequence[RunSet], ax: Axes, x: str | None = None, y: str | None = None, delay: float | None = 1000
+) -> None:
+    x, y = phase_axes(series, x, y)
+    across = values_along(series, x)
+    up = values_along(series, y)
+    cells = {(across.index(run_set.value(x)), up.index(run_set.value(y))): run_set for run_set in series}
+    phases = stats.phase(series[0].whole.cube, delay=delay, **series[0].crossing)
+
+    below = is_narrow(ax) or len(across) > MOST_FOR_BESIDE
+    share = 0.8 if below else 0.6
+    cell_width = share * room(ax) * 72 / len(across)  # in points
+    cell_height = ax.bbox.height / ax.figure.dpi * 72 / len(up)
+    points = min(0.83 * rcParams["font.size"], cell_width / 3.6, cell_height / 2.5)
+    has_text = points >= SMALLEST_TEXT
+    text: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": points, "in_layout": False}
+
+    stripes: dict[str, list[Corners]] = defaultdict(list)
+    outlines = []
+    seen = set()
+    for column in range(len(across)):
+        for row in range(len(up)):
+            left = column - CELL / 2
+            outlines.append(_rectangle(left, row, CELL))
+            run_set = cells.get((column, row))
+            if run_set is None or len(run_set) < run_set.planned:
+                seen.add("absent")
+            if run_set is None:
+                if has_text and cell_width > 4.5 * points:
+                    ax.text(column, row, "not run", color=GREY, **text)
+                continue
+            own = run_set.rows(phases).tolist()
+            run_width = CELL / max(run_set.planned, len(run_set))
+            for phase in STYLES:
+                if count := own.count(phase):
+                    stripes[phase].append(_rectangle(left, row, count * run_width))
+                    left += count * run_width
+            if has_text:
+                ax.text(column, row, _cell_text(run_set, cell_width < 5 * points), color=INK, **text)
+    for phase, corners in stripes.items():
+        ax.add_collection(PolyCollection(corners, linewidth=0, gid=phase, **STYLES[phase][1]))
+    ax.add_collection(PolyCollection(outlines, facecolor="none", edgecolor=OUTLINE, linewidth=0.5))
+
+    category_ticks(ax, range(len(across)), [plain(spelled(value)) for value in across], share)
+    every = math.ceil(rcParams["font.size"] / cell_height)
+    ax.set_yticks(range(0, len(up), every), [plain(spelled(value)) for value in up[::every]])
+    ax.set(xlim=(-0.5, len(across) - 0.5), ylim=(-0.5, len(up) - 0.5))
+    ax.set(xlabel="" if x == CONFIG else plain(x), ylabel="" if y == CONFIG else plain(y))
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    finish(ax, below=below, handles=_legend({*seen, *stripes}, has_text, delay))
 
 
 def phase_diagram(
     cube: xr.Dataset,
-    ax: Axes,
+    ax: Axes | None = None,
     x: str | None = None,
     y: str | None = None,
-    delay: float = 1_000,
+    delay: float | None = 1000,
     **options: Unpack[Options],
 ) -> Axes:
     """A cell for each pair of values of two settings, with a stripe in the colour of each run's phase.
 
-    A cell says how many of its runs crossed, and their RMST. A planned run that is not stored leaves a gap.
+    A cell that has the room says how many of its runs crossed, and their median epoch. A planned run that
+    is not stored leaves a gap.
 
     Args:
         cube: A store's cube, or a selection from one, in which two settings vary.
-        ax: The Axes to draw on.
-        x: The setting along x. The two are found by themselves.
+        ax: The Axes to draw on. By default, that of a new figure.
+        x: The setting along x, which may be `depth`, or `config` for the configs' own names. By default the
+            two are found by themselves.
         y: The setting along y.
         delay: As in `stats.phase`.
         **options: The keywords that all figures take.
 
     Returns:
-        The same Axes.
+        The Axes.
 
     Examples:
-        >>> ax = figures.phase_diagram(grokstore.example("field").cube(group="phases"), plt.figure().gca())
+        >>> ax = figures.phase_diagram(grokstore.example("field").cube(group="phases"))
     """
     series = split(cube, **options)
-    names = axes_of(series, [x, y])
-    across, up = (sorted({value_of(each, name) for each in series}) for name in names)
-    cells = {
-        (across.index(value_of(each, names[0])), up.index(value_of(each, names[1]))): each for each in series
-    }
-    seen, size = set(), "small" if len(across) <= 8 else "xx-small"
-    for column, row in ((column, row) for column in range(len(across)) for row in range(len(up))):
-        ax.add_patch(
-            Rectangle(
-                (column - 0.47, row - 0.47),
-                0.94,
-                0.94,
-                fill=False,
-                edgecolor="#cccccc",
-                linewidth=0.5,
-                zorder=2,
-            )
-        )
-        if (each := cells.get((column, row))) is None:
-            ax.text(column, row, "not run", ha="center", va="center", color=GREY, fontsize=size)
-            continue
-        phases = sorted(
-            each.rows(stats.phase(each.cube, delay=delay, **each.crossing)), key=list(STYLES).index
-        )
-        width = 0.94 / max(each.planned, len(each))
-        for place, phase in enumerate(phases):
-            corner = column - 0.47 + place * width, row - 0.47
-            ax.add_patch(
-                Rectangle(corner, width, 0.94, linewidth=0, antialiased=False, gid=phase, **STYLES[phase][1])
-            )
-        seen |= {*phases, *(["absent"] if len(each) < each.planned else [])}
-        known = each.summary["crossings"] and not each.summary["undecided"]
-        text = crossed(each.runs) + (f"\n{each.summary['rmst']:,.0f}" if known else "")
-        ax.text(column, row, text, ha="center", va="center", color=INK, fontsize=size)
-    ax.set_xticks(range(len(across)), [plain(spelled(value)) for value in across])
-    ax.set_yticks(range(len(up)), [plain(spelled(value)) for value in up])
-    ax.set(
-        xlim=(-0.5, len(across) - 0.5),
-        ylim=(-0.5, len(up) - 0.5),
-        xlabel=plain(names[0]),
-        ylabel=plain(names[1]),
-    )
-    ax.tick_params(length=0)
-    ax.spines[:].set_visible(False)
-    handles = [
-        Patch(label=label, linewidth=0, **style) for phase, (label, style) in STYLES.items() if phase in seen
-    ]
-    if "absent" in seen or len(cells) < len(across) * len(up):
-        handles.append(Patch(label="not run", fill=False, edgecolor="#cccccc"))
-    handles.append(
-        Patch(
-            label=f"In a cell: runs crossed, and RMST.\nGrokking: over {delay:,.0f} epochs\nfrom "
-            "memorising to crossing.",
-            alpha=0,
-        )
-    )
-    finish(ax).legend(
-        handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small"
-    )
+    x, y = phase_axes(series, x, y)
+    ax = given_or_new(ax)
+    draw_phases(series, ax, x, y, delay)
     return ax

@@ -1,10 +1,13 @@
 """The progress measures of one run."""
 
+from typing import Any
+
 import xarray as xr
 from matplotlib.axes import Axes
 
-from grokstore.report.figures._axes import GREY, entry, finish
+from grokstore.report.figures._axes import DOTTED, given_or_new
 from grokstore.report.figures._colours import BLUE, VERMILION
+from grokstore.report.figures._legend import entry, finish
 
 LINES = {
     "train_loss": ("train loss", VERMILION, "--"),
@@ -14,32 +17,32 @@ LINES = {
 }
 
 
-def progress_measures(measures: xr.Dataset, ax: Axes, crossing: float | None = None) -> Axes:
+def progress_measures(measures: xr.Dataset, ax: Axes | None = None, crossing: float | None = None) -> Axes:
     """The restricted and excluded loss of one run, beside the losses that they are parts of.
 
     Args:
         measures: The result of `grokstore.train.progress_measures`.
-        ax: The Axes to draw on.
+        ax: The Axes to draw on. By default, that of a new figure.
         crossing: An epoch to mark.
 
     Returns:
-        The same Axes.
+        The Axes.
 
     Examples:
         >>> _ = grokstore.train.train(group="transfer", config="add-59", seed=42, max_epochs=1)
         >>> store = grokstore.open("runs.h5")
         >>> measures = grokstore.train.progress_measures(store, store.runs().run_id[0])
-        >>> ax = figures.progress_measures(measures, plt.figure().gca())
+        >>> ax = figures.progress_measures(measures)
     """
+    ax = given_or_new(ax)
     marker = "." if measures.sizes["checkpoint"] <= 15 else ""
     for name, (label, colour, linestyle) in LINES.items():
-        ax.plot(
-            measures["checkpoint"], measures[name], linestyle + marker, color=colour, linewidth=1.1, gid=name
-        )
-        entry(ax, label, color=colour, linestyle=linestyle, linewidth=1.1)
+        style: dict[str, Any] = {"color": colour, "linestyle": linestyle, "marker": marker, "linewidth": 1.1}
+        ax.plot(measures["checkpoint"], measures[name], gid=name, **style)
+        entry(ax, label, **style)
     if crossing is not None:
-        ax.axvline(crossing, color=GREY, linewidth=0.7, linestyle=":")
-        entry(ax, "first crossing", color=GREY, linewidth=0.7, linestyle=":")
+        ax.axvline(crossing, **DOTTED)
+        entry(ax, "first crossing", **DOTTED)
     entry(ax, f"k = {', '.join(map(str, measures['frequency'].values))}", linestyle="")
     ax.set_yscale("log", nonpositive="mask")
     ax.set(xlabel="Epoch", ylabel="Cross-entropy", xlim=(0, None))

@@ -1,8 +1,6 @@
 """A cube, split into the sets of runs that a figure draws as one curve, row or column."""
 
-import re
-import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypedDict
@@ -13,9 +11,13 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from grokstore import stats
+from grokstore.report import design
+from grokstore.report.crossing import DEFAULT_VARIABLE, Crossing
+from grokstore.report.design import CONFIG, DEPTH, Point
 from grokstore.report.figures._colours import config_colours
+from grokstore.report.figures._labels import plain
 from grokstore.study import Labels, Status
-from grokstore.text import counted
+from grokstore.text import counted, listing
 
 Floats = NDArray[np.float64]
 Places = Mapping[Hashable, NDArray[np.intp]]
@@ -23,20 +25,12 @@ Places = Mapping[Hashable, NDArray[np.intp]]
 
 UNREACHABLE = 1e300  # a threshold for runs that have no test accuracy, and so no crossing to mark
 APART = ("group", "config", "depth")
-MAIN_CONFIGS = ("baseline", "sphere-fourier")
+LEADING_CONFIGS = ("baseline", "sphere-fourier")
 
 
 class Options(TypedDict, total=False):
     planned: int | None
     colours: Mapping[str, str] | None
-    threshold: float
-    variable: str
-    direction: Literal["above", "below"] | None
-
-
-class Crossing(TypedDict):
-    """What counts as a crossing, as keywords for `stats`."""
-
     threshold: float
     variable: str
     direction: Literal["above", "below"] | None
@@ -55,49 +49,73 @@ def _gather(array: xr.DataArray, places: Places, count: int) -> NDArray[Any]:
 
 
 @dataclass(frozen=True, eq=False)
+class Whole:
+    """The cube that some sets were split from. Its statistics are computed once for them all."""
+
+    cube: xr.Dataset
+    crossing: Crossing
+
+    @cached_property
+    def summary(self) -> dict[Hashable, xr.Variable]:
+        summary = stats.summary(self.cube, **self.crossing, interval="bounded")
+        return {name: array.variable for name, array in summary.data_vars.items()}
+
+
+@dataclass(frozen=True, eq=False)
 class RunSet:
     """The runs of one config at one depth in one group."""
 
     group: str
     config: str
-    depth: int
-    cube: xr.Dataset  # these runs alone
+    point: Point
+    name: str  # for a legend: what tells it from the cube's other sets, ready to draw
+    whole: Whole
     places: Places
     runs: pd.DataFrame  # a row for each: its labels, time, event, unfinished, diverged, best_so_far
     planned: int
     colour: str
-    crossing: Crossing
-    name_depth: bool  # which goes without saying when every run has one layer
 
     def __len__(self) -> int:
         return len(self.runs)
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """Its config's settings and params."""
-        scalars = {str(name): coord.item() for name, coord in self.cube.coords.items() if not coord.ndim}
+    def depth(self) -> int:
+        return self.point.depth
+
+    @property
+    def crossing(self) -> Crossing:
+        return self.whole.crossing
+
+    @property
+    def epochs(self) -> NDArray[Any]:
+        return self.whole.cube["epoch"].values.ravel()
+
+    @cached_property
+    def cube(self) -> xr.Dataset:
+        """These runs alone."""
+        return self.whole.cube.isel({dim: at[0] for dim, at in self.places.items() if dim in APART})
+
+    @cached_property
+    def summary(self) -> dict[Hashable, Any]:
+        """Its row of `stats.summary`."""
         return {
-            name: value
-            for name, value in scalars.items()
-            if name not in (*Labels._fields, "epoch", "checkpoint")
+            name: variable.values.item(*(self.places[dim][0] for dim in variable.dims))
+            for name, variable in self.whole.summary.items()
         }
 
     def rows(self, array: xr.DataArray) -> NDArray[Any]:
+        """An array over the whole cube, at these runs."""
         return _gather(array, self.places, len(self))
 
     def histories(self, variable: str) -> list[Floats]:
         """For each run, the evaluations that measured the variable, as (evaluation, (epoch, value))."""
-        if variable not in self.cube:
+        if variable not in self.whole.cube:
             return [np.empty((0, 2))] * len(self)
-        epochs, values = self.cube["epoch"].values.ravel(), self.rows(self.cube[variable])
-        return [np.column_stack([epochs, run])[~np.isnan(run)] for run in values.reshape(len(self), -1)]
+        values = self.rows(self.whole.cube[variable]).reshape(len(self), -1)
+        return [np.column_stack([self.epochs, run])[~np.isnan(run)] for run in values]
 
-    @cached_property
-    def summary(self) -> dict[Hashable, Any]:
-        with warnings.catch_warnings():  # figures read `independent`, and draw no interval without it
-            warnings.filterwarnings("ignore", "this reduction", stats.StatsWarning)
-            summary = stats.summary(self.cube, **self.crossing, interval="bounded")
-        return {name: array.item() for name, array in summary.data_vars.items()}
+    def value(self, axis: str) -> Any:
+        return self.point.value(axis)
 
 
 def crossed(runs: pd.DataFrame) -> str:
@@ -116,9 +134,70 @@ def layers(depth: int) -> str:
 
 
 def config_order(label: str) -> tuple[object, ...]:
-    """The main configs first, and then numbers by their value: scale-2 comes before scale-10."""
-    parts = re.split(r"(\d+(?:\.\d+)?(?:e[-+]?\d+)?)", label)
-    return label not in MAIN_CONFIGS, [float(part) if i % 2 else part for i, part in enumerate(parts)], label
+    return label not in LEADING_CONFIGS, design.natural_order(label)
+
+
+def name_along(point: Point, axes: Sequence[str]) -> str:
+    """A line for each axis on which the point has a value, ready to draw."""
+    lines = []
+    for axis in axes:
+        value = point.value(axis)
+        if axis == CONFIG:
+            lines.append(plain(value))
+        elif axis == DEPTH:
+            lines.append(layers(value))
+        elif value is not None:
+            lines.append(plain(f"{axis} = {design.spelled(value)}"))
+    return "\n".join(filter(None, lines))
+
+
+def _names(labels: Sequence[str], points: Sequence[Point]) -> list[str]:
+    """A sweep's labels say only what varies. The depth goes without saying when every run has one layer."""
+    swept = design.varying(points, design.labelled_settings(points))
+    axes = [*design.varying(points, [CONFIG]), *swept]
+    deep = any(point.depth != 1 for point in points)
+    names = []
+    for label, point in zip(labels, points, strict=True):
+        name = (name_along(point, axes) if swept else "") or plain(label)
+        names.append(f"{name}, {layers(point.depth)}" if deep else name)
+    return names
+
+
+def _run_table(cube: xr.Dataset, crossing: Crossing) -> tuple[pd.DataFrame, Places]:
+    """A row for each run that measured the crossing's metric, and where those runs are in the cube."""
+    variable = crossing["variable"]
+    first = stats.first_crossing(cube, **crossing)
+    if dropped := [label for label in Labels._fields if label not in cube.coords]:
+        raise ValueError(f"the cube has lost its {dropped[0]} label; select from it without drop=True")
+    seen = first["time"].notnull()
+    found = np.argwhere(seen.values)
+    if not len(found):
+        raise NothingToDraw(f"the cube has no runs that measured {variable}")
+    places = dict(zip(seen.dims, found.T, strict=True))
+    accuracy = stats.accuracy(cube, variable, direction=crossing["direction"])
+    diverged = (cube["status"] == Status.DIVERGED.value) & (cube["last_epoch"] <= cube["epoch"].max())
+    if "epoch" in diverged.dims:  # `where` can spread a flag along epoch
+        diverged = diverged.any("epoch")
+    columns = {name: first[name] for name in (*Labels._fields, "time", "event")} | {
+        "unfinished": accuracy["final"].isnull(),
+        "diverged": diverged,
+        "best_so_far": accuracy["best_so_far"],
+    }
+    return pd.DataFrame({name: _gather(array, places, len(found)) for name, array in columns.items()}), places
+
+
+def _settings(cube: xr.Dataset) -> list[dict[str, Any]]:
+    """The known settings and params of each config, in the cube's order."""
+    found: list[dict[str, Any]] = [{} for _ in range(cube.sizes.get(CONFIG, 1))]
+    for name, coordinate in cube.coords.items():
+        if name in (*Labels._fields, "epoch", "checkpoint") or coordinate.dims not in ((), (CONFIG,)):
+            continue
+        for settings, value in zip(
+            found, np.broadcast_to(coordinate.values, len(found)).tolist(), strict=True
+        ):
+            if value != "" and not pd.isna(value):
+                settings[str(name)] = value
+    return found
 
 
 def split(
@@ -127,74 +206,62 @@ def split(
     planned: int | None = None,
     colours: Mapping[str, str] | None = None,
     threshold: float = 0.95,
-    variable: str = "test_acc",
+    variable: str = DEFAULT_VARIABLE,
     direction: Literal["above", "below"] | None = None,
 ) -> list[RunSet]:
-    """The cube's series, in order of group, depth and config."""
-    rule = Crossing(threshold=float(threshold), variable=variable, direction=direction)
-    crossing = stats.first_crossing(cube, **rule)
-    if dropped := [label for label in Labels._fields if label not in cube.coords]:
-        raise ValueError(f"the cube has lost its {dropped[0]} label; select from it without drop=True")
-    seen = crossing["time"].notnull()
-    found = np.argwhere(seen.values)
-    if not len(found):
-        raise NothingToDraw(f"the cube has no runs that measured {variable}")
-    places = dict(zip(seen.dims, found.T, strict=True))
-    accuracy = stats.accuracy(cube, variable, direction=direction)
-    columns = {name: crossing[name] for name in (*Labels._fields, "time", "event")} | {
-        "unfinished": accuracy["final"].isnull(),
-        "diverged": (cube["status"] == Status.DIVERGED.value) & (cube["last_epoch"] <= cube["epoch"].max()),
-        "best_so_far": accuracy["best_so_far"],
-    }
-    if "epoch" in columns["diverged"].dims:  # `where` can spread a flag along epoch
-        columns["diverged"] = columns["diverged"].any("epoch")
-    table = pd.DataFrame({name: _gather(array, places, len(found)) for name, array in columns.items()})
+    """The cube's sets of runs, in order of group, depth and config."""
+    whole = Whole(cube, Crossing(threshold=float(threshold), variable=variable, direction=direction))
+    table, places = _run_table(cube, whole.crossing)
+    by_group = dict(list(table.groupby("group")))
+    configs = [sorted(set(runs["config"]), key=config_order) for runs in by_group.values()]
+    palette = config_colours(configs, colours)
+    in_use = {group: runs["seed"].nunique() * runs["partition"].nunique() for group, runs in by_group.items()}
 
-    groups = [group for _, group in table.groupby("group")]
-    chosen = config_colours([sorted(set(group["config"]), key=config_order) for group in groups])
-    chosen.update(colours or {})
-    deep = bool((table["depth"] != 1).any())
-    result = []
-    for group in groups:
-        expected = group["seed"].nunique() * group["partition"].nunique() if planned is None else planned
-        for _, runs in group.groupby(["config", "depth"]):
-            name, config, depth = (runs[label].iloc[0] for label in APART)
-            own = cube.isel({dim: at[runs.index[0]] for dim, at in places.items() if dim in APART})
-            within = {dim: at[runs.index] for dim, at in places.items() if dim not in APART}
-            result.append(
-                RunSet(name, config, int(depth), own, within, runs, expected, chosen[config], rule, deep)
-            )
-    return sorted(result, key=lambda series: (series.group, series.depth, config_order(series.config)))
+    positions: dict[Any, Any] = table.groupby(["group", "depth", "config"]).indices
+    keys = sorted(positions, key=lambda key: (key[0], key[1], config_order(key[2])))
+    settings = _settings(cube)
+    along_config = places.get(CONFIG, np.zeros(len(table), np.intp))
+    points = [Point.of(key[2], int(key[1]), settings[along_config[positions[key][0]]]) for key in keys]
+    names = _names([config for _, _, config in keys], points)
+    series = []
+    for key, point, name in zip(keys, points, names, strict=True):
+        group, _, config = key
+        rows = positions[key]
+        own_places = {dim: at[rows] for dim, at in places.items()}
+        expected = in_use[group] if planned is None else planned
+        series.append(
+            RunSet(group, config, point, name, whole, own_places, table.iloc[rows], expected, palette[config])
+        )
+    return series
 
 
-def swept(series: Sequence[RunSet]) -> list[str]:
-    """The settings in which these sets differ, if those alone tell them apart. `depth` comes last."""
-    table = pd.DataFrame([each.settings | {"depth": each.depth} for each in series])
-    varying = table.loc[:, table.nunique(dropna=False) > 1]
-    usable = len(varying.columns) and not varying.duplicated().any() and not varying.isna().any(axis=None)
-    return list(varying.columns) if usable else []
+def swept(series: Sequence[RunSet], wanted: Collection[str] = ()) -> list[str]:
+    """The axes that tell these sets apart."""
+    return design.sweep_axes([run_set.point for run_set in series], wanted)
+
+
+def values_along(series: Sequence[RunSet], axis: str) -> list[Any]:
+    """The distinct values on an axis, in order."""
+    values = {run_set.value(axis) for run_set in series}
+    return sorted(values, key=config_order) if all(isinstance(v, str) for v in values) else sorted(values)
+
+
+def is_number(series: Sequence[RunSet], axis: str) -> bool:
+    return type(series[0].value(axis)) in (int, float)
 
 
 def is_grid(series: Sequence[RunSet]) -> bool:
-    """Whether two settings are crossed, as opposed to changed one at a time."""
-    sizes = [len({value_of(each, name) for each in series}) for name in swept(series)]
+    """Whether two axes are crossed, as opposed to changed one at a time."""
+    sizes = [len(values_along(series, axis)) for axis in swept(series)]
     return len(sizes) == 2 and len(series) >= sum(sizes)
 
 
-def value_of(series: RunSet, setting: str) -> Any:
-    return series.depth if setting == "depth" else series.settings[setting]
-
-
-def spelled(value: Any) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value)
-
-
 def one_group(series: Sequence[RunSet], usual: str) -> list[RunSet]:
-    """The series of the only group or, among several, of the one that the paper's figure shows."""
-    groups = sorted({each.group for each in series})
+    """The sets of the only group or, among several, of the one that this figure usually shows."""
+    groups = sorted({run_set.group for run_set in series})
     if len(groups) > 1 and usual not in groups:
         raise ValueError(
-            f"this figure shows one group, and the cube has {', '.join(map(repr, groups))}; "
+            f"this figure shows one group, and the cube has {listing(map(repr, groups))}; "
             "select one, as in store.cube(group=...)"
         )
-    return [each for each in series if len(groups) == 1 or each.group == usual]
+    return [run_set for run_set in series if len(groups) == 1 or run_set.group == usual]

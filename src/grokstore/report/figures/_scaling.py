@@ -1,111 +1,188 @@
 """Crossing time against one setting, with its power law."""
 
-import warnings
+import math
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
-from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import to_hex
-from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 from grokstore import stats
-from grokstore.report.figures._axes import NAME, entry, finish, mark_crossings, spread
-from grokstore.report.figures._colours import BLUE
-from grokstore.report.figures._labels import plain
-from grokstore.report.figures._run_sets import NothingToDraw, Options, RunSet, spelled, split, swept, value_of
+from grokstore.report.design import spelled
+from grokstore.report.figures._axes import given_or_new
+from grokstore.report.figures._colours import BLUE, GREY, PALETTE, shades
+from grokstore.report.figures._labels import plain, short
+from grokstore.report.figures._legend import NAME, entry, finish, room
+from grokstore.report.figures._marks import line_styles, mark_crossings, spread
+from grokstore.report.figures._run_sets import (
+    APART,
+    Floats,
+    NothingToDraw,
+    Options,
+    RunSet,
+    is_number,
+    name_along,
+    split,
+    swept,
+    values_along,
+)
+
+Line = Sequence[RunSet]
+"""The sets that differ in the setting along x alone, in its order."""
+
+MOST_SHADES = 5  # of one colour map that a reader can tell apart
 
 
-def numeric(series: Sequence[RunSet]) -> list[str]:
-    """The swept settings that are numbers."""
-    return [name for name in swept(series) if type(value_of(series[0], name)) in (int, float)]
+@dataclass(frozen=True)
+class Sweep:
+    """The x axis of a scaling figure: by logarithm if every value is positive, and otherwise by rank."""
+
+    setting: str
+    values: Sequence[float]
+    others: Sequence[str]  # the axes that tell the lines apart
+
+    @classmethod
+    def of(cls, series: Sequence[RunSet], setting: str | None = None) -> "Sweep":
+        axes = swept(series, [setting] if setting else [])
+        choices = [axis for axis in axes if is_number(series, axis)]
+        setting = setting or next(iter(choices), "")
+        if setting not in choices:
+            raise NothingToDraw(f"the swept numbers of these runs are: {', '.join(choices) or 'none'}")
+        return cls(setting, values_along(series, setting), [axis for axis in axes if axis != setting])
+
+    @property
+    def logarithmic(self) -> bool:
+        return self.values[0] > 0
+
+    @property
+    def places(self) -> Floats:
+        """The values on the even scale along which runs are set apart."""
+        return np.log(self.values) if self.logarithmic else np.arange(len(self.values), dtype=float)
+
+    @property
+    def gap(self) -> float:
+        return float(np.diff(self.places).min())
+
+    def on_axis(self, places: Floats) -> Floats:
+        return np.exp(places) if self.logarithmic else places
+
+    def lines(self, series: Sequence[RunSet]) -> list[Line]:
+        orders = [values_along(series, axis) for axis in self.others]
+        lines = defaultdict(list)
+        for run_set in sorted(series, key=lambda run_set: run_set.value(self.setting)):
+            ranks = (
+                order.index(run_set.value(axis)) for axis, order in zip(self.others, orders, strict=True)
+            )
+            lines[tuple(ranks)].append(run_set)
+        return [lines[ranks] for ranks in sorted(lines)]
 
 
-def _law(cube: xr.Dataset, line: Sequence[RunSet], setting: str) -> tuple[xr.Dataset | None, str]:
+def _law(line: Line, setting: str) -> tuple[xr.Dataset | None, str]:
     """The law of one line's runs, if there is one to show, and its words in the legend."""
-    labels = {
-        dim: sorted({getattr(each, dim) for each in line})
-        for dim in ("group", "config", "depth")
-        if dim in cube.dims
-    }
+    cube = line[0].whole.cube
+    labels = {dim: sorted({getattr(run_set, dim) for run_set in line}) for dim in APART if dim in cube.dims}
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "the crossings do not follow", stats.StatsWarning)
-            law = stats.scaling_law(cube.sel(labels), setting, **line[0].crossing).squeeze()
+        law = stats.scaling_law(cube.sel(labels), setting, **line[0].crossing).squeeze()
     except ValueError:
         return None, "no exponent can be fitted"
-    if law["fit_p"] < 0.01:
+    if law["fit_p"] < 0.01 or math.isnan(law["lo"]):
         return None, "no power law fits"
     return law, f"exponent {law['exponent']:.2f} [{law['lo']:.2f}, {law['hi']:.2f}]".replace("-", "−")
 
 
-def scaling(cube: xr.Dataset, ax: Axes, setting: str | None = None, **options: Unpack[Options]) -> Axes:
+def _draw_line(
+    sweep: Sweep, line: Line, ax: Axes, offset: float, width: float, style: dict[str, Any]
+) -> None:
+    """One line's runs, `offset` from their values and spread over `width`, with its law or its medians."""
+    places = sweep.places[[sweep.values.index(run_set.value(sweep.setting)) for run_set in line]]
+    for run_set, place in zip(line, places + offset, strict=True):
+        across = sweep.on_axis(place + spread(len(run_set), width))
+        mark_crossings(ax, "y", run_set.runs, across, style["color"])
+    law, words = _law(line, sweep.setting)
+    if law is None:
+        style = style | {"linewidth": 0.7, "marker": "_", "markersize": 7}
+        ax.plot(sweep.on_axis(places), [run_set.summary["median"] for run_set in line], gid="median", **style)
+        entry(ax, "medians", color=GREY, linewidth=0.7, marker="_", markersize=7)
+    else:
+        style = style | {"linewidth": 1.5}
+        fitted = np.exp(law["intercept"].item() + law["exponent"].item() * places)
+        ax.plot(sweep.on_axis(places), fitted, gid="law", **style)
+        entry(ax, "fitted median [95% interval]", color=GREY, linewidth=1.5)
+    entry(ax, "\n".join(filter(None, [name_along(line[0].point, sweep.others), words])), NAME, **style)
+
+
+def _colours(sweep: Sweep, lines: Sequence[Line]) -> list[str]:
+    if len(lines) == 1:
+        return [BLUE]
+    if len(lines) <= MOST_SHADES and len(sweep.others) == 1 and is_number(lines[0], sweep.others[0]):
+        return shades(len(lines))
+    own = [line[0].colour for line in lines]
+    return own if len(set(own)) == len(own) else [PALETTE[i % len(PALETTE)] for i in range(len(lines))]
+
+
+def _x_ticks(sweep: Sweep, ax: Axes) -> None:
+    """A tick at each value that has room for its label."""
+    labels = [spelled(value) for value in sweep.values]
+    span = sweep.places[-1] - sweep.places[0] + sweep.gap
+    needed = span * 0.085 * (max(map(len, labels)) + 1) / (0.65 * room(ax))
+    kept = [0]
+    for position, place in enumerate(sweep.places):
+        if place - sweep.places[kept[-1]] >= needed:
+            kept.append(position)
+    ax.set_xticks(sweep.on_axis(sweep.places[kept]), [labels[position] for position in kept])
+    ax.xaxis.set_minor_locator(NullLocator())
+
+
+def draw_scaling(sweep: Sweep, series: Sequence[RunSet], ax: Axes) -> None:
+    lines = sweep.lines(series)
+    colours = _colours(sweep, lines)
+    width = 0.3 * sweep.gap
+    for line, colour, linestyle, offset in zip(
+        lines, colours, line_styles(colours), spread(len(lines), width), strict=True
+    ):
+        _draw_line(sweep, line, ax, offset, width / len(lines), {"color": colour, "linestyle": linestyle})
+    times = np.concatenate([run_set.runs["time"].to_numpy() for run_set in series]).clip(min=1)
+    ends = np.array([sweep.places[0] - 0.4 * sweep.gap, sweep.places[-1] + 0.4 * sweep.gap])
+    ax.set(xscale="log" if sweep.logarithmic else "linear", yscale="log")
+    ax.set(xlim=sweep.on_axis(ends), ylim=(times.min() / 1.4, times.max() * 1.4))
+    ax.set(
+        xlabel=plain(sweep.setting),
+        ylabel="First crossing" if room(ax) < 2.5 else "Epoch of the first crossing",
+    )
+    _x_ticks(sweep, ax)
+    ax.yaxis.set_major_locator(
+        LogLocator(subs=(1, 2, 5) if times.max() < 300 * times.min() else (1,), numticks=12)
+    )
+    ax.yaxis.set_major_formatter(short)
+    ax.yaxis.set_minor_locator(NullLocator())
+
+
+def scaling(
+    cube: xr.Dataset, ax: Axes | None = None, setting: str | None = None, **options: Unpack[Options]
+) -> Axes:
     """Each run's crossing against a setting, with the censored runs and the law of `stats.scaling_law`.
 
-    A further swept setting gets a colour and a law for each value. Where no power law fits, or none can be
-    fitted, a dotted line joins the RMSTs instead.
+    A further swept setting, or several configs, get a line and a law each. Where no power law fits, or none
+    can be fitted, a thin line joins the medians instead.
 
     Args:
-        cube: A store's cube, or a selection from one, in which one or two settings vary.
-        ax: The Axes to draw on.
+        cube: A store's cube, or a selection from one, in which a number is swept.
+        ax: The Axes to draw on. By default, that of a new figure.
         setting: The one along x, which may be `depth`. By default, the first swept number.
         **options: The keywords that all figures take.
 
     Returns:
-        The same Axes.
+        The Axes.
 
     Examples:
-        >>> ax = figures.scaling(grokstore.example().cube(group="logit-scale"), plt.figure().gca())
+        >>> ax = figures.scaling(grokstore.example().cube(group="logit-scale"))
     """
     series = split(cube, **options)
-    choices = numeric(series)
-    if (setting := setting or next(iter(choices), "")) not in choices:
-        raise NothingToDraw(f"the swept numbers of these runs are: {', '.join(choices) or 'none'}")
-    others = [name for name in swept(series) if name != setting]
-    lines: dict[tuple[object, ...], list[RunSet]] = {}
-    for each in sorted(series, key=lambda each: [value_of(each, name) for name in (*others, setting)]):
-        lines.setdefault(tuple(value_of(each, name) for name in others), []).append(each)
-    values = sorted({value_of(each, setting) for each in series})
-    logarithmic = values[0] > 0
-    places = dict(zip(values, np.log(values) if logarithmic else np.arange(len(values)), strict=True))
-    gap = np.diff(list(places.values())).min()
-    on_axis = np.exp if logarithmic else np.asarray
-    for number, (fixed, line) in enumerate(lines.items()):
-        colour = BLUE if len(lines) == 1 else to_hex(colormaps["viridis"](0.85 * number / (len(lines) - 1)))
-        x = np.array([places[value_of(each, setting)] for each in line])
-        for each, at in zip(line, x + spread(len(lines), 0.3 * gap)[number], strict=True):
-            mark_crossings(
-                ax, "y", each.runs, on_axis(at + spread(len(each), 0.3 * gap / len(lines))), colour
-            )
-        law, words = _law(cube, line, setting)
-        style: dict[str, Any] = {"color": colour, "linewidth": 1.1, "linestyle": ":" if law is None else "-"}
-        if law is None:
-            rmst = [each.summary["rmst"] if each.summary["crossings"] else np.nan for each in line]
-            ax.plot(on_axis(x), rmst, gid="rmst", **style)
-            entry(ax, "dotted: through the RMSTs", color="#666666", linewidth=1.1, linestyle=":")
-        else:
-            ax.plot(
-                on_axis(x), np.exp(law["intercept"].item() + law["exponent"].item() * x), gid="law", **style
-            )
-            entry(
-                ax,
-                "solid: the fitted median,\nwith its exponent's 95% interval",
-                color="#666666",
-                linewidth=1.1,
-            )
-        names = [plain(f"{name} = {spelled(value)}") for name, value in zip(others, fixed, strict=True)]
-        entry(ax, "\n".join([*names, words]), NAME, **style)
-    times = np.concatenate([each.runs["time"].to_numpy() for each in series]).clip(min=1)
-    ax.set(
-        xscale="log" if logarithmic else "linear", yscale="log", ylim=(times.min() / 1.4, times.max() * 1.4)
-    )
-    ends = np.array([min(places.values()) - 0.4 * gap, max(places.values()) + 0.4 * gap])
-    ax.set(xlim=on_axis(ends), xlabel=plain(setting), ylabel="Epoch of the first crossing")
-    ax.set_xticks(on_axis(list(places.values())), list(map(spelled, values)))
-    ax.xaxis.set_minor_locator(NullLocator())
-    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    ax.yaxis.set_major_formatter("{x:,.0f}")
-    ax.yaxis.set_minor_formatter(NullFormatter())
+    sweep = Sweep.of(series, setting)
+    ax = given_or_new(ax)
+    draw_scaling(sweep, series, ax)
     return finish(ax)

@@ -11,30 +11,31 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from grokstore import stats
-from grokstore.report.figures._axes import GREY, entry, finish
-from grokstore.report.figures._labels import plain
-from grokstore.report.figures._run_sets import Floats, NothingToDraw, Options, RunSet, layers, split
+from grokstore.report.figures._axes import given_or_new
+from grokstore.report.figures._colours import GREY
+from grokstore.report.figures._legend import entry, finish
+from grokstore.report.figures._run_sets import Floats, NothingToDraw, Options, RunSet, split
 
 FLOOR = 1e-3  # where the colour scale ends; smaller shares take its colour
 FEW_CHECKPOINTS = 4  # fewer show no course
 
 
-def held(series: RunSet) -> list[list[int]]:
+def held(run_set: RunSet) -> list[list[int]]:
     """For each run, the places along `checkpoint` at which it has a token table, from first to last."""
-    if "token_embedding" not in series.cube:
+    if "token_embedding" not in run_set.whole.cube:
         raise ValueError("this cube has no token tables; make it with store.cube(..., embeddings=True)")
-    tables = series.cube["token_embedding"]
+    tables = run_set.whole.cube["token_embedding"]
     if not tables.size:
-        return [[] for _ in range(len(series))]
-    corners = series.rows(tables.isel(token=0, feature=0)).reshape(len(series), -1)
+        return [[] for _ in range(len(run_set))]
+    corners = run_set.rows(tables.isel(token=0, feature=0)).reshape(len(run_set), -1)
     order = np.argsort(tables["checkpoint"].values.ravel())
     return [order[~np.isnan(run[order])].tolist() for run in corners]
 
 
-def spectra(series: RunSet, places: Sequence[tuple[int, int]]) -> tuple[list[int], Floats]:
+def spectra(run_set: RunSet, places: Sequence[tuple[int, int]]) -> tuple[list[int], Floats]:
     """The epochs and the spectra (table, frequency) of some (run, place along `checkpoint`)."""
-    tables = series.cube["token_embedding"]
-    picks = [{dim: at[run] for dim, at in series.places.items()} | {"checkpoint": at} for run, at in places]
+    tables = run_set.cube["token_embedding"]
+    picks = [{dim: at[run] for dim, at in run_set.places.items()} | {"checkpoint": at} for run, at in places]
     stack = np.stack([tables.variable.isel(pick, missing_dims="ignore").values for pick in picks])
     dims = ["table", *(dim for dim in tables.dims if dim in ("token", "feature"))]
     coords = {
@@ -59,15 +60,15 @@ def _heat(ax: Axes, power: Floats, edges: ArrayLike) -> None:
 
 
 def draw_spectra(series: Sequence[RunSet], ax: Axes) -> None:
-    blocks, names = [], []
-    for each in series:
-        if last := [(run, places[-1]) for run, places in enumerate(held(each)) if places]:
-            epochs, power = spectra(each, last)
+    blocks = []
+    names = []
+    for run_set in series:
+        if last := [(run, places[-1]) for run, places in enumerate(held(run_set)) if places]:
+            epochs, power = spectra(run_set, last)
             ages = "–".join(f"{epoch:,}" for epoch in dict.fromkeys([min(epochs), max(epochs)]))
-            some = f", {len(last)} of {len(each)} runs" if len(last) < len(each) else ""
-            depth = f", {layers(each.depth)}" if each.name_depth else ""
+            some = f", {len(last)} of {len(run_set)} runs" if len(last) < len(run_set) else ""
             blocks.append(power)
-            names.append(f"{plain(each.config)}{depth}\nepoch {ages}{some}")
+            names.append(f"{run_set.name}\nepoch {ages}{some}")
     edges = np.cumsum([0, *map(len, blocks)])
     _heat(ax, np.concatenate(blocks or [np.zeros((0, 0))]), np.arange(edges[-1] + 1.0))
     ax.hlines(edges[1:-1], *ax.get_xlim(), color="white", linewidth=1.5)
@@ -76,61 +77,74 @@ def draw_spectra(series: Sequence[RunSet], ax: Axes) -> None:
     ax.tick_params(axis="y", length=0)
 
 
-def fourier_spectra(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
+def fourier_spectra(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
     """A heat map of run × frequency: the spectrum of each run's token table at its last checkpoint.
 
     For another age, select it first: `cube.sel(checkpoint=1000)`.
 
     Args:
         cube: A cube with `embeddings=True`, or a selection from one.
-        ax: The Axes to draw on.
+        ax: The Axes to draw on. By default, that of a new figure.
         **options: The keywords that all figures take.
 
     Returns:
-        The same Axes.
+        The Axes.
 
     Examples:
         >>> cube = grokstore.example().cube(group="representation", embeddings=True)
-        >>> ax = figures.fourier_spectra(cube, plt.figure().gca())
+        >>> ax = figures.fourier_spectra(cube)
     """
-    draw_spectra(split(cube, **options), ax)
+    series = split(cube, **options)
+    ax = given_or_new(ax)
+    draw_spectra(series, ax)
     return ax
 
 
-def draw_spectrum_over_time(series: Sequence[RunSet], ax: Axes) -> None:
-    runs = [(each, run, places) for each in series for run, places in enumerate(held(each))]
-    each, run, places = max(
-        runs, key=lambda found: (len(found[2]) >= FEW_CHECKPOINTS, found[0].runs["event"].iloc[found[1]])
-    )
-    if len(places) < FEW_CHECKPOINTS:
+def followed_run(series: Sequence[RunSet]) -> tuple[RunSet, int, list[int]]:
+    """A run with enough token tables, one that crossed if any did: its set, its position and its tables."""
+    runs = [
+        (run_set, run, places)
+        for run_set in series
+        for run, places in enumerate(held(run_set))
+        if len(places) >= FEW_CHECKPOINTS
+    ]
+    if not runs:
         raise NothingToDraw(f"no run has {FEW_CHECKPOINTS} token tables; give its group checkpoint_every")
-    epochs, power = spectra(each, [(run, at) for at in places])
+    crossed = [(run_set, run, places) for run_set, run, places in runs if run_set.runs["event"].iloc[run]]
+    return (crossed or runs)[0]
+
+
+def draw_spectrum_over_time(series: Sequence[RunSet], ax: Axes) -> None:
+    run_set, run, places = followed_run(series)
+    epochs, power = spectra(run_set, [(run, at) for at in places])
     _heat(ax, power, np.arange(len(epochs) + 1) - 0.5)  # a row for each checkpoint, however they are spaced
     ticks = range(len(epochs) - 1, -1, -max(1, round(len(epochs) / 8)))
     ax.set_yticks(ticks, [f"{epochs[at]:,}" for at in ticks])
-    own = each.runs.iloc[run]
+    own = run_set.runs.iloc[run]
     if own["event"] and epochs[0] <= own["time"] <= epochs[-1]:
         ax.axhline(float(np.interp(own["time"], epochs, range(len(epochs)))), color=GREY, linestyle=":")
         entry(ax, "first crossing", color=GREY, linestyle=":")
         finish(ax, below=True)
     ax.set_ylabel("Epoch of the checkpoint")
-    ax.set_title(f"{plain(each.config)}, seed {own['seed']}", fontsize="medium", loc="left")
+    ax.set_title(f"{run_set.name}, seed {own['seed']}", fontsize="medium", loc="left")
 
 
-def spectrum_over_time(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
+def spectrum_over_time(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
     """A heat map of epoch × frequency for one run's token table: the first that crossed, if any did.
 
     Args:
         cube: A cube with `embeddings=True`, or a selection from one.
-        ax: The Axes to draw on.
+        ax: The Axes to draw on. By default, that of a new figure.
         **options: The keywords that all figures take.
 
     Returns:
-        The same Axes.
+        The Axes.
 
     Examples:
         >>> cube = grokstore.example("field").cube(group="nanda", seed=1, embeddings=True)
-        >>> ax = figures.spectrum_over_time(cube, plt.figure().gca())
+        >>> ax = figures.spectrum_over_time(cube)
     """
-    draw_spectrum_over_time(split(cube, **options), ax)
+    series = split(cube, **options)
+    ax = given_or_new(ax)
+    draw_spectrum_over_time(series, ax)
     return ax

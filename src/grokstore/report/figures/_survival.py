@@ -8,69 +8,78 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from grokstore import stats
-from grokstore.report.figures import _axes
-from grokstore.report.figures._axes import entry, epoch_axis, finish, mark, name_series, percent_axis
+from grokstore.report.figures._axes import epoch_axis, given_or_new, percent_axis
+from grokstore.report.figures._colours import GREY
+from grokstore.report.figures._legend import entry, finish
+from grokstore.report.figures._marks import CENSORED, NEVER, mark, name_series
 from grokstore.report.figures._run_sets import Options, RunSet, split
 
 MOST_BANDS = 3  # more would hide the curves
+BAND_LABEL = "95% pointwise band"
+
+
+def _draw_band(ax: Axes, curve: xr.Dataset, colour: str) -> None:
+    edges = np.repeat(curve["time"].values, 2)[1:-1]
+    lo = np.repeat(curve["lo"].values[:-1], 2)
+    hi = np.repeat(curve["hi"].values[:-1], 2)
+    ax.fill_between(edges, lo, hi, color=colour, alpha=0.13, linewidth=0, gid="band")
+    entry(ax, BAND_LABEL, color=GREY, alpha=0.2, linewidth=7, solid_capstyle="butt")
+
+
+def _mark_censored(ax: Axes, curve: xr.Dataset, run_set: RunSet) -> None:
+    leaving = run_set.runs[run_set.runs["event"] == 0]
+    for label, marker, runs in (
+        (CENSORED, ">", leaving[~leaving["diverged"]]),
+        (NEVER, "x", leaving[leaving["diverged"]]),
+    ):
+        times = np.unique(runs["time"])
+        heights = curve["survival"].values[np.searchsorted(curve["time"].values, times)]
+        mark(ax, times, heights, label, run_set.colour, marker, markersize=5)
 
 
 def draw_kaplan_meier(series: Sequence[RunSet], ax: Axes) -> None:
-    for index, (each, linestyle) in enumerate(zip(series, name_series(ax, series), strict=True)):
-        time, event = (xr.DataArray(each.runs[name].to_numpy(), dims="run") for name in ("time", "event"))
+    # Later curves are thinner, so that curves which coincide all show.
+    widths = np.linspace(2.2 if len(series) > 2 else 1.6, 1.1, len(series))
+    for run_set, linestyle, width in zip(series, name_series(ax, series), widths, strict=True):
+        time = xr.DataArray(run_set.runs["time"].to_numpy(), dims="run")
+        event = xr.DataArray(run_set.runs["event"].to_numpy(), dims="run")
         curve = stats.kaplan_meier(time, event, dim="run", interval="bounded")
-        epochs, survival = curve["time"].values, curve["survival"].values
-        # Every curve starts from all its runs, even if some cross at step 0. Later curves are thinner, so
-        # that curves which coincide all show.
+        # Every curve starts from all its runs, even if some cross at step 0.
         ax.plot(
-            np.append(0, epochs),
-            np.append(1, survival),
+            np.append(0, curve["time"].values),
+            np.append(1, curve["survival"].values),
             drawstyle="steps-post",
-            color=each.colour,
+            color=run_set.colour,
             linestyle=linestyle,
-            linewidth=1.1 + 1.1 * (len(series) - 1 - index) / max(len(series) - 1, 2),
+            linewidth=width,
             gid="survival",
         )
-        if len(series) <= MOST_BANDS and len(each) > 1 and each.summary["independent"]:
-            lo, hi = (np.repeat(curve[name].values[:-1], 2) for name in ("lo", "hi"))
-            edges = np.repeat(epochs, 2)[1:-1]
-            ax.fill_between(edges, lo, hi, color=each.colour, alpha=0.13, linewidth=0, gid="band")
-            entry(
-                ax,
-                "95% pointwise band\n(Clopper–Pearson)",
-                color=_axes.GREY,
-                alpha=0.2,
-                linewidth=7,
-                solid_capstyle="butt",
-            )
-        leaving = each.runs[each.runs["event"] == 0]
-        for label, marker, runs in (
-            (_axes.CENSORED, ">", leaving[~leaving["diverged"]]),
-            (_axes.NEVER, "x", leaving[leaving["diverged"]]),
-        ):
-            at = np.unique(runs["time"])
-            mark(ax, at, survival[np.searchsorted(epochs, at)], label, each.colour, marker, markersize=5)
+        if len(series) <= MOST_BANDS and len(run_set) > 1 and run_set.summary["independent"]:
+            _draw_band(ax, curve, run_set.colour)
+        _mark_censored(ax, curve, run_set)
     percent_axis(ax, "Runs not yet crossed")
     epoch_axis(ax, "x", series)
     ax.set_xlabel("Epoch")
 
 
-def kaplan_meier(cube: xr.Dataset, ax: Axes, **options: Unpack[Options]) -> Axes:
+def kaplan_meier(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
     """The share of runs that have not yet crossed, with a mark wherever one is censored.
 
     Up to three curves get their 95% pointwise band, unless partitions cross seeds, when it would not hold.
 
     Args:
         cube: A store's cube, or a selection from one.
-        ax: The Axes to draw on.
+        ax: The Axes to draw on. By default, that of a new figure.
         **options: The keywords that all figures take.
 
     Returns:
-        The same Axes.
+        The Axes.
 
     Examples:
         >>> cube = grokstore.example().cube(group="depth", depth=1)
-        >>> ax = figures.kaplan_meier(cube, plt.figure().gca())
+        >>> ax = figures.kaplan_meier(cube)
     """
-    draw_kaplan_meier(split(cube, **options), ax)
+    series = split(cube, **options)
+    ax = given_or_new(ax)
+    draw_kaplan_meier(series, ax)
     return finish(ax)

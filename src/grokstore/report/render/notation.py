@@ -1,11 +1,9 @@
 """Numbers as the paper writes them. NaN is never printed: it is said to be unknown."""
 
 import math
-from collections.abc import Iterable
 
 NOT_RUN = "not run"
 UNKNOWN = "unknown"
-LISTED = 4
 
 
 def number(value: float, digits: int = 0) -> str:
@@ -46,10 +44,3 @@ def remarked(text: str, *remarks: str) -> str:
 def share(count: float, total: float, noun: str = "runs") -> str:
     """The remark "7 of 10 runs", or nothing when none is lacking."""
     return f"{count:,.0f} of {total:,.0f} {noun}" if count < total else ""
-
-
-def listing(items: Iterable[str], separator: str = "; ", most: int = LISTED) -> str:
-    names = list(dict.fromkeys(items))
-    if len(names) > most + 1:
-        names = [*names[:most], f"and {len(names) - most:,} more"]
-    return separator.join(names)

@@ -8,12 +8,13 @@ from itertools import pairwise, zip_longest
 
 from rich.cells import cell_len, chop_cells
 
-from grokstore.report.render.document import Command, Table, column_spans, split_remark
+from grokstore.report.render.document import Command, Span, Table, column_spans, split_remark
 from grokstore.text import printable
 
 GAP = 2
 LONGEST_OPTION = 34
 NARROWEST_LABEL = 10
+_LABEL_BREAK = re.compile(r"(?<= )(?! )|(?<=,)(?=[A-Za-z])")  # after spaces, or at a comma of a sweep's label
 
 Rows = Sequence[Sequence[str]]
 
@@ -26,14 +27,13 @@ def _wrap_label(text: str, width: int) -> list[str]:
     if cell_len(text) <= width:
         return [text]
     lines = [""]
-    for word in re.split(
-        r"(?<= )(?! )|(?<=,)(?=[A-Za-z])", text
-    ):  # a sweep's label has no spaces, but may break at a comma
+    for word in _LABEL_BREAK.split(text):
         for piece in chop_cells(word.rstrip(), width - 1):
             if lines[-1].strip() and cell_len(lines[-1] + piece) > width:
                 lines.append(" ")
             lines[-1] += piece
-        lines[-1] += " " * word.endswith(" ")
+        if word.endswith(" "):
+            lines[-1] += " "
     return [line.rstrip() for line in lines]
 
 
@@ -45,12 +45,11 @@ def _widths(header: Sequence[str], values: Rows, remarks: Rows, labels: int, roo
     """Headers wrap if the table is too wide, and then its widest labels. Spare room goes to remarks first."""
     widths = _longest([header, *values])
     if sum(widths) > room:
-        words = [max(name.replace("-", "- ").split(), key=len) for name in header]
-        widths = _longest([words, *values])
-    if sum(widths) > room:
-        widest = max(range(labels), key=widths.__getitem__)
-        widths[widest] = max(widths[widest] + room - sum(widths), min(widths[widest], NARROWEST_LABEL))
-    for needed, column in sorted({(len(text), i) for row in remarks for i, text in enumerate(row)}):
+        longest_words = [max(name.replace("-", "- ").split(), key=len) for name in header]
+        widths = _longest([longest_words, *values])
+    while sum(widths) > room and max(widths[:labels]) > NARROWEST_LABEL:
+        widths[widths.index(max(widths[:labels]))] -= 1
+    for needed, column in sorted({(len(text), column) for row in remarks for column, text in enumerate(row)}):
         if 0 < needed - widths[column] <= room - sum(widths):
             widths[column] = needed
     for column, name in enumerate(header):
@@ -71,73 +70,106 @@ def _beneath(remarks: Sequence[str], starts: Sequence[int], width: int) -> list[
     """Set each remark beneath its value. A long one runs on under the columns to its right."""
     lines: list[str] = []
     for remark, (left, following) in zip(remarks, pairwise(starts), strict=True):
-        if remark:
-            start = max(0, min(max(left, following - GAP - len(remark)), width - len(remark)))
-            free = next((i for i, line in enumerate(lines) if len(line) < start), len(lines))
-            lines += [""] * (free == len(lines))
-            lines[free] = lines[free].ljust(start) + remark
+        if not remark:
+            continue
+        right_aligned = max(left, following - GAP - len(remark))
+        start = max(0, min(right_aligned, width - len(remark)))
+        free = next((number for number, line in enumerate(lines) if len(line) < start), len(lines))
+        if free == len(lines):
+            lines.append("")
+        lines[free] = lines[free].ljust(start) + remark
     return lines
 
 
 def _beside(rows: Rows, remarks: Rows) -> list[list[str]]:
     """Each remark after its value, padded so that the values still line up."""
-    widths = [width + bool(width) for width in _longest(remarks)]
+    widths = _longest(remarks)
     return [
-        [value + f" {remark}".ljust(width)[:width] for value, remark, width in zip(*row, widths, strict=True)]
-        for row in zip(rows, remarks, strict=True)
+        [
+            f"{value} {remark.ljust(width)}" if width else value
+            for value, remark, width in zip(values, its_remarks, widths, strict=True)
+        ]
+        for values, its_remarks in zip(rows, remarks, strict=True)
     ]
+
+
+def _split_cells(table: Table) -> tuple[Rows, Rows]:
+    """The table's cells without their remarks, and the remarks."""
+    values = []
+    remarks = []
+    for row in table.rows:
+        parts = [split_remark(cell) for cell in row[table.labels :]]
+        values.append([*map(printable, row[: table.labels]), *(value for value, _ in parts)])
+        remarks.append([""] * table.labels + [remark for _, remark in parts])
+    return values, remarks
+
+
+def _span_line(spans: Sequence[Span], starts: Sequence[int]) -> str:
+    line = ""
+    for span in spans:
+        width = starts[span.last + 1] - starts[span.first] - GAP
+        line = line.ljust(starts[span.first]) + f" {span.text} ".center(width, ".")
+    return line
 
 
 def _grid(table: Table, width: int) -> Iterator[str]:
-    (header, spans), labels = column_spans(table), table.labels
-    split = [
-        [(printable(cell), "") if i < labels else split_remark(cell) for i, cell in enumerate(row)]
-        for row in table.rows
-    ]
-    values, remarks = ([[cell[part] for cell in row] for row in split] for part in (0, 1))
-    room, none = width - GAP * (len(header) - 1), [""] * len(header)
-    inline = _beside([header, *values], [none, *remarks])
-    if sum(widths := _longest(inline)) <= room:
-        heads, values, remarks = [[name] for name in inline[0]], inline[1:], [none] * len(values)
+    header, spans = column_spans(table)
+    header = list(map(printable, header))
+    values, remarks = _split_cells(table)
+    labels = table.labels
+    room = width - GAP * (len(header) - 1)
+    no_remarks = [""] * len(header)
+
+    inline = _beside([header, *values], [no_remarks, *remarks])
+    widths = _longest(inline)
+    if sum(widths) <= room:
+        heads = [[name] for name in inline[0]]
+        values = inline[1:]
+        remarks = [no_remarks] * len(values)
     else:
         widths = _widths(header, values, remarks, labels, room)
-        heads = [textwrap.wrap(name, each) for name, each in zip(header, widths, strict=True)]
-    starts = [sum(widths[:i]) + GAP * i for i in range(len(widths) + 1)]
-    rule, line = "-" * (starts[-1] - GAP), ""
-    for span, first, last in spans:
-        line = line.ljust(starts[first]) + f" {span} ".center(starts[last + 1] - starts[first] - GAP, ".")
-    yield from filter(None, [rule, line])
-    for level in range(-max(map(len, heads)), 0):
-        yield _line([head[level] if -level <= len(head) else "" for head in heads], widths, labels)
+        heads = [textwrap.wrap(name, limit) for name, limit in zip(header, widths, strict=True)]
+    starts = [sum(widths[:column]) + GAP * column for column in range(len(widths) + 1)]
+    rule = "-" * (starts[-1] - GAP)
+
+    yield rule
+    if spans:
+        yield _span_line(spans, starts)
+    height = max(map(len, heads))
+    for cells in zip(*([""] * (height - len(head)) + head for head in heads), strict=True):
+        yield _line(cells, widths, labels)
     yield rule
     for row, its_remarks in zip(values, remarks, strict=True):
-        names = [_wrap_label(cell, each) for cell, each in zip(row[:labels], widths, strict=False)]
-        first_line, *more = zip_longest(*names, *([cell] for cell in row[labels:]), fillvalue="")
-        yield _line(first_line, widths, labels)
-        yield from (_line(cells, widths, labels) for cells in more)
+        names = [_wrap_label(cell, limit) for cell, limit in zip(row[:labels], widths, strict=False)]
+        for cells in zip_longest(*names, *([cell] for cell in row[labels:]), fillvalue=""):
+            yield _line(cells, widths, labels)
         yield from _beneath(its_remarks, starts, width)
     yield rule
 
 
 def _command(command: str, width: int) -> list[str]:
     """Break a command before an option, so that it can still be pasted."""
+    if len(command) + 2 <= width:
+        return [f"  {command}"]
     lines = [" "]
     for word in map(shlex.quote, shlex.split(command)):
         if word.startswith("--") and len(lines[-1]) > width - LONGEST_OPTION:
-            lines[-1:] = [lines[-1] + " \\", "   "]
+            lines[-1] += " \\"
+            lines.append("   ")
         lines[-1] += f" {word}"
     return lines
 
 
 def terminal(table: Table, width: int = 80) -> str:
     title = printable(table.title)
-    if not table.rows and len(line := " ".join([f"{title}:", *map(printable, table.notes)])) <= width:
-        return line
-    lines = [*_wrap(title, width), *(_grid(table, width) if table.rows else ())]
-    for note in table.notes:
+    if not table.rows:
+        line = " ".join([f"{title}:", *map(printable, table.footnotes)])
+        if len(line) <= width:
+            return line
+    lines = _wrap(title, width)
+    if table.rows:
+        lines += _grid(table, width)
+    for note in table.footnotes:
         text = printable(note)
-        if isinstance(note, Command):
-            lines += [f"  {text}"] if len(text) + 2 <= width else _command(text, width)
-        else:
-            lines += _wrap(text, width, "  ")
+        lines += _command(text, width) if isinstance(note, Command) else _wrap(text, width, "  ")
     return "\n".join(lines)

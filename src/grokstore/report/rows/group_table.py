@@ -1,89 +1,83 @@
 """The summary of any group as its own study defines it: a row for each config and depth."""
 
-import json
-from collections.abc import Iterator, Sequence
-from itertools import product
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
 
+from grokstore.report import design
+from grokstore.report.crossing import in_words, metric_name
 from grokstore.report.render import notation
-from grokstore.report.render.document import Table
-from grokstore.report.rows.notes import Named, fill_command, lacking, run_notes
-from grokstore.report.rows.runs import by_row, cube_of, other_settings, summaries
-from grokstore.report.rows.summary import Row, RowSummary, imported
-from grokstore.store.repository import RunInfo
-from grokstore.store.store import Store
-from grokstore.study import Group, paper
+from grokstore.report.render.document import Command, Record, Table
+from grokstore.report.render.markup import CSV_COLUMNS
+from grokstore.report.rows.group import GroupRows
+from grokstore.report.rows.notes import fill_command, lacking, run_notes
+from grokstore.report.rows.runs import other_settings
+from grokstore.report.rows.summary import RowSummary
+from grokstore.text import listing, text_cell
 
 
-def _outcomes(store: Store, name: str, group: Group | None, runs: Sequence[RunInfo]) -> list[RowSummary]:
-    stored, found = by_row(runs), dict[Row, dict[str, Any]]()
-    plan = (
-        [Row(name, config, depth) for depth, config in product(group.depths, group.configs)] if group else []
-    )
-    # A row is held to its group's horizon. One that no study describes ends at the shortest of its own.
-    held = {row for row in plan if not all(map(imported, stored.get(row, ())))}
-    for planned, horizon in ((True, group.protocol.horizon if group else None), (False, None)):
-        if part := [run for row, members in stored.items() if (row in held) == planned for run in members]:
-            found |= summaries(cube_of(store, part), horizon)
-    repeats = set(product(group.seeds, group.partitions)) if group else set()
-    outcomes, in_plan = [], set(plan)
-    for row in dict.fromkeys([*plan, *stored]):
-        members = stored.get(row, [])
-        cells = {run.labels[2:4] for run in members} | (repeats if row in in_plan else set())
-        outcomes.append(RowSummary(row, len(cells), members, found.get(row, {})))
-    return outcomes
-
-
-def _swept(group: Group | None, runs: Sequence[RunInfo]) -> dict[str, dict[str, Any]]:
-    """For each config, its values of the settings in which the configs differ."""
-    configs = {
-        label: config.model_dump(mode="json") for label, config in (group.configs if group else {}).items()
-    }
-    configs |= {run.labels.config: run.described for run in runs}
-    names = dict.fromkeys(name for config in configs.values() for name in config)
-    varying = [n for n in names if len({repr(config[n]) for config in configs.values() if n in config}) > 1]
-    return {
-        label: {
-            n: json.dumps(v) if isinstance(v := config.get(n), list | dict | bool) else v for n in varying
-        }
-        for label, config in configs.items()
-    }
-
-
-def _notes(name: str, group: Group | None, outcomes: Named) -> Iterator[str]:
-    runs = [run for outcome in outcomes.values() for run in outcome.runs]
-    if name in paper().groups:
-        yield "Every run stored under this name, whether or not it is one of the paper's."
-    if len(partitions := sorted({run.labels.partition for run in runs})) > 1:
-        yield f"Rows pool the seeds of partitions {notation.listing(map(str, partitions), ', ')}."
-    if any(outcome.summary.get("horizon_inferred") for outcome in outcomes.values()):
+def _notes(group: GroupRows) -> Iterator[str]:
+    partitions = sorted({run.labels.partition for run in group.runs})
+    if len(partitions) > 1:
+        yield f"Rows pool the seeds of partitions {listing(partitions)}."
+    if any(outcome.summary.get("horizon_inferred") for outcome in group.outcomes):
         yield (
             "An inferred horizon is only the last step of one of the row's logs. "
             "To set one, import the logs again with --horizon."
         )
-    uneven = [
-        label
-        for label, outcome in outcomes.items()
+    named = {group.row_name(outcome.row): outcome for outcome in group.outcomes}
+    longer = [
+        name
+        for name, outcome in named.items()
         if any(run.last_epoch > outcome["horizon"] for run in outcome.runs)
     ]
-    if uneven:
-        yield f"Some runs of {notation.listing(uneven)} go past the row's horizon. Nothing after it counts."
-    differences = {
-        run.labels.config: differs for run in runs if group and (differs := other_settings(run, group))
-    }
-    for config, differs in differences.items():
-        yield f"{config} is stored with other settings than the study's. Stored against planned: {differs}."
-    yield from run_notes(outcomes, rmst=True)
+    if longer:
+        yield f"Some runs of {listing(longer, '; ')} go past the row's horizon. Nothing after it counts."
+    if group.plan:
+        one_run_each = {run.labels.config: run for run in group.runs}
+        for config, run in one_run_each.items():
+            if differs := other_settings(run, group.plan):
+                yield (
+                    f"{config} is stored with other settings than the study's. "
+                    f"Stored against planned: {differs}."
+                )
+    yield from run_notes(named, rmst=True)
 
 
-def group_table(
-    store: Store, group_name: str, group: Group | None, runs: Sequence[RunInfo], name: str
-) -> Table:
-    outcomes = _outcomes(store, group_name, group, runs)
-    depths = {outcome.row.depth for outcome in outcomes} != {1}
-    named = {
-        (f"{each.row.config}, {each.row.depth}L" if depths else each.row.config): each for each in outcomes
-    }
+def _fill(group: GroupRows) -> list[Command]:
+    wanted = [outcome.row for outcome in group.outcomes if outcome.row in group.planned and lacking(outcome)]
+    return [fill_command(group.plan, wanted)] if group.plan and wanted else []
+
+
+def _setting_columns(settings: Sequence[str], ours: Collection[str]) -> dict[str, str]:
+    """The CSV column of each setting: its name, with "_setting" added while another column has that."""
+    taken = {*ours, *CSV_COLUMNS}
+    columns = {}
+    for name in settings:
+        column = name
+        while text_cell(column) in taken or (column != name and column in settings):
+            column += "_setting"
+        taken.add(text_cell(column))
+        columns[name] = column
+    return columns
+
+
+def _with_settings(group: GroupRows, records: Sequence[Record]) -> list[Record]:
+    """Each row's record, with a column for each setting in which the rows differ."""
+    points = list(group.points.values())
+    settings = design.varying(points, design.setting_names(points))
+    columns = _setting_columns(settings, {name for record in records for name in record})
+    return [
+        {**record, **{column: _csv_setting(point, name) for name, column in columns.items()}}
+        for record, point in zip(records, points, strict=True)
+    ]
+
+
+def _csv_setting(point: design.Point, name: str) -> str | float | None:
+    value: str | float | None = point.value(name)
+    return design.spelled(value) if isinstance(value, bool) else value
+
+
+def group_table(group: GroupRows, name: str) -> Table:
+    outcomes = group.outcomes
     horizons = {(each["horizon"], each["horizon_inferred"]) for each in outcomes if each.runs}
     shared = len(horizons) == 1 and not any(inferred for _, inferred in horizons)
 
@@ -92,8 +86,7 @@ def group_table(
             notation.number(each["horizon"]), "inferred" if each["horizon_inferred"] == 1 else ""
         )
         return [
-            each.row.config,
-            *([str(each.row.depth)] if depths else []),
+            *group.label_cells(each.row),
             each.crossings(),
             each.conditional(),
             each.rmst(),
@@ -105,22 +98,16 @@ def group_table(
     rmst = ["RMST", "Bounded 95%", "Horizon"]
     if shared:
         rmst = [f"RMST-{notation.horizon(min(horizons)[0])}", "Bounded 95%"]
-    labels = ["Config", "Depth"] if depths else ["Config"]
-    header = [*labels, "Crossings", "Conditional epoch", *rmst, "Best test accuracy"]
-    wanted = [
-        each.row
-        for each in outcomes
-        if group and each.row.config in group.configs and each.row.depth in group.depths and lacking(each)
-    ]
-    fill = [fill_command(group, wanted)] if group and wanted else []
+    labels = group.label_header()
+    best = f"Best {metric_name(group.crossing['variable'])}"
+    header = [*labels, "Crossings", "Conditional epoch", *rmst, best]
+    fill = _fill(group)
     rows, notes = [], ["Not run.", *fill]
     if horizons:
         rows = [cells(each) for each in outcomes]
-        notes = [*_notes(group_name, group, named), *(["To fill it:", *fill] if fill else [])]
-    settings = _swept(group, runs)
-    records = [
-        dict(each.record())
-        | {k: v for k, v in settings.get(each.row.config, {}).items() if k not in each.record()}
-        for each in outcomes
-    ]
-    return Table(name, f"Group {group_name}", header, rows, notes, labels=len(labels), records=records)
+        notes = [*_notes(group), *(["To fill it:", *fill] if fill else [])]
+    records = _with_settings(group, [outcome.record() for outcome in outcomes])
+    caption = f"Epochs until {in_words(group.crossing)}, in the group {group.name}."
+    return Table(
+        name, f"Group {group.name}", header, rows, notes, len(labels), records=records, caption=caption
+    )

@@ -4,10 +4,10 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from grokstore.report.render import notation
 from grokstore.report.render.document import Command
-from grokstore.report.rows.summary import Row, RowSummary, imported
+from grokstore.report.rows.summary import Row, RowSummary, from_elsewhere
 from grokstore.study import Group
+from grokstore.text import listing
 
 Named = Mapping[str, RowSummary]
 """The outcomes behind a table, by what its notes call them."""
@@ -27,7 +27,7 @@ def fill_command(group: Group, rows: Sequence[Row]) -> Command:
 
 def lacking(outcome: RowSummary) -> bool:
     """Whether `grokstore train` would add to a row. It does not continue an imported run."""
-    return len(outcome.runs) < outcome.planned or not all(map(imported, outcome.unfinished()))
+    return len(outcome.runs) < outcome.planned or not all(map(from_elsewhere, outcome.unfinished()))
 
 
 def _unfinished(outcome: RowSummary) -> str:
@@ -40,7 +40,7 @@ def _unfinished(outcome: RowSummary) -> str:
     reached = sorted(run.last_epoch for run in runs)
     epochs = " to ".join(f"{epoch:,}" for epoch in dict.fromkeys([reached[0], reached[-1]]))
     noun = "seed/partition" if crossed else "seeds" if len(runs) > 1 else "seed"
-    return f"{noun} {notation.listing(seeds, ', ')} at epoch {epochs}"
+    return f"{noun} {listing(seeds)} at epoch {epochs}"
 
 
 def run_notes(outcomes: Named, rmst: bool) -> Iterator[str]:
@@ -49,13 +49,13 @@ def run_notes(outcomes: Named, rmst: bool) -> Iterator[str]:
         yield "Fast runs finish first, so a partial row looks better than it is."
     places = [f"{name} ({where})" for name, outcome in started.items() if (where := _unfinished(outcome))]
     if places:
-        yield f"Unfinished: {notation.listing(places)}."
+        yield f"Unfinished: {listing(places, '; ')}."
     reasons = defaultdict(list)
     for name, outcome in started.items():
         if rmst and outcome.summary["rmst_note"]:
             reasons[outcome.summary["rmst_note"]].append(name)
     for reason, names in reasons.items():
-        yield f"RMST is unknown for {notation.listing(names)}: {reason}."
+        yield f"RMST is unknown for {listing(names, '; ')}: {reason}."
     if rmst and any("extrapolated" in outcome.rmst() for outcome in started.values()):
         yield "An extrapolated RMST lets a few runs that went further stand in for the undecided ones."
     if any(outcome["diverged"] for outcome in started.values()):

@@ -7,16 +7,15 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from grokstore import stats
+from grokstore.report.crossing import Crossing
 from grokstore.report.rows.summary import Row
 from grokstore.store.repository import RunInfo
 from grokstore.store.schema.documents import settings_difference
-from grokstore.store.store import Store
-from grokstore.study import Group, Labels
+from grokstore.study import Group
 
 
 @contextmanager
@@ -40,26 +39,13 @@ def by_row(runs: Sequence[RunInfo]) -> dict[Row, list[RunInfo]]:
     return dict(rows)
 
 
-def cube_of(store: Store, runs: Sequence[RunInfo], embeddings: bool = False) -> xr.Dataset:
-    """A cube in which these runs alone are present."""
-    labels: dict[str, Any] = dict(
-        zip(Labels._fields, zip(*(run.labels for run in runs), strict=True), strict=True)
-    )
-    cube = store.cube(**{dim: set(values) for dim, values in labels.items()}, embeddings=embeddings)
-    present = np.zeros([cube.sizes[dim] for dim in labels], bool)
-    present[tuple(cube.indexes[dim].get_indexer(pd.Index(values)) for dim, values in labels.items())] = True
-    # Without the settings along `config`, which every later operation would align and copy.
-    return cube.reset_coords(drop=True).assign(present=(Labels._fields, present))
-
-
-def summaries(cube: xr.Dataset, horizon: int | None) -> dict[Row, dict[str, Any]]:
+def summaries(cube: xr.Dataset, horizon: int | None, crossing: Crossing) -> dict[Row, dict[str, Any]]:
     """`stats.summary` over seeds and partitions, for each row that has runs."""
-    summary = stats.summary(cube, horizon=horizon, interval="bounded").transpose(*Row._fields)
+    summary = stats.summary(cube, horizon=horizon, interval="bounded", **crossing).transpose(*Row._fields)
     columns = {str(name): array.values for name, array in summary.data_vars.items()}
     axes = [summary[dim].values.tolist() for dim in Row._fields]
-    return {
-        Row(*(axis[i] for axis, i in zip(axes, at, strict=True))): {
-            name: values.item(at) for name, values in columns.items()
-        }
-        for at in zip(*np.nonzero(columns["runs"]), strict=True)
-    }
+    found = {}
+    for place in zip(*np.nonzero(columns["runs"]), strict=True):
+        row = Row(*(axis[position] for axis, position in zip(axes, place, strict=True)))
+        found[row] = {name: values.item(place) for name, values in columns.items()}
+    return found

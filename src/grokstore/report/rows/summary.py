@@ -26,7 +26,7 @@ class Row(NamedTuple):
     depth: int = 1
 
 
-def imported(run: RunInfo) -> bool:
+def from_elsewhere(run: RunInfo) -> bool:
     """Whether a run came from a log or from someone's own loop, so that only its labels say what it is."""
     return run.origin != Origin.TRAINED or "eval_every" not in run.protocol
 
@@ -43,7 +43,11 @@ class RowSummary:
 
     @property
     def imported(self) -> int:
-        return sum(map(imported, self.runs))
+        return sum(map(from_elsewhere, self.runs)) - self.logged
+
+    @property
+    def logged(self) -> int:
+        return sum(run.origin == Origin.LOGGED for run in self.runs)
 
     @property
     def decided(self) -> bool:
@@ -63,6 +67,7 @@ class RowSummary:
             "undecided": self["undecided"] if self["undecided"] > self["unfinished"] else 0,
             "diverged": self["diverged"],
             "imported": self.imported,
+            "logged": self.logged,
         }
         flags = [f"{count:,.0f} {name}" for name, count in counts.items() if count]
         return [notation.share(len(self.runs), self.planned), *flags]
@@ -112,7 +117,7 @@ class RowSummary:
         """What every CSV row starts with."""
         counts = {name: self[name] for name in _COUNTS}
         sizes = {"planned": self.planned, "runs": len(self.runs)}
-        return {**self.row._asdict(), **sizes, **counts, "imported": self.imported}
+        return {**self.row._asdict(), **sizes, **counts, "imported": self.imported, "logged": self.logged}
 
     def record(self) -> Record:
         estimates = {name: self[name] for name in _ESTIMATES}

@@ -1,20 +1,20 @@
 """Which of a store's runs are the paper's cells, and what `stats` says of them."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
-from grokstore.report.rows.runs import by_row, cube_of, other_settings, summaries
-from grokstore.report.rows.summary import Row, RowSummary, imported
+from grokstore.report.crossing import Crossing
+from grokstore.report.results import Results
+from grokstore.report.rows.runs import by_row, other_settings, summaries
+from grokstore.report.rows.summary import Row, RowSummary, from_elsewhere
 from grokstore.store.repository import RunInfo
-from grokstore.store.store import Store
-from grokstore.study import Group, Labels, Protocol, Status, known_groups, paper
+from grokstore.study import Group, Labels, Protocol, Status, paper
 
 HORIZON = Protocol.horizon
+CROSSING = Crossing(threshold=0.95, variable="test_acc", direction=None)
 MAIN = ("baseline", "sphere-fourier")
 
 
@@ -26,7 +26,7 @@ def _evaluations(every: int, first: bool, checkpoints: tuple[int, ...]) -> list[
 
 def _other_protocol(run: RunInfo, protocol: Protocol) -> str:
     """Another horizon is no difference: such a run is a part of the paper's, or goes on from it."""
-    if imported(run):
+    if from_elsewhere(run):
         return "stopped early" if run.status == Status.STOPPED and not protocol.early_stop else ""
     if run.protocol["early_stop"] != protocol.early_stop:
         return "no early stop" if protocol.early_stop else "an early stop"
@@ -50,33 +50,59 @@ def _departure(run: RunInfo, group: Group) -> str:
 
 
 class PaperRuns:
-    """A store as the reports see it. Whatever is asked of it about the paper ends at epoch 50,000."""
+    """A store's runs of the paper's cells. Whatever is asked of them ends at epoch 50,000."""
 
-    def __init__(self, store: Store, study: Path | str | None = None) -> None:
-        self.store = store
-        self.groups = known_groups(store.records.groups(), None if study is None else Path(study))
-        self.planned = store.records.planned(None if study is None else Path(study))
-        self.stored: dict[str, list[RunInfo]] = defaultdict(list)
+    def __init__(self, source: Results) -> None:
+        self.source = source
         self.departures: dict[Labels, str] = {}
         """The runs that only share a group's name with the paper, and how each differs."""
-        cells = []
-        for run in store.records.index().values():
-            self.stored[run.labels.group].append(run)
-            if group := paper().groups.get(run.labels.group):
+        self._cells = []
+        for name, group in paper().groups.items():
+            for run in source.stored.get(name, []):
                 if reason := _departure(run, group):
                     self.departures[run.labels] = reason
                 else:
-                    cells.append(run)
-        self._cells, self._rows = cells, by_row(cells)
+                    self._cells.append(run)
+        self._rows = by_row(self._cells)
         self._cubes: dict[str, xr.Dataset] = {}
+
+    @property
+    def absent(self) -> bool:
+        """Whether the store has runs, and none in the paper's groups. Reports then leave the paper out."""
+        return bool(self.source.stored) and self.source.stored.keys().isdisjoint(paper().groups)
+
+    def own_groups(self) -> list[str]:
+        """The user's groups, and those of the paper's names that hold or plan something else."""
+        departed = {labels.group for labels in self.departures}
+        return [
+            name
+            for name in self.source.groups
+            if name not in paper().groups or name in departed or self.redefined(name)
+        ]
+
+    def shown_groups(self) -> list[str]:
+        """The groups that a report covers by default."""
+        return self.own_groups() if self.absent else self.source.groups
+
+    def parts(self) -> dict[str, list[str]]:
+        """Those groups, split into the paper's and the others, whose runs are not totalled together."""
+        shown = self.shown_groups()
+        return {
+            "paper": [name for name in shown if name in paper().groups],
+            "other groups": [name for name in shown if name not in paper().groups],
+        }
+
+    def cube_of(self, runs: Sequence[RunInfo], embeddings: bool = False) -> xr.Dataset:
+        """Without the settings along `config`, which every later operation would align and copy."""
+        return self.source.cube(runs, embeddings).reset_coords(drop=True)
 
     @cached_property
     def _cube(self) -> xr.Dataset:
-        return cube_of(self.store, self._cells)
+        return self.cube_of(self._cells)
 
     @cached_property
     def _summaries(self) -> Mapping[Row, Mapping[str, Any]]:
-        return summaries(self._cube, HORIZON)
+        return summaries(self._cube, HORIZON, CROSSING)
 
     def runs(self, row: Row) -> Sequence[RunInfo]:
         return self._rows.get(row, ())
@@ -103,4 +129,4 @@ class PaperRuns:
 
     def redefined(self, name: str) -> bool:
         """Whether a study has given one of the paper's group names another meaning."""
-        return name in paper().groups and self.groups[name] != paper().groups[name]
+        return name in paper().groups and self.source.planned.get(name) != paper().groups[name]

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from itertools import product
 
-from grokstore.report.paper.notes import paper_table, provenance_notes
-from grokstore.report.paper.runs import MAIN, PaperRuns
+from grokstore.paper.notes import paper_table, provenance_notes
+from grokstore.paper.runs import MAIN, PaperRuns
 from grokstore.report.render.document import Command, Record, Table
 from grokstore.report.rows.summary import Row, RowSummary
 from grokstore.study import paper

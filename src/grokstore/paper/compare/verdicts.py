@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from grokstore.report.paper.compare.ours import Finding, find
-from grokstore.report.paper.compare.published import Published, published
-from grokstore.report.paper.compare.significance import DOUBT, LEVEL, holm
-from grokstore.report.paper.quantities import PaperQuantities
+from grokstore.paper.compare.ours import Finding, find
+from grokstore.paper.compare.published import Published, published
+from grokstore.paper.compare.significance import DOUBT, LEVEL, holm
+from grokstore.paper.quantities import PaperQuantities
 
 ORDER = ("S11", "S3", "1", "2", "S7", "S8", "S6", "S5", "S4", "S2", "S9", "S10", "text")
 """A number that several tables print is listed under the first of them whose runs we have."""

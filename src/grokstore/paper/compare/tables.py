@@ -3,18 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from grokstore.report.paper.compare.ours import Finding
-from grokstore.report.paper.compare.published import published
-from grokstore.report.paper.compare.significance import DOUBT, LEVEL
-from grokstore.report.paper.compare.verdicts import ORDER, Judged, Verdict, judge
-from grokstore.report.paper.notes import provenance_notes
-from grokstore.report.paper.quantities import PaperQuantities
+from grokstore.paper.compare.ours import Finding
+from grokstore.paper.compare.published import published
+from grokstore.paper.compare.significance import DOUBT, LEVEL
+from grokstore.paper.compare.verdicts import ORDER, Judged, Verdict, judge
+from grokstore.paper.notes import provenance_notes
+from grokstore.paper.quantities import PaperQuantities
 from grokstore.report.render import notation
 from grokstore.report.render.document import Record, Table, split_remark
+from grokstore.report.results import Results
 from grokstore.report.rows.runs import reporting
-from grokstore.store.store import Store
 from grokstore.study import paper
-from grokstore.text import counted
+from grokstore.text import counted, listing
 
 _TITLES = {
     "S11": "Table S11, depth",
@@ -72,6 +72,7 @@ def _record(each: Judged) -> Record:
         "statistic": number.statistic,
         **{"ours": ours.mean, "ours_sd": ours.sd, "ours_n": ours.count, "complete": finding.whole},
         "imported": sum(outcome.imported for outcome in finding.outcomes),
+        "logged": sum(outcome.logged for outcome in finding.outcomes),
         **{"paper": number.value, "paper_sd": number.sd, "paper_n": number.n},
         **{
             "ours_lo": finding.ends[0],
@@ -83,7 +84,7 @@ def _record(each: Judged) -> Record:
     }
 
 
-def _section(results: PaperQuantities, name: str, judged: Sequence[Judged]) -> Table:
+def _section(name: str, judged: Sequence[Judged]) -> Table:
     """The numbers of one table that we have anything on. The rest are counted."""
     order = {number: position for position, number in enumerate(published())}
     by_label = defaultdict(list)
@@ -101,8 +102,10 @@ def _section(results: PaperQuantities, name: str, judged: Sequence[Judged]) -> T
         count = counted(rest, "more number" if shown else "number")
         notes.append(f"Not enough runs to give {count}.")
     outcomes = {outcome.row: outcome for each in shown for outcome in each.finding.outcomes}
-    if imported := [f"{row.config}, {row.depth}L" for row, outcome in outcomes.items() if outcome.imported]:
-        notes.append(f"From imported runs: {notation.listing(imported)}.")
+    outside = [row for row, outcome in outcomes.items() if outcome.imported or outcome.logged]
+    if outside:
+        names = listing((f"{row.config}, {row.depth}L" for row in outside), "; ")
+        notes.append(f"From imported or logged runs: {names}.")
     notes += dict.fromkeys(
         _CAVEATS[row.group] for row in outcomes if row.config.startswith(("soft-", "random-"))
     )
@@ -110,7 +113,17 @@ def _section(results: PaperQuantities, name: str, judged: Sequence[Judged]) -> T
         notes.append("The range after an advantage is its bootstrap 95% interval.")
     header = ["Row", "Measure", "Ours", "Paper", "Verdict"]
     records = [_record(each) for each in judged]
-    return Table(f"compare-{name}", _TITLES[name], header, rows, notes, labels=2, records=records)
+    return Table(
+        f"compare-{name}",
+        _TITLES[name],
+        header,
+        rows,
+        notes,
+        labels=2,
+        records=records,
+        caption=f"Our runs beside the published numbers. {_TITLES[name]}.",
+        styles={verdict.value: verdict.name.lower() for verdict in Verdict},
+    )
 
 
 def _overview(results: PaperQuantities, sections: dict[str, list[Judged]], tests: int) -> Table:
@@ -141,11 +154,12 @@ def _overview(results: PaperQuantities, sections: dict[str, list[Judged]], tests
     return Table("compare", "Comparison with the paper", header, rows, notes)
 
 
-def compare_tables(store: Store) -> list[Table]:
+def compare_tables(source: Results) -> list[Table]:
     """A count of the verdicts, then our numbers beside those of each table of the paper."""
-    results = PaperQuantities(store)
+    results = PaperQuantities(source)
     with reporting():
         judged, tests = judge(results)
     sections = {name: [each for each in judged if each.finding.published.table == name] for name in ORDER}
     sections = {name: members for name, members in sections.items() if members}
-    return [_overview(results, sections, tests), *(_section(results, *each) for each in sections.items())]
+    tables = [_overview(results, sections, tests), *(_section(*section) for section in sections.items())]
+    return list(map(source.signed, tables))

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from grokstore.report.paper.notes import paper_table
-from grokstore.report.paper.quantities import PaperQuantities, scalars
-from grokstore.report.paper.runs import MAIN
-from grokstore.report.paper.tables.crossings import NAMES
-from grokstore.report.paper.tables.factorial import (
+from grokstore.paper.notes import paper_table
+from grokstore.paper.quantities import PaperQuantities, scalars
+from grokstore.paper.runs import MAIN
+from grokstore.paper.tables.crossings import NAMES
+from grokstore.paper.tables.factorial import (
     FEW_CROSSINGS,
     INTERVAL_COLUMNS,
     INTERVAL_NOTE,

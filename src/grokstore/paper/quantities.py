@@ -9,9 +9,8 @@ import numpy as np
 import xarray as xr
 
 from grokstore import stats
-from grokstore.report.paper.runs import HORIZON, MAIN, PaperRuns
+from grokstore.paper.runs import HORIZON, MAIN, PaperRuns
 from grokstore.report.render import notation
-from grokstore.report.rows.runs import cube_of
 from grokstore.report.rows.summary import Row
 from grokstore.study import paper
 
@@ -122,7 +121,7 @@ class PaperQuantities(PaperRuns):
     def _geometry(self, group: str, cube: xr.Dataset, epoch: xr.DataArray) -> xr.Dataset:
         result = xr.Dataset({name: _at(cube, name, epoch) for name in LOGGED})
         runs = [run for config in MAIN for run in self.runs(Row(group, config))]
-        weights = cube_of(self.store, runs, embeddings=True).sel(group=group)
+        weights = self.cube_of(runs, embeddings=True).sel(group=group)
         if not epoch.ndim:
             weights = weights.isel(checkpoint=(weights["checkpoint"] == epoch).values)
         if not weights.sizes["checkpoint"]:

@@ -5,22 +5,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import mode
 
-from grokstore.report.paper.runs import HORIZON, PaperRuns
+from grokstore.paper.runs import HORIZON, PaperRuns
 from grokstore.report.render import notation
 from grokstore.report.render.document import Table
 from grokstore.report.rows.notes import Named, fill_command, lacking, run_notes
 from grokstore.report.rows.summary import RowSummary
 from grokstore.study import paper
-from grokstore.text import counted
+from grokstore.text import counted, listing
 
 
 def provenance_notes(results: PaperRuns, outcomes: Sequence[RowSummary]) -> Iterator[str]:
     """Where the runs under the paper's labels are not simply the paper's."""
-    if any(outcome.imported for outcome in outcomes):
-        yield "Imported runs are placed by their labels: their settings and evaluation grid are not checked."
+    if any(outcome.imported or outcome.logged for outcome in outcomes):
+        yield "Imported and logged runs are placed by their labels: their settings and grid are not checked."
     horizons = {run.protocol["horizon"] for each in outcomes for run in each.runs if not run.horizon_inferred}
     if others := sorted(horizons - {HORIZON}):
-        listed = notation.listing(map(notation.number, others))
+        listed = listing(map(notation.number, others), "; ")
         yield f"Some runs have another horizon ({listed}). This table is to the paper's {HORIZON:,}."
     if any(run.horizon_inferred for outcome in outcomes for run in outcome.runs):
         yield "Some horizons are inferred from a log's last step. Such a run is censored there."
@@ -28,7 +28,7 @@ def provenance_notes(results: PaperRuns, outcomes: Sequence[RowSummary]) -> Iter
         if reasons := [reason for labels, reason in results.departures.items() if labels.group == name]:
             yield (
                 f"Left out: {counted(len(reasons), 'run')} of {name}, not the paper's "
-                f"({notation.listing(reasons)}). See the table group-{name}."
+                f"({listing(reasons, '; ')}). See the table group-{name}."
             )
 
 

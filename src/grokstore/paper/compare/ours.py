@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from grokstore.report.paper.compare.published import Published, lookup
-from grokstore.report.paper.compare.significance import CROSSED, count_p, mean_p, ratio_p, restricted
-from grokstore.report.paper.quantities import PaperQuantities, Sample, scalars
-from grokstore.report.paper.runs import HORIZON, MAIN
-from grokstore.report.paper.tables.factorial import CONTRASTS
-from grokstore.report.paper.tables.geometry import GEOMETRY, Notation, tenths
+from grokstore.paper.compare.published import Published, lookup
+from grokstore.paper.compare.significance import CROSSED, count_p, mean_p, ratio_p, restricted
+from grokstore.paper.quantities import PaperQuantities, Sample, scalars
+from grokstore.paper.runs import HORIZON, MAIN
+from grokstore.paper.tables.factorial import CONTRASTS
+from grokstore.paper.tables.geometry import GEOMETRY, Notation, tenths
 from grokstore.report.render import notation
 from grokstore.report.rows.summary import Row, RowSummary
 from grokstore.study import Protocol, paper

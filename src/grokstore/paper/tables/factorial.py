@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from grokstore import stats
-from grokstore.report.paper.notes import fill_notes, paper_table, provenance_notes
-from grokstore.report.paper.quantities import PaperQuantities
-from grokstore.report.paper.runs import HORIZON
+from grokstore.paper.notes import fill_notes, paper_table, provenance_notes
+from grokstore.paper.quantities import PaperQuantities
+from grokstore.paper.runs import HORIZON
 from grokstore.report.render import notation
 from grokstore.report.render.document import Record, Table
 from grokstore.report.rows.summary import Row, RowSummary

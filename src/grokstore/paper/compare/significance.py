@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 
-from grokstore.report.paper.quantities import Sample
+from grokstore.paper.quantities import Sample
 
 LEVEL = 0.05
 """The most that the chance may be of any "differs" in a faithful replication."""

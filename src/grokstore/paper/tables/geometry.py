@@ -6,10 +6,10 @@ from functools import partial
 import xarray as xr
 
 from grokstore import stats
-from grokstore.report.paper.notes import paper_table
-from grokstore.report.paper.quantities import PaperQuantities, Sample
-from grokstore.report.paper.runs import HORIZON, MAIN
-from grokstore.report.paper.tables.crossings import NAMES
+from grokstore.paper.notes import paper_table
+from grokstore.paper.quantities import PaperQuantities, Sample
+from grokstore.paper.runs import HORIZON, MAIN
+from grokstore.paper.tables.crossings import NAMES
 from grokstore.report.render import notation
 from grokstore.report.render.document import Record, Table
 from grokstore.report.rows.notes import Named

@@ -1,0 +1,75 @@
+"""The files that reports write. None replaces a file that someone else wrote, unless it is forced to.
+
+Our files are known by their content, so they can be moved or committed. Text ends in a comment with its
+checksum, a figure names grokstore in its metadata, and a CSV has our header.
+"""
+
+import hashlib
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from grokstore.errors import GrokstoreError
+
+MAKER = "grokstore report"
+FIGURE_METADATA = {"png": {"Software": MAKER}, "pdf": {"Creator": MAKER, "CreationDate": None}}
+_FIGURE_MARKS = {b"\x89PNG": f"Software\0{MAKER}".encode(), b"%PDF": f"/Creator ({MAKER})".encode()}
+_CSV_HEADER = re.compile(rb"table,(.*,)?source\r?\n")
+_LARGEST = 2**30  # bytes. No report is larger, so such a file need not be read
+
+
+def _seal(content: bytes) -> str:
+    return f"Written by {MAKER}, checksum {hashlib.sha256(content).hexdigest()[:12]}"
+
+
+def sealed(text: str, comment: str) -> bytes:
+    """The text with a last line that shows it to be ours and unedited. `comment` is as in "<!-- {} -->"."""
+    content = text.encode()
+    return content + f"{comment.format(_seal(content))}\n".encode()
+
+
+def _is_ours(path: Path) -> bool:
+    if path.stat().st_size > _LARGEST:
+        return False
+    content = path.read_bytes()
+    if mark := _FIGURE_MARKS.get(content[:4]):
+        return mark in content and content.count(b"%%EOF") <= 1  # an annotation appends to a PDF
+    last_line = content.rfind(b"\n", 0, -1) + 1
+    text_is_sealed = _seal(content[:last_line]).encode() in content[last_line:]
+    return text_is_sealed or not content or bool(_CSV_HEADER.match(content))
+
+
+def require_folder(out: Path) -> None:
+    """Refuse a folder that cannot be made because it, or one above it, is a file."""
+    for path in (out, *out.parents):
+        if path.exists() and not path.is_dir():
+            raise GrokstoreError(f"--out needs a folder, but {path} is a file. Name another.")
+
+
+def require_replaceable(path: Path, force: bool) -> None:
+    """Refuse a path that holds something other than an earlier report."""
+    require_folder(path.parent)
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise GrokstoreError(f"{path} is a folder or a device. Name another --out.")
+    if not force and not _is_ours(path):
+        raise GrokstoreError(
+            f"{path} exists, and is not a report as grokstore wrote it. "
+            "Name another --out, or pass --force to replace it."
+        )
+
+
+def file_or_folder(out: Path, name: str, suffixes: Collection[str]) -> Path:
+    """The file that `out` names, or `name` in that folder. Another suffix may be a store's, so is refused."""
+    if out.is_dir() or not out.suffix:
+        return out / name
+    if out.suffix.lower() not in suffixes:
+        raise GrokstoreError(f"--out must be a folder or end in {' or '.join(suffixes)}, not {out}.")
+    return out
+
+
+def write(path: Path, content: bytes, force: bool) -> None:
+    require_replaceable(path, force)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)

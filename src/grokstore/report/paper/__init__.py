@@ -1,1 +1,0 @@
-"""All that knows the paper's tables and numbers."""

@@ -1,0 +1,99 @@
+"""A table as a LaTeX float, for pdfLaTeX and the package booktabs."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+
+from grokstore.report.render.document import Command, Span, Table, column_spans, split_remark
+from grokstore.text import printable
+
+HEADER_WIDTH = 14  # characters in a line of a column's header
+_LATIN = frozenset(map(chr, range(0xC0, 0x100))) - set("ÐÞðþ")
+_ESCAPES = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*"},  # these would be arguments of a \\ before them
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "∞": r"$\infty$",
+    "–": r"\textendash{}",
+    "λ": r"$\lambda$",
+    "τ": r"$\tau$",
+}
+
+
+def _settable(character: str) -> str:
+    """pdfLaTeX stops at a character that it has no glyph for, so those past Latin-1's letters are spelled."""
+    if character in _ESCAPES or character.isascii() or character in _LATIN:
+        return character
+    return ascii(character)[1:-1]
+
+
+def _text(text: str) -> str:
+    spelled = "".join(map(_settable, printable(text)))
+    escaped = "".join(_ESCAPES.get(character, character) for character in spelled)
+    escaped = re.sub("-(?=-)", "-{}", escaped)  # two hyphens would become a dash
+    return rf"\texttt{{{escaped}}}" if isinstance(text, Command) else escaped
+
+
+def _stacked(lines: Sequence[str], anchor: str) -> str:
+    body = r"\\".join(lines)
+    return rf"\begin{{tabular}}[{anchor}]{{@{{}}r@{{}}}}{body}\end{{tabular}}" if len(lines) > 1 else body
+
+
+def _value(cell: str) -> str:
+    """A value, with its interval or each of its remarks in small type beneath it."""
+    value, remark = split_remark(cell)
+    parts = re.split("(?<=,) ", remark) if remark.startswith("(") else re.split(r" (?=\()", remark)
+    lines = [_text(value), *(rf"\scriptsize {_text(part)}" for part in parts if part)]
+    return _stacked([re.sub(r"-(?=\d)", "$-$", line) for line in lines], "t")
+
+
+def _row(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _span_lines(spans: Sequence[Span]) -> list[str]:
+    cells = [rf"\multicolumn{{{span.last - span.first + 1}}}{{c}}{{{_text(span.text)}}}" for span in spans]
+    rules = [rf"\cmidrule(lr){{{span.first + 1}-{span.last + 1}}}" for span in spans]
+    return [_row([""] * spans[0].first + cells), " ".join(rules)]
+
+
+def _tabular(table: Table) -> list[str]:
+    header, spans = column_spans(table)
+    labels = table.labels
+    wrapped = [[_text(line) for line in textwrap.wrap(name, HEADER_WIDTH)] for name in header[labels:]]
+    return [
+        rf"\begin{{tabular}}{{{'l' * labels}{'r' * len(wrapped)}}}",
+        r"\toprule",
+        *(_span_lines(spans) if spans else []),
+        _row([*map(_text, header[:labels]), *(_stacked(lines, "b") for lines in wrapped)]),
+        r"\midrule",
+        *(_row([*map(_text, row[:labels]), *map(_value, row[labels:])]) for row in table.rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+
+
+def latex(table: Table) -> str:
+    if not table.rows:
+        return rf"\noindent {_text(table.title)}: {' '.join(map(_text, table.footnotes))}\par"
+    caption = f"{table.caption or table.title + '.'} {table.credit}".rstrip()
+    lines = [
+        r"\begin{table}[htbp]",
+        r"\centering\small\setlength{\tabcolsep}{4pt}",
+        rf"\caption{{{_text(caption)}}}",
+        rf"\label{{tab:{table.identifier}}}",
+        *_tabular(table),
+    ]
+    if table.notes:
+        notes = " ".join(map(_text, table.notes))
+        lines.append(rf"\par\smallskip{{\footnotesize\raggedright {notes}\par}}")
+    return "\n".join([*lines, r"\end{table}"])

@@ -1,0 +1,151 @@
+"""What a report is about: a store's runs, the groups that plan them, and what counts as a crossing."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import grokstore
+from grokstore.errors import GrokstoreError
+from grokstore.report.crossing import DEFAULT_VARIABLE, Crossing, is_accuracy
+from grokstore.report.render.document import Table
+from grokstore.store.repository import RunInfo
+from grokstore.store.store import Store
+from grokstore.study import Group, Labels, Protocol, known_groups
+from grokstore.study.where import Where, matches, require
+from grokstore.text import unknown
+
+SHIPPED = "the results shipped with grokstore"
+
+
+class Results:
+    """The runs of a store that `where` selects, by group.
+
+    `threshold` and `variable` replace each group's own definition of a crossing.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        study: Path | str | None = None,
+        *,
+        where: Where | None = None,
+        threshold: float | None = None,
+        variable: str | None = None,
+    ) -> None:
+        _check_crossing(threshold, variable)
+        self.store = store
+        self.where = where or {}
+        self._threshold = threshold
+        self._variable = variable
+
+        runs = list(store.records.index().values())
+        if self.where:
+            require([run.described for run in runs], self.where)
+            runs = [run for run in runs if matches(run.described, self.where)]
+        stored = defaultdict(list)
+        for run in runs:
+            stored[run.labels.group].append(run)
+        self.stored: dict[str, list[RunInfo]] = dict(stored)
+
+        known = known_groups(store.records.groups(), None if study is None else Path(study))
+        narrowed = (_narrowed(group, self.where) for group in known.values())
+        self.planned: dict[str, Group] = {group.name: group for group in narrowed if group.configs}
+        self.groups = [*self.planned, *sorted(self.stored.keys() - self.planned.keys())]
+        if variable is not None and runs:
+            self._check_measured(variable)
+
+    def _check_measured(self, variable: str) -> None:
+        metrics = metric_names(self.store.cube(group=list(self.stored)))
+        if variable not in metrics:
+            raise GrokstoreError(unknown("variable", variable, metrics))
+
+    @property
+    def started(self) -> list[str]:
+        """The groups that have runs."""
+        return [group for group in self.groups if group in self.stored]
+
+    @property
+    def customised(self) -> bool:
+        """Whether the report is of part of each group, or of another crossing than the groups' own."""
+        return bool(self.where) or self._threshold is not None or self._variable is not None
+
+    def check_groups(self, names: Sequence[str]) -> list[str]:
+        """These groups, each once. One that is neither planned nor stored is refused."""
+        for name in names:
+            if name not in self.groups:
+                raise GrokstoreError(unknown("group", name, self.groups))
+        return list(dict.fromkeys(names))
+
+    def crossing(self, group: str) -> Crossing:
+        """What counts as a crossing in this group."""
+        threshold = self._own_threshold(group) if self._threshold is None else self._threshold
+        return Crossing(threshold=threshold, variable=self._variable or DEFAULT_VARIABLE, direction=None)
+
+    def _own_threshold(self, group: str) -> float:
+        """That of its study, which may have changed since its runs were stored, or else that of the runs."""
+        if group in self.planned:
+            return self.planned[group].protocol.threshold
+        return float(self.stored[group][0].protocol.get("threshold", Protocol.threshold))
+
+    def cube(self, runs: Sequence[RunInfo], embeddings: bool = False) -> xr.Dataset:
+        """A cube in which these runs alone are present."""
+        labels = {dim: [getattr(run.labels, dim) for run in runs] for dim in Labels._fields}
+        selection: dict[str, Any] = {dim: set(values) for dim, values in labels.items()}
+        cube = self.store.cube(**selection, embeddings=embeddings)
+        present = np.zeros([cube.sizes[dim] for dim in labels], bool)
+        places = [cube.indexes[dim].get_indexer(pd.Index(values)) for dim, values in labels.items()]
+        present[tuple(places)] = True
+        return cube.assign(present=(Labels._fields, present))
+
+    @property
+    def shipped(self) -> bool:
+        folder = Path(grokstore.__file__).parent / "data"
+        return self.store.path.resolve().is_relative_to(folder.resolve())
+
+    @property
+    def source(self) -> str:
+        """Whose runs these are, without any path."""
+        return SHIPPED if self.shipped else self.store.path.name
+
+    @property
+    def credit(self) -> str:
+        """The sentence that keeps the shipped results from passing for the user's own, or ""."""
+        return f"From {SHIPPED}." if self.shipped else ""
+
+    def signed(self, table: Table) -> Table:
+        """The table, saying whose runs it shows."""
+        return replace(table, source=self.source, credit=self.credit)
+
+
+def metric_names(cube: xr.Dataset) -> list[str]:
+    """The metrics of a store's cube, without the variables that say when they were measured."""
+    along_epoch = (str(name) for name, array in cube.data_vars.items() if "epoch" in array.dims)
+    return [name for name in along_epoch if not name.startswith("previous_epoch")]
+
+
+def _check_crossing(threshold: float | None, variable: str | None) -> None:
+    accuracy = is_accuracy(variable or DEFAULT_VARIABLE)
+    if threshold is None:
+        if not accuracy:
+            raise GrokstoreError(f"--variable {variable} needs --threshold: the level that a run must pass.")
+    elif not np.isfinite(threshold):
+        raise GrokstoreError(f"--threshold must be a finite number, not {threshold}.")
+    elif accuracy and not 0 <= threshold < 1:
+        raise GrokstoreError(
+            f"An accuracy is a fraction, so --threshold must be at least 0 and below 1, not {threshold:g}. "
+            "For 90%, give 0.9."
+        )
+
+
+def _narrowed(group: Group, where: Where) -> Group:
+    """The group with only the configs that `where` selects, which may be none."""
+    if not where:
+        return group
+    kept = {label: config for label, config in group.configs.items() if matches(config.model_dump(), where)}
+    return group.model_copy(update={"configs": kept})

@@ -1,0 +1,93 @@
+"""A group as its reports see it: a row for each config and depth, stored or planned."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import xarray as xr
+
+from grokstore.report import design
+from grokstore.report.design import CONFIG, DEPTH, Point
+from grokstore.report.results import Results
+from grokstore.report.rows.runs import by_row, summaries
+from grokstore.report.rows.summary import Row, RowSummary, from_elsewhere
+from grokstore.store.repository import RunInfo
+
+
+class GroupRows:
+    """The rows of one group, in the study's order and then by label."""
+
+    def __init__(self, results: Results, name: str) -> None:
+        self._results = results
+        self.name = name
+        self.plan = results.planned.get(name)
+        self.runs = results.stored.get(name, [])
+        self.crossing = results.crossing(name)
+        self._stored = by_row(self.runs)
+        planned = product(self.plan.depths, self.plan.configs) if self.plan else ()
+        self.planned = dict.fromkeys(Row(name, config, depth) for depth, config in planned)
+        unplanned = sorted(self._stored, key=lambda row: (row.depth, design.natural_order(row.config)))
+        self.rows = list(dict.fromkeys([*self.planned, *unplanned]))
+
+    @cached_property
+    def cube(self) -> xr.Dataset:
+        return self._results.cube(self.runs)
+
+    @cached_property
+    def horizon(self) -> int | None:
+        """The study's horizon, or None if no run was trained under it and the runs' own is to be used."""
+        if self.plan is None or all(map(from_elsewhere, self.runs)):
+            return None
+        return self.plan.protocol.horizon
+
+    @cached_property
+    def outcomes(self) -> list[RowSummary]:
+        measured = bool(self.runs) and self.crossing["variable"] in self.cube
+        found = summaries(self.cube, self.horizon, self.crossing) if measured else {}
+        repeats = set(product(self.plan.seeds, self.plan.partitions)) if self.plan else set()
+        outcomes = []
+        for row in self.rows:
+            runs = self._stored.get(row, [])
+            wanted = {(run.labels.seed, run.labels.partition) for run in runs}
+            if row in self.planned:
+                wanted |= repeats
+            outcomes.append(RowSummary(row, len(wanted), runs, found.get(row, {})))
+        return outcomes
+
+    @cached_property
+    def points(self) -> dict[Row, Point]:
+        """Each row's place in the design. A stored config has the settings that its runs agree on."""
+        configs = self.plan.configs if self.plan else {}
+        points = {}
+        for row in self.rows:
+            runs = self._stored.get(row)
+            settings = _agreed(runs) if runs else configs[row.config].model_dump(mode="json")
+            points[row] = Point.of(row.config, row.depth, settings)
+        return points
+
+    @cached_property
+    def label_axes(self) -> list[str]:
+        """What names a row in a table: its config's own name, each swept setting, and the depth."""
+        points = list(self.points.values())
+        swept = design.labelled_settings(points)
+        deep = [DEPTH] if any(point.depth != 1 for point in points) else []
+        axes = [CONFIG, *swept, *deep]
+        if swept and not design.varying(points, [CONFIG]):
+            axes.remove(CONFIG)
+        return axes
+
+    def label_header(self) -> list[str]:
+        return [axis.capitalize() if axis in (CONFIG, DEPTH) else axis for axis in self.label_axes]
+
+    def label_cells(self, row: Row) -> list[str]:
+        return [design.spelled(self.points[row].value(axis)) for axis in self.label_axes]
+
+    def row_name(self, row: Row) -> str:
+        """What notes call a row."""
+        return f"{row.config}, {row.depth}L" if DEPTH in self.label_axes else row.config
+
+
+def _agreed(runs: Sequence[RunInfo]) -> Mapping[str, Any]:
+    first, *others = (run.described for run in runs)
+    return {name: value for name, value in first.items() if all(other.get(name) == value for other in others)}

@@ -1,0 +1,79 @@
+"""What was run: the settings that all runs share, and for each group its design and what varies in it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from grokstore.report import design
+from grokstore.report.crossing import in_words
+from grokstore.report.design import CONFIG, Point
+from grokstore.report.rows.group import GroupRows
+from grokstore.store.schema.documents import DEFAULT_SETTINGS
+from grokstore.text import listing
+
+Facts = dict[str, str]
+MOST_VALUES = 16
+_ESSENTIAL = (
+    "operation",
+    "modulus",
+    "train_fraction",
+    "model",
+    "width",
+    "optimizer",
+    "learning_rate",
+    "weight_decay",
+)
+
+
+def _points(groups: Sequence[GroupRows]) -> list[Point]:
+    return [group.points[row] for group in groups for row in group.rows]
+
+
+def shared_settings(groups: Sequence[GroupRows]) -> tuple[Facts, Facts]:
+    """The settings that every row shares: the essential or chosen ones, and the rest at their defaults."""
+    points = _points(groups)
+    names = design.setting_names(points)
+    differing = design.varying(points, names)
+    chosen: Facts = {}
+    defaults: Facts = {}
+    for name in sorted(names, key=lambda name: name not in _ESSENTIAL):
+        if name in differing or points[0].value(name) in (None, "[]", "{}"):
+            continue
+        default = name in DEFAULT_SETTINGS and points[0].settings[name] == DEFAULT_SETTINGS[name]
+        (defaults if default and name not in _ESSENTIAL else chosen)[name] = design.spelled(
+            points[0].value(name)
+        )
+    return chosen, defaults
+
+
+def _values(points: Sequence[Point], axis: str) -> str:
+    values: set[Any] = {point.value(axis) for point in points}
+    ordered = sorted(
+        values, key=lambda v: (0, v) if isinstance(v, int | float) else (1, design.natural_order(str(v)))
+    )
+    return listing((design.spelled(value) or "not set" for value in ordered), most=MOST_VALUES)
+
+
+def group_settings(group: GroupRows, everything: Sequence[GroupRows]) -> tuple[Facts, Facts]:
+    """The settings that vary within a group, and those that it holds fixed but other groups do not share."""
+    points = _points([group])
+    everywhere = _points(everything)
+    within = design.varying(points, [CONFIG, *design.setting_names(points)])
+    between = design.varying(everywhere, design.setting_names(points))
+    fixed = [name for name in between if name not in within and points[0].value(name) is not None]
+    return {name: _values(points, name) for name in within}, {name: _values(points, name) for name in fixed}
+
+
+def protocol(group: GroupRows) -> Facts:
+    """How a group's stored runs were repeated, watched and judged."""
+    facts = {
+        f"{label}s": listing(sorted({getattr(run.labels, label) for run in group.runs}), most=MOST_VALUES)
+        for label in ("seed", "partition", "depth")
+    }
+    if horizon := max((outcome["horizon"] for outcome in group.outcomes if outcome.summary), default=0):
+        inferred = any(outcome.summary.get("horizon_inferred") for outcome in group.outcomes)
+        facts["horizon"] = f"{horizon:,.0f}" + (" (inferred)" if inferred else "")
+    if steps := sorted({run.protocol["eval_every"] for run in group.runs if "eval_every" in run.protocol}):
+        facts["evaluated every"] = listing(steps)
+    facts["crossing"] = in_words(group.crossing)
+    facts["origin"] = listing(sorted({run.origin.value for run in group.runs}))
+    return facts
