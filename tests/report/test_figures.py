@@ -75,11 +75,11 @@ def test_learning_curves_end_where_each_run_was_last_watched(four):
         [1000, 1],
         [400, 0.3],
         [1000, 0.1],
-        [200, 0.2],
+        [300, 0.2],
     ]
     assert points(ax, CROSSED) == [(300, 0.96)]
     assert points(ax, CENSORED) == [(400, 0.3), (1000, 0.1)]
-    assert points(ax, DIVERGED) == [(200, 0.2)]
+    assert points(ax, DIVERGED) == [(300, 0.2)]
     assert legend(ax)[0] == "c\n1/4 crossed\n4 of 10 runs, 1 unfinished, 1 diverged"
     assert "train accuracy" not in legend(ax)
 

@@ -16,7 +16,7 @@ from grokstore.report.crossing import DEFAULT_VARIABLE, Crossing
 from grokstore.report.design import CONFIG, DEPTH, Point
 from grokstore.report.figures._colours import config_colours
 from grokstore.report.figures._labels import plain
-from grokstore.study import Labels, Status
+from grokstore.study import Labels
 from grokstore.text import counted, listing
 
 Floats = NDArray[np.float64]
@@ -175,7 +175,7 @@ def _run_table(cube: xr.Dataset, crossing: Crossing) -> tuple[pd.DataFrame, Plac
         raise NothingToDraw(f"the cube has no runs that measured {variable}")
     places = dict(zip(seen.dims, found.T, strict=True))
     accuracy = stats.accuracy(cube, variable, direction=crossing["direction"])
-    diverged = (cube["status"] == Status.DIVERGED.value) & (cube["last_epoch"] <= cube["epoch"].max())
+    diverged = cube["diverged_at"] <= cube["epoch"].max()
     if "epoch" in diverged.dims:  # `where` can spread a flag along epoch
         diverged = diverged.any("epoch")
     columns = {name: first[name] for name in (*Labels._fields, "time", "event")} | {
