@@ -45,7 +45,8 @@ def segments(ax, gid):
 
 
 def legend(ax):
-    return [text.get_text() for text in ax.get_legend().get_texts()]
+    """The entries, each on one line."""
+    return [text.get_text().replace("\n", ", ") for text in ax.get_legend().get_texts()]
 
 
 def texts(ax):
@@ -80,7 +81,7 @@ def test_learning_curves_end_where_each_run_was_last_watched(four):
     assert points(ax, CROSSED) == [(300, 0.96)]
     assert points(ax, CENSORED) == [(400, 0.3), (1000, 0.1)]
     assert points(ax, DIVERGED) == [(300, 0.2)]
-    assert legend(ax)[0] == "c\n1/4 crossed\n4 of 10 runs, 1 unfinished, 1 diverged"
+    assert legend(ax)[0] == "c, 1/4 crossed, 4 of 10 runs, 1 unfinished, 1 diverged"
     assert "train accuracy" not in legend(ax)
 
 
@@ -107,14 +108,14 @@ def test_relapses_are_marked_and_unknowns_are_not_counted_as_no(four):
     ax = draw(figures.relapses, four)
     assert points(ax, "start of a relapse") == [(500, 0.5), (900, 0.7)]
     assert [line.tolist() for line in segments(ax, "relapse")] == [[[500, 0.5], [600, 0.95]], [[900, 0.7]]]
-    assert "1/4 relapsed, 1 unknown\n1/4 above at the horizon, 1 unknown" in legend(ax)[0]
+    assert "1/4 relapsed, 1 unknown, 1/4 above at the horizon, 1 unknown" in legend(ax)[0]
 
 
 def test_relapses_choose_the_two_layer_runs_of_partitions(full_store):
     ax = draw(figures.relapses, full_store.cube(group=["partitions", "endpoint"]))
     assert legend(ax)[:2] == [
-        "baseline, 2 layers\n25/25 crossed\n22/25 relapsed\n23/25 above at the horizon",
-        "sphere-fourier, 2 layers\n25/25 crossed\n7/25 relapsed\n20/25 above at the horizon",
+        "baseline, 2 layers, 25/25 crossed, 22/25 relapsed, 23/25 above at the horizon",
+        "sphere-fourier, 2 layers, 25/25 crossed, 7/25 relapsed, 20/25 above at the horizon",
     ]
 
 
@@ -208,7 +209,7 @@ def test_selections_draw_only_what_they_hold(four):
     early = draw(figures.learning_curves, four.sel(epoch=slice(None, 200)))
     assert along(early, CENSORED) == [200] * 4
     assert not points(early, DIVERGED)
-    assert legend(draw(figures.kaplan_meier, four.where(four.seed != 3)))[0].startswith("c\n1/3 crossed")
+    assert legend(draw(figures.kaplan_meier, four.where(four.seed != 3)))[0].startswith("c, 1/3 crossed")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from grokstore.report.figures._axes import epoch_axis, given_or_new
-from grokstore.report.figures._labels import plain
+from grokstore.report.figures._colours import BLUE
+from grokstore.report.figures._labels import one_line, plain
 from grokstore.report.figures._legend import entry, finish, is_narrow
 from grokstore.report.figures._marks import BAND, mark_crossings, mark_medians, note, spread
 from grokstore.report.figures._run_sets import Options, RunSet, crossed, shortfall, split
@@ -17,7 +18,7 @@ PARTIAL = "* runs are missing or unfinished"
 
 def row_label(run_set: RunSet, narrow: bool) -> str:
     """Its name on as few lines as the page allows."""
-    joined = run_set.name.replace(",\n", ",").replace("\n", ", ")
+    joined = one_line(run_set.name)
     return joined if len(joined) <= (24 if narrow else 48) else run_set.name
 
 
@@ -32,11 +33,13 @@ def starred_count(run_set: RunSet) -> str:
 def draw_crossings(series: Sequence[RunSet], ax: Axes) -> None:
     narrow = is_narrow(ax)
     several_groups = len({run_set.group for run_set in series}) > 1
+    distinct = len({run_set.colour for run_set in series}) == len({run_set.config for run_set in series})
     labels = []
     for row, run_set in enumerate(series):
         if row % 2 == 0:
             ax.axhspan(row - 0.5, row + 0.5, **BAND)
-        mark_crossings(ax, "x", run_set.runs, row + spread(len(run_set), 0.75), run_set.colour)
+        colour = run_set.colour if distinct else BLUE  # colours that repeat would suggest a likeness
+        mark_crossings(ax, "x", run_set.runs, row + spread(len(run_set), 0.75), colour)
         missing = shortfall(run_set.runs, run_set.planned)
         if narrow or not missing:
             note(ax, "x", row, starred_count(run_set))

@@ -32,6 +32,11 @@ def plain(label: str, width: int = WIDTH) -> str:
     return f"\N{ZERO WIDTH SPACE}{text}" if text.startswith("_") else text  # which a legend would leave out
 
 
+def one_line(name: str) -> str:
+    """The lines of a name, joined by commas."""
+    return name.replace(",\n", ",").replace("\n", ", ")
+
+
 def short(epoch: float, _position: object = None) -> str:
     """An epoch in few characters: 700, 2.5K, 1M."""
     for unit, suffix in ((1e6, "M"), (1e3, "K")):

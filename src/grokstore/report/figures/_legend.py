@@ -9,6 +9,8 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
+from grokstore.report.figures._labels import one_line
+
 NAME = "legend-name"
 """The kind of entry that names a set of runs."""
 KEY = "legend-key"
@@ -67,7 +69,10 @@ def _beside(ax: Axes, handles: Sequence[Artist], style: dict[str, Any]) -> bool:
 def _label_sets(handles: Sequence[Artist]) -> list[list[str]]:
     """The labels as they are, and with each on one line."""
     labels = [str(handle.get_label()) for handle in handles]
-    joined = [label.replace(",\n", ",").replace("\n", ", ") for label in labels]
+    joined = [
+        one_line(label) if handle.get_gid() == NAME else label.replace("\n", " ")
+        for handle, label in zip(handles, labels, strict=True)
+    ]
     return [labels] if joined == labels else [labels, joined]
 
 

@@ -75,8 +75,8 @@ def _legend(seen: Collection[str], has_text: bool, delay: float | None) -> list[
     handles = []
     for phase, (label, style) in STYLES.items():
         if phase == "grokking":
-            rule = "over 3× the epoch of" if delay is None else f"over {delay:,.0f} epochs after"
-            label = f"grokking: crossed {'at ' if delay is None else ''}\n{rule} memorising"
+            rule = "3× later than" if delay is None else f"{delay:,.0f} epochs after"
+            label = f"grokking: crossed over\n{rule} memorising"
         if phase in seen:
             handles.append(Patch(label=label, linewidth=0, **style))
     if "absent" in seen:

@@ -140,7 +140,7 @@ def config_order(label: str) -> tuple[object, ...]:
 def name_along(point: Point, axes: Sequence[str]) -> str:
     """A line for each axis on which the point has a value, ready to draw."""
     lines = []
-    for axis in axes:
+    for axis in sorted(axes, key=lambda axis: axis != CONFIG):
         value = point.value(axis)
         if axis == CONFIG:
             lines.append(plain(value))
