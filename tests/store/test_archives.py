@@ -55,6 +55,26 @@ def test_format_2_is_read_as_it_was_written():
     assert store.manifest(cube.run_id)["history_sha256"].startswith("3ab478c8cd8dfaf9")
 
 
+def test_format_2_can_be_continued_and_restarted(tmp_path):
+    store = grokstore.open(shutil.copy(ARCHIVES / "format-2.h5", tmp_path), "a")
+    (before,) = store.runs(group="logged").itertuples()
+    labels = {name: getattr(before, name) for name in ("group", "config", "seed", "partition", "depth")}
+    history = store.history(before.run_id)
+    with store.log_run(**labels, horizon=10_000) as run:
+        run.log(0, gap=5)
+    assert store.history(store.attempts().attempt_id[0]).equals(history) and store.verify() == []
+
+
+def test_format_3_is_read_as_it_was_written():
+    store = grokstore.open(ARCHIVES / "format-3.h5")
+    cube = store.cube().squeeze()
+    assert store.verify() == [] and (cube.status, cube.diverged_at, cube.lr) == ("diverged", 2_051, 0.001)
+    assert cube.train_loss.sel(epoch=[4, 2_050, 2_052]).values.tolist() == [0.25, 3, np.inf]
+    assert store.replaced_values(cube.run_id).to_numpy().tolist() == [[2_050, "train_loss", 2]]
+    (attempt,) = store.attempts().attempt_id
+    assert len(store.history(attempt)) == 2_060 and store.checkpoint(attempt)["embed"][3, 1] == 49
+
+
 def test_a_flipped_bit_is_either_reported_or_changes_nothing(first):
     def contents():
         runs = [first.records.get_run(run_id) for run_id in first.records.index()]

@@ -78,10 +78,11 @@ def check(store, model):
         last[cell], run_id[cell] = rows[-1][0], labels.run_id
         for epoch, value in rows:
             accuracy[cell][axes[5].index(epoch)] = value
+    longest = np.fmax.reduce(last, axis=(1, 2, 3, 4), keepdims=True, initial=0)  # of each group
     for name, expected in {
         "test_acc": accuracy,
         "last_epoch": last,
-        "horizon": last,
+        "horizon": np.where(np.isnan(last), np.nan, longest),
         "run_id": run_id,
     }.items():
         np.testing.assert_array_equal(cube[name], expected)

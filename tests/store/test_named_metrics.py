@@ -117,6 +117,6 @@ def test_format_1_is_upgraded_by_a_write_alone_and_keeps_every_hash(tmp_path):
     assert store.verify() == [] and store.path.read_bytes() == content
     add(store, "new", gap=[1, 2])
     with h5py.File(store.path) as file:
-        assert file.attrs["grokstore_format"] == 2
+        assert file.attrs["grokstore_format"] == 3
     assert {run_id: store.manifest(run_id) for run_id in manifests} == manifests
     assert store.verify() == [] and store.cube().gap.sum() == 3

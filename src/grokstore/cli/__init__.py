@@ -20,6 +20,8 @@ app.add_typer(report.app, name="report")
 app.command()(store.verify)
 app.command()(store.merge)
 app.command()(store.drop)
+app.command()(store.attempts)
+app.command()(store.restore)
 app.command("import")(exchange.import_logs)
 app.command()(exchange.export)
 

@@ -1,10 +1,11 @@
-"""`grokstore verify`, `grokstore merge` and `grokstore drop`."""
+"""The commands that look after a store: verify, merge, drop, attempts and restore."""
 
 import sys
 from collections import Counter
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -108,42 +109,100 @@ def drop(
     depth: Depths = None,
     run: Annotated[list[str] | None, typer.Option(metavar="RUN_ID", help="This run. May repeat.")] = None,
     damaged: Annotated[bool, typer.Option("--damaged", help="Whatever `verify` finds damaged.")] = False,
+    attempts: Annotated[
+        bool, typer.Option("--attempts", help="The selected runs' abandoned attempts, and not the runs.")
+    ] = False,
+    attempt: Annotated[
+        list[str] | None, typer.Option(metavar="ATTEMPT_ID", help="This abandoned attempt. May repeat.")
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     store: StoreOption = None,
 ) -> None:
-    """Remove runs from the store, and give their space back. Asks first."""
-    from grokstore.store.selection import select
-
-    labels = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
-    selection = {name: values for name, values in {**labels, "run_id": run}.items() if values}
-    if damaged == bool(selection):
+    """Remove runs or abandoned attempts from the store, and give their space back. Asks first."""
+    given = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
+    given |= {"run_id": run, "attempt_id": attempt}
+    selection = {name: values for name, values in given.items() if values}
+    if damaged == bool(selection or attempts):
         raise GrokstoreError(
-            "Say what to drop: either --damaged, or any of --group, --config, --seed, --partition, --depth "
-            "and --run."
+            "Say what to drop: either --damaged, or any of --group, --config, --seed, --partition, --depth, "
+            "--run, --attempts and --attempt."
         )
-    opened, run_ids = grokstore.open(store or DEFAULT_STORE), None
+    opened = grokstore.open(store or DEFAULT_STORE)
+    kind = "attempt" if attempts or attempt else "run"
+    ids = None
     if damaged:
         if not (damage := _check(opened)):
             _say(f"{opened.path} has no damage, so nothing was dropped.")
             return
         _say(*damage, notice=True)
-        count = len({each.run_id for each in damage if each.run_id})
+        count = len({part.run_id for part in damage if part.run_id})
     else:
-        runs = [{**info.labels._asdict(), "run_id": key} for key, info in opened.records.index().items()]
-        chosen = [runs[row] for row in select(runs, selection)]
-        for (name, label), number in Counter((each["group"], each["config"]) for each in chosen).items():
-            _say(f"  {name}/{label}: {counted(number, 'run')}", notice=True)
-        run_ids = [each["run_id"] for each in chosen]  # not a run that arrives while we ask
-        count = len(run_ids)
+        ids = _list_selected(opened, kind, selection)  # by id, so that nothing goes that arrives while we ask
+        count = len(ids)
     if not yes:
-        _confirm(f"Drop {counted(count, 'run')} for good?")
+        _confirm(f"Drop {counted(count, kind)} for good?")
     before = opened.path.stat().st_size
-    dropped = grokstore.open(opened.path, "a").drop(run_id=run_ids, damaged=damaged)
+    target = grokstore.open(opened.path, "a")
+    dropped = target.drop(attempt_id=ids) if kind == "attempt" else target.drop(run_id=ids, damaged=damaged)
     after = opened.path.stat().st_size
     _say(
-        f"Dropped {counted(len(dropped), 'run')}. "
+        f"Dropped {counted(len(dropped), kind)}. "
         f"{opened.path} went from {before / 1e6:,.1f} to {after / 1e6:,.1f} MB."
     )
+    if left := int(target.attempts().run_id.isin(dropped).sum()):
+        _say(
+            f"Kept their {counted(left, 'abandoned attempt')}. The same command with --attempts drops those."
+        )
+
+
+def _list_selected(store: "Store", kind: str, selection: Mapping[str, Any]) -> list[str]:
+    """Say how many runs or attempts of each config are selected, and give their ids."""
+    from grokstore.store.selection import select
+
+    records: list[Any]
+    if kind == "attempt":
+        records = [dict(row) for _, row in store.attempts().iterrows()]
+    else:
+        records = [{**info.labels._asdict(), "run_id": key} for key, info in store.records.index().items()]
+    chosen = [records[row] for row in select(records, selection, kind)]
+    for (group, config), number in Counter((record["group"], record["config"]) for record in chosen).items():
+        _say(f"  {group}/{config}: {counted(number, kind)}", notice=True)
+    return [record[f"{kind}_id"] for record in chosen]
+
+
+def attempts(
+    group: Groups = None,
+    config: Configs = None,
+    seed: Seeds = None,
+    partition: Partitions = None,
+    depth: Depths = None,
+    store: StoreOption = None,
+) -> None:
+    """List abandoned attempts: what runs were before they were restarted."""
+    from grokstore.study import Labels
+
+    opened = grokstore.open(store or DEFAULT_STORE)
+    found = opened.attempts(group=group, config=config, seed=seed, partition=partition, depth=depth)
+    for attempt in found.to_dict("records"):
+        labels = Labels(*(attempt[name] for name in Labels._fields))
+        _say(
+            f"{attempt['attempt_id']}  {labels}: {attempt['status']} at epoch {attempt['last_epoch']:,}, "
+            f"{counted(len(attempt['checkpoints']), 'checkpoint')}, "
+            f"abandoned {attempt['abandoned']:%Y-%m-%d %H:%M} UTC"
+        )
+    hint = " `grokstore restore ID` brings one back, and `grokstore drop --attempt ID` removes it."
+    _say(f"{counted(len(found), 'abandoned attempt')}.{hint if len(found) else ''}", notice=True)
+
+
+def restore(
+    attempt: Annotated[str, typer.Argument(metavar="ATTEMPT_ID", help="As `grokstore attempts` lists it.")],
+    store: StoreOption = None,
+) -> None:
+    """Make an abandoned attempt the run again. The present run is kept as an attempt."""
+    path = grokstore.open(store or DEFAULT_STORE).path  # first, so that a wrong name creates nothing
+    opened = grokstore.open(path, "a")
+    (run,) = opened.records.index([opened.restore(attempt)]).values()
+    _say(f"Restored {run.labels}: {run.status} at epoch {run.last_epoch:,}.")
 
 
 def _confirm(question: str) -> None:

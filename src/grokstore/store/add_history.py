@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from grokstore.errors import StoreError
 from grokstore.runs import FRACTIONS, History, LossEnd, Origin, Run, divergence, is_main_loss, metric_names
 from grokstore.store.copies import Copy, conflict
+from grokstore.store.disk.claims import is_claimed
+from grokstore.store.disk.transaction import work_folder
 from grokstore.store.names import check_metric_names, checked_params
 from grokstore.store.repository import Records
 from grokstore.store.schema.documents import checked_labels, plain_history, run_document
@@ -109,7 +111,9 @@ def to_store(records: Records, run: Run) -> Run | None:
     if not records.index([run.labels.run_id]):
         return run
     stored = records.get_run(run.labels.run_id)
-    if not stored.history.value_count and stored.status == Status.UNFINISHED:
+    holds_nothing = not (stored.history.value_count or stored.checkpoints)
+    in_flight = is_claimed(work_folder(records.path), run.labels.run_id)
+    if holds_nothing and stored.status == Status.UNFINISHED and not in_flight:
         return run
     ours = Copy(run_document(stored, stored.history, {}), stored.history)
     theirs = Copy(run_document(run, run.history, {}), run.history)

@@ -1,6 +1,6 @@
 """Merging stores. Of two copies of a run one is kept whole; they are never spliced."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Literal
 
 from grokstore.errors import StoreError
+from grokstore.store import attempts
 from grokstore.store.copies import Copy, combined, conflict
 from grokstore.store.schema.documents import (
     config_difference,
+    held_arrays,
     labels_of,
     name_key,
     protocol_difference,
@@ -48,7 +50,11 @@ def merge(ours: Session, others: Sequence[Path], keep: Keep | None) -> Merged:
             with reading(path) as theirs:
                 here, there = _copies(ours), _copies(theirs)
                 clashes = _clashes(ours, theirs, here, there)
-                counts.update(_merge_runs(ours, theirs, here, there, clashes, keep))
+                restarted = _settle_restarts(ours, theirs, here, there, clashes)
+                counts.update(restarted.values())
+                others_there = {run_id: copy for run_id, copy in there.items() if run_id not in restarted}
+                counts.update(_merge_runs(ours, theirs, here, others_there, clashes, keep))
+                _merge_attempts(ours, theirs)
                 _merge_traces(ours, theirs)
                 disputed = {copy.document["group"] for copy in there.values() if _under(copy, clashes)}
                 _merge_groups(ours, theirs, disputed, keep)
@@ -84,6 +90,74 @@ def _under(copy: Copy, labels: Collection[tuple[str, str]]) -> bool:
     """Whether a run has one of these labels. A history from elsewhere follows no group's protocol."""
     run = copy.document
     return ("config", run["config"]) in labels or (copy.trained and ("group", run["group"]) in labels)
+
+
+def _settle_restarts(
+    ours: Session, theirs: Session, here: Copies, there: Copies, clashes: Clashes
+) -> dict[str, str]:
+    """Where one store has abandoned the other's copy of a run, keep the restart. Gives the outcomes."""
+    our_attempts = _attempts_by_run(ours)
+    their_attempts = _attempts_by_run(theirs)
+    outcomes = {}
+    for run_id in here.keys() & there.keys() & (our_attempts.keys() | their_attempts.keys()):
+        our_run = here[run_id]
+        their_run = there[run_id]
+        ours_abandoned = _attempt_covering(our_run, their_attempts[run_id])
+        theirs_abandoned = _attempt_covering(their_run, our_attempts[run_id])
+        same = attempts.attempt_id(our_run.document) == attempts.attempt_id(their_run.document)
+        if same or _under(their_run, clashes):
+            continue
+        if ours_abandoned and not theirs_abandoned:
+            if _has_other_weights(our_run, ours_abandoned):
+                attempts.abandon(ours, run_id)
+            _put_with_our_weights(ours, theirs, their_run)
+            outcomes[run_id] = "updated"
+        elif theirs_abandoned and not ours_abandoned:
+            if _has_other_weights(their_run, theirs_abandoned):
+                attempts.add(ours, their_run.document, their_run.history, theirs.pool.read)
+            outcomes[run_id] = "unchanged"
+    return outcomes
+
+
+def _attempts_by_run(session: Session) -> dict[str, list[Copy]]:
+    documents = session.attempts.documents()
+    histories = session.attempts.histories(range(len(documents)), documents)
+    found = defaultdict(list)
+    for document, history in zip(documents, histories, strict=True):
+        found[labels_of(document).run_id].append(Copy(document, history))
+    return found
+
+
+def _attempt_covering(run: Copy, candidates: Sequence[Copy]) -> Copy | None:
+    """An attempt that this copy of a run is, or is the start of."""
+    covering = (
+        attempt for attempt in candidates if attempt.reach >= run.reach and not conflict(attempt, run)
+    )
+    return next(covering, None)
+
+
+def _has_other_weights(run: Copy, attempt: Copy) -> bool:
+    def weights(copy: Copy) -> set[str]:
+        return set(held_arrays({"checkpoints": copy.document["checkpoints"]}).values())
+
+    return not weights(run) <= weights(attempt)
+
+
+def _put_with_our_weights(ours: Session, theirs: Session, run: Copy) -> None:
+    """Store their copy. Where it is slim, it gets the weights that we have under the same hash."""
+    checkpoints = {
+        epoch: {**entry, "kept": "all"} if entry["sha256"] in ours.pool else entry
+        for epoch, entry in run.document["checkpoints"].items()
+    }
+    ours.put_run({**run.document, "checkpoints": checkpoints}, run.history, theirs.pool.read)
+
+
+def _merge_attempts(ours: Session, theirs: Session) -> None:
+    for row, attempt in enumerate(theirs.attempts.documents()):
+        run = ours.runs.get(labels_of(attempt).run_id)
+        if run is None or attempts.attempt_id(run) != theirs.attempts.key(row):
+            (rest,) = theirs.attempts.rests([row], [attempt])
+            attempts.add(ours, attempt, rest, theirs.pool.read)
 
 
 def _conflict_line(ours: Copy, theirs: Copy, problem: str) -> str:

@@ -17,7 +17,7 @@ CUBE_NAMES = frozenset(
         *Labels._fields,
         *("epoch", "checkpoint", "token", "feature", "token_embedding", "threshold", "lag", "grok"),
         *("present", "run_id", "trajectory_id", "status", "last_epoch", "origin"),
-        *("horizon", "horizon_inferred", "early_stop", "diverged_at"),
+        *("horizon", "horizon_inferred", "early_stop", "diverged_at", "config_label"),
     )
 )
 # The list is fixed: a setting added later must not make a program's metric illegal. It gives way in the cube.
@@ -35,7 +35,7 @@ def _check(kind: str, names: Collection[Any], taken: Collection[str], most: int)
     for name in names:
         if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= MAX_NAME):
             raise StoreError(f"A {kind}'s name is 1 to {MAX_NAME} printable characters, not {name!r:.120}.")
-        if name in taken:
+        if name in taken or name.startswith("previous_epoch"):
             raise StoreError(
                 f"The cube has its own {name!r}. Call the {kind} another name, such as 'my_{name}'."
             )

@@ -1,6 +1,7 @@
 """Writing part of a store into a new file: dropping cells, and the slim copy."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,57 +11,94 @@ from grokstore.errors import StoreError
 from grokstore.runs import Arrays
 from grokstore.store.disk import superblock, transaction
 from grokstore.store.schema.damage import DamageError
-from grokstore.store.schema.documents import name_key, token_table, trace_key
+from grokstore.store.schema.documents import labels_of, name_key, token_table
 from grokstore.store.schema.record_table import Document, RecordTable
 from grokstore.store.schema.session import Session, initialise, is_open, reading
 from grokstore.store.selection import select
 from grokstore.store.verify import Checker
 
 
-def drop(path: Path, selection: Mapping[str, Any], *, damaged: bool) -> list[str]:
-    """Replace the store by one without the selected runs, and give their ids."""
+@dataclass(frozen=True)
+class Unwanted:
+    """What a drop removes. A selection of None is no record, and an empty one is all."""
+
+    runs: Mapping[str, Any] | None = None
+    attempts: Mapping[str, Any] | None = None
+    damaged: bool = False
+
+
+def drop(path: Path, unwanted: Unwanted) -> list[str]:
+    """Replace the store by one without some runs and attempts, and give their ids."""
     if is_open(path):
         raise StoreError("drop replaces the whole file, so it cannot be part of a transaction.")
     with transaction.rewriting(path) as (old_file, new_file):
         old = Session(old_file, path)
         initialise(new_file)
         new = Session(new_file, path, writable=True)
-        checker = Checker()
+        checker = Checker() if unwanted.damaged else None
+        sound = {table: _sound_records(old, table, checker) for table in old.tables.values()}
 
-        def sound(table: RecordTable) -> dict[int, Document]:
-            try:
-                rows = range(len(table.keys))
-            except DamageError as error:
-                if table is old.runs:
-                    raise superblock.damaged(path, error.problem) from error
-                if not damaged:
-                    raise
-                return {}
-            kept = [row for row in rows if not (damaged and checker.check(old, table, row))]
-            return dict(zip(kept, table.documents(kept), strict=True)) if kept else {}
-
-        runs = sound(old.runs)
-        rows = list(runs)
-        groups = {run["group"] for run in runs.values()}
-        trajectories = {run["trajectory_id"] for run in runs.values()}
-        if any(value is not None for value in selection.values()):
-            named = [{**run, "run_id": old.runs.key(row)} for row, run in runs.items()]
-            for position in select(named, selection):
-                del runs[rows[position]]
+        runs = _unselected(old.runs, sound[old.runs], unwanted.runs)
         for row, run in runs.items():
-            new.put_run(run, old.runs.histories([row], [run])[0], old.pool.read)
+            (rest,) = old.runs.rests([row], [run])
+            new.put_run(run, rest, old.pool.read)
+        attempts = _unselected(old.attempts, sound[old.attempts], unwanted.attempts)
+        _copy(old, new, "attempts", attempts)
         used = {run["trajectory_id"] for run in runs.values()}
-        for row, trace in sound(old.traces).items():
-            if trace["trajectory_id"] in used:
-                (history,) = old.traces.histories([row], [trace])
-                new.put(new.traces, trace_key(trace), trace, history, old.pool.read)
-        emptied = groups - {run["group"] for run in runs.values()}
-        _put_groups(new, (group for group in sound(old.groups).values() if group["group"] not in emptied))
+        traces = {row: trace for row, trace in sound[old.traces].items() if trace["trajectory_id"] in used}
+        _copy(old, new, "traces", traces)
+        cells = {labels_of(run) for run in (*runs.values(), *attempts.values())}
+        measures = {row: found for row, found in sound[old.measures].items() if labels_of(found) in cells}
+        _copy(old, new, "measures", measures)
+        gone = [run for row, run in sound[old.runs].items() if row not in runs]
+        emptied = {run["group"] for run in gone} - {run["group"] for run in runs.values()}
+        _put_groups(new, (group for group in sound[old.groups].values() if group["group"] not in emptied))
+
         dropped = [old.runs.key(row) for row in range(len(old.runs.keys)) if row not in runs]
+        dropped += [old.attempts.key(row) for row in sound[old.attempts] if row not in attempts]
+    unused = {run["trajectory_id"] for run in gone} - used
     for trajectory_id, snapshot in transaction.snapshots(path).items():
-        if trajectory_id in trajectories - used:  # or the next `train` would bring the run back
+        if trajectory_id in unused:  # or the next `train` would bring the run back
             snapshot.unlink(missing_ok=True)
     return dropped
+
+
+def _sound_records(session: Session, table: RecordTable, checker: Checker | None) -> dict[int, Document]:
+    """The documents by row. Damaged records are left out with a checker, and an error without one."""
+    if table is session.configs:
+        return {}  # the new file gets them from its runs
+    try:
+        rows = range(len(table.keys))
+    except DamageError as error:
+        if table is session.runs:
+            raise superblock.damaged(session.path, error.problem) from error
+        if checker is None:
+            raise
+        return {}
+    kept = [row for row in rows if not (checker and checker.check(session, table, row))]
+    return dict(zip(kept, table.documents(kept), strict=True))
+
+
+def _unselected(
+    table: RecordTable, records: Mapping[int, Document], selection: Mapping[str, Any] | None
+) -> dict[int, Document]:
+    if selection is None:
+        return dict(records)
+    rows = list(records)
+    named = [
+        {**run, "run_id": labels_of(run).run_id, "attempt_id": table.key(row)} for row, run in records.items()
+    ]
+    kind = table.name.removesuffix("s")
+    selected = {rows[position] for position in select(named, selection, kind)}
+    return {row: run for row, run in records.items() if row not in selected}
+
+
+def _copy(old: Session, new: Session, name: str, records: Mapping[int, Document]) -> None:
+    """Copy records of the named table under the keys that they have."""
+    table = old.tables[name]
+    for row, document in records.items():
+        (rest,) = table.rests([row], [document])
+        new.put(new.tables[name], table.key(row), document, rest, old.pool.read)
 
 
 def export_slim(path: Path, target: Path, tables: Collection[str], *, overwrite: bool) -> None:
@@ -77,8 +115,8 @@ def export_slim(path: Path, target: Path, tables: Collection[str], *, overwrite:
         initialise(file)
         new = Session(file, target, writable=True)
         with reading(path) as old:
-            runs = old.runs.documents()
-            _put_slim(old, new, select(runs, {}), runs, tables)
+            _put_slim(old, new, tables)
+            _copy(old, new, "measures", dict(enumerate(old.measures.documents())))
             _put_groups(new, old.groups.documents())
         written = True
 
@@ -92,12 +130,12 @@ def export_slim(path: Path, target: Path, tables: Collection[str], *, overwrite:
                 raise StoreError(f"{target} was created by another program meanwhile. Name another file.")
 
 
-def _put_slim(
-    old: Session, new: Session, rows: Sequence[int], runs: Sequence[Document], tables: Collection[str]
-) -> None:
+def _put_slim(old: Session, new: Session, tables: Collection[str]) -> None:
     holders: dict[str, Document] = {}  # from the hash of a token table to its checkpoint's entry
 
     def load(digest: str) -> Arrays:
+        if digest not in holders:  # a part of a history
+            return old.pool.read(digest)
         holder = holders[digest]["sha256"]
         name = token_table(holders[digest]).name
         table = old.pool.read_part(holder, name, digest)
@@ -105,15 +143,23 @@ def _put_slim(
             raise DamageError(old.path, f"weights {holder[:16]} are missing")
         return {name: table}
 
-    chosen = [runs[row] for row in rows]
-    for run, history in zip(chosen, old.runs.histories(rows, chosen), strict=True):
+    def slim(run: Document) -> Document:
         checkpoints = {}
         for epoch, entry in run["checkpoints"].items():
             wanted = run["group"] in tables and entry["kept"] != "nothing" and entry["tokens_sha256"]
             checkpoints[epoch] = {**entry, "kept": "tokens" if wanted else "nothing"}
             if wanted:
                 holders[entry["tokens_sha256"]] = entry
-        new.put_run({**run, "checkpoints": checkpoints}, history, load)
+        return {**run, "checkpoints": checkpoints}
+
+    stored = old.runs.documents()
+    rows = select(stored, {})  # in order of their labels
+    runs = [stored[row] for row in rows]
+    for run, rest in zip(runs, old.runs.rests(rows, runs), strict=True):
+        new.put_run(slim(run), rest, load)
+    for row, attempt in enumerate(old.attempts.documents()):
+        (rest,) = old.attempts.rests([row], [attempt])
+        new.put(new.attempts, old.attempts.key(row), slim(attempt), rest, load)
 
 
 def _put_groups(session: Session, groups: Iterable[Document]) -> None:

@@ -1,83 +1,96 @@
 """A run from the user's own training loop, stored as it goes."""
 
 import math
-import operator
-import sys
-import threading
-from collections import deque
+import os
 from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, NamedTuple, Self
 
 from grokstore.errors import StoreError
-from grokstore.runs import FRACTIONS, Arrays, History, Origin
-from grokstore.store.add_history import MAX_EPOCH, checked_horizon, outside_run
+from grokstore.runs import FRACTIONS, LossEnd, divergence, is_main_loss
+from grokstore.store.add_history import checked_horizon
+from grokstore.store.logger import sigterm, values
+from grokstore.store.logger.draft import Draft, Read, Row
+from grokstore.store.logger.opening import claim_run, open_run
+from grokstore.store.logger.writer import Writer, say
 from grokstore.store.names import check_metric_names, checked_params
-from grokstore.store.repository import Records
 from grokstore.store.schema import documents
-from grokstore.store.schema.record_table import Document
-from grokstore.store.schema.session import Session, is_open
+from grokstore.store.schema.session import is_open
 from grokstore.study import Labels, Status
 from grokstore.study.token_table import TokenTable
-from grokstore.text import printable
 
-INTERVAL = 30.0  # seconds between commits
+
+class _Metric(NamedTuple):
+    least: float
+    most: float
+    is_loss: bool
 
 
 class RunLogger:
     """What `Store.log_run` gives. Rows wait in memory, and a thread of its own commits them."""
 
     def __init__(
-        self, records: Records, labels: Labels, horizon: int | None, params: Mapping[str, Any] | None
+        self, path: Path, labels: Labels, horizon: int | None, params: Mapping[str, Any] | None
     ) -> None:
-        self._records, self._labels = records, documents.checked_labels(labels)
+        self._path = path
+        self._labels = documents.checked_labels(labels)
         self._horizon = checked_horizon(horizon)
         self._params = checked_params(params, self._labels, self._horizon)
         self.run_id = self._labels.run_id
         """The run's id in the store."""
         self.last_epoch = 0
         """The latest epoch logged, before or now. It is 0 for a new run."""
-        self._history = History.of({})
-        self._checkpoints: dict[str, Document] = {}
-        self._stored: Document | None = None  # as this logger last saw it
-        self._ended: Status | None = None
-        self._waiting: deque[tuple[int, dict[str, float]]] = deque()
-        self._rules: dict[str, tuple[float, float, bool]] = {}  # a metric's range, and whether it is a loss
-        self._restarts: list[list[int]] = []
-        self._open = self._started = self._changed = False
-        self._committing, self._closing = threading.Lock(), threading.Event()
-        self._thread = threading.Thread(target=self._commit_regularly, daemon=True)
+        self.finished = False
+        """Whether the run had already ended when it was opened, and has no later horizon to go on to."""
+        self._writer: Writer
+        self._process: int | None = None  # the one that is inside the block
+        self._used = False
+        self._started = False  # this block has changed the run
+        self._diverged_at: int | None = None  # of the stored run
+        self._metrics: dict[str, _Metric] = {}
+        self._losses: dict[str, LossEnd] = {}
+        self._cleanup = ExitStack()
 
     @property
     def diverged(self) -> bool:
-        """Whether a loss was not finite. Whatever is logged after that is left out."""
-        return self._ended == Status.DIVERGED
+        """Whether the run counts as diverged if it ends now: its train or test loss is not finite."""
+        if not self._started and self._diverged_at is not None:
+            return True
+        return divergence(self._losses.values(), self.last_epoch) is not None
 
     def __enter__(self) -> Self:
-        if self._thread.ident or is_open(self._records.path):
+        if self._used or is_open(self._path):
             raise StoreError("Use each log_run once, and outside any transaction: it makes its own commits.")
-        with self._records.writing() as session:
-            session.require_meaning(self._labels.config, {"params": self._params})
-            if (row := session.runs.find(self.run_id)) is not None:
-                self._continue(session, row)
-        self._open = True
-        self._thread.start()
+        with ExitStack() as cleanup:
+            cleanup.callback(claim_run(self._path, self._labels).release)
+            draft, stored = open_run(self._path, self._labels, self._horizon, self._params)
+            self._continue(draft)
+            self._diverged_at = documents.diverged_at(stored)
+            self._writer = Writer(self._path, draft, stored)
+            cleanup.callback(self._writer.close)
+            sigterm.protect(self._writer)
+            cleanup.callback(sigterm.release, self._writer)
+            self._cleanup = cleanup.pop_all()
+        self._used = True
+        self._process = os.getpid()
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        self._open = False
-        self._closing.set()
-        self._thread.join()
-        if self._started or self._changed:
-            short = self._horizon is not None and self.last_epoch < self._horizon
-            self._ended = self._ended or (Status.UNFINISHED if error or short else Status.COMPLETE)
-            self._changed = True
-            self._commit()
-            if not error and self._ended == Status.UNFINISHED:
-                _say(f"{self._labels} is unfinished, at epoch {self.last_epoch:,} of {self._horizon:,}.")
+        if self._process != os.getpid():
+            return  # a forked child leaves the run to its parent
+        self._process = None
+        with self._cleanup:
+            status = self._final_status(error)
+            # A job that was killed after its last row leaves the next one nothing to log.
+            left_open = self._at_horizon and self._writer.draft.status == Status.UNFINISHED
+            if self._started or left_open:
+                self._writer.change(lambda draft: self._with_status(draft, status))
+                self._writer.commit_or_rescue()
+        if self._started and error is None and status == Status.UNFINISHED and self._horizon:
+            say(f"{self._labels} is unfinished, at epoch {self.last_epoch:,} of {self._horizon:,}.")
 
     def log(self, epoch: int, /, **metrics: Any) -> None:
         """Record metrics at an epoch. Several calls for one epoch join.
@@ -85,7 +98,7 @@ class RunLogger:
         Args:
             epoch: A whole number that is no less than the one before.
             **metrics: Numbers or tensors of one element, under any names. Accuracies are fractions. None is
-                not measured. A metric whose name ends in "loss" and that is not finite marks divergence.
+                not measured.
 
         Examples:
             >>> with grokstore.open("mine.h5", "a").log_run(group="g", config="c", seed=1) as run:
@@ -93,20 +106,26 @@ class RunLogger:
             >>> grokstore.open("mine.h5").cube().grad_norm.item()
             2.0
         """
-        row, broken = {}, False
+        self._require_open()
+        epoch = values.as_epoch(epoch)
+        row = {}
+        losses = []
         for name, value in metrics.items():
-            if value is not None:
-                least, most, is_loss = self._rules.get(name) or self._rule(name)
-                row[name] = number = value if type(value) is float else _number(name, value)
-                if number < least or number > most:
-                    raise StoreError(
-                        f"{name} is a fraction from 0 to 1, not {number}. Divide percent by 100."
-                    )
-                broken |= is_loss and not math.isfinite(number)
-        if row and self._reach(epoch):
-            self._waiting.append((self.last_epoch, row))
-            if broken:
-                self._ended = Status.DIVERGED
+            if value is None:
+                continue
+            least, most, is_loss = self._metrics.get(name) or self._new_metric(name)
+            number = value if type(value) is float else values.as_number(name, value)
+            if number < least or number > most:
+                raise StoreError(f"{name} is a fraction from 0 to 1, not {number}. Divide percent by 100.")
+            row[name] = number
+            if is_loss:
+                losses.append(name)
+        if not row or (not self._started and self._has_row(epoch, row)):
+            return
+        self._move_to(epoch, row)
+        self._writer.add(epoch, row)
+        for name in losses:
+            self._losses[name] = self._losses.get(name, LossEnd()).after(epoch, row[name])
 
     def checkpoint(
         self,
@@ -122,9 +141,9 @@ class RunLogger:
             epoch: As in `log`.
             weights: Tensors or arrays by name, such as a `state_dict()`. Bfloat16 is stored as float32.
             token_table: The name of the (token, feature) embedding, for the geometry measures. Its
-                `effective_dim` and `fve_top5` are logged too.
+                `effective_dim` is logged too, and with a modulus its `fve_top5`.
             modulus: How many of the table's first rows are the numbers 0 to p − 1. The default is
-                `params["modulus"]`, or else all rows, with a notice: one for "=" distorts the measures.
+                `params["modulus"]`. Without either, the table has no Fourier measures.
 
         Examples:
             >>> with grokstore.open("mine.h5", "a").log_run(group="g", config="c", seed=1) as run:
@@ -132,17 +151,30 @@ class RunLogger:
             >>> round(grokstore.open("mine.h5").cube().effective_dim.item(), 3)
             6.0
         """
-        arrays = {name: _array(name, value) for name, value in weights.items()}
+        self._require_open()
+        self._require_no_transaction()
+        epoch = values.as_epoch(epoch)
+        if not isinstance(weights, Mapping):
+            raise StoreError(f"weights are a dict, such as model.state_dict(), not {weights!r:.80}.")
+        arrays = {name: values.as_array(name, value) for name, value in weights.items()}
         modulus = self._params.get("modulus") if modulus is None else modulus
-        if modulus is None and token_table in arrays and arrays[token_table].ndim == 2:
-            modulus = len(arrays[token_table])
-            if not self._checkpoints:
-                _say(f'All {modulus:,} rows of {token_table} count as numbers. If one is "=", pass modulus=.')
-        measures = {} if token_table is None else _geometry(arrays, token_table, modulus)
-        table = TokenTable(token_table, modulus) if token_table is not None and modulus else None
-        if self._reach(epoch):
-            self._waiting.append((self.last_epoch, measures))
-            self._commit({self.last_epoch: (arrays, documents.checkpoint_entry(arrays, table))})
+        if token_table is None:
+            entry = documents.checkpoint_entry(arrays, None)
+            measures = {}
+        else:
+            rows = values.token_rows(arrays, token_table, modulus)
+            entry = documents.checkpoint_entry(arrays, TokenTable(token_table, len(rows)))
+            measures = values.geometry(rows, modulus, self._params.get("operation"))
+            if modulus is not None:
+                entry["modulus"] = len(rows)
+
+        stored = self._writer.draft.checkpoints.get(str(epoch), {})
+        if self.finished and not self._started and stored.get("sha256") == entry["sha256"]:
+            return
+        self._move_to(epoch, {}, entry["sha256"])
+        self._writer.add(epoch, measures)
+        self._writer.change(lambda draft: draft.with_checkpoint(epoch, entry, arrays))
+        self._writer.commit()
 
     def stop(self) -> None:
         """Mark the run as stopped early on purpose, which an interrupted run is not.
@@ -156,156 +188,119 @@ class RunLogger:
             'stopped'
         """
         self._require_open()
-        self._ended, self._changed = self._ended or Status.STOPPED, True
+        if self.finished and not self._started:
+            return  # it has ended already, and stays as it is
+        if self._writer.draft.is_empty and not self._writer.waiting:
+            return  # a run that has shown nothing stays unfinished
+        self._writer.change(lambda draft: self._with_status(draft, Status.STOPPED))
+        self._started = True
 
-    def _continue(self, session: Session, row: int) -> None:
-        (stored,) = session.runs.documents([row])
-        if (origin := documents.origin_of(stored)) != Origin.LOGGED:
-            raise StoreError(f"The store has {self._labels} as a run that was {origin}. Use other labels.")
-        (self._history,) = session.runs.histories([row], [stored])
-        self._stored, self._checkpoints, self.last_epoch = stored, stored["checkpoints"], stored["last_epoch"]
-        self._params, self._restarts = (
-            self._params or stored.get("params", {}),
-            stored["provenance"]["restarts"],
-        )
-        if self._horizon is None and not stored["horizon_inferred"]:
-            self._horizon = stored["protocol"]["horizon"]
-        if self._horizon is not None and self._horizon < self.last_epoch:
+    def _continue(self, stored: Draft) -> None:
+        """Take over what is known of the stored run."""
+        self.last_epoch = stored.last_epoch
+        self._losses = dict(stored.losses)
+        self._params = self._params or dict(stored.params)
+        self._horizon = self._horizon or stored.horizon
+        if self._horizon and self._horizon != stored.horizon and self._horizon < stored.last_epoch:
             raise StoreError(f"{self._labels} is already at epoch {self.last_epoch:,}, past this horizon.")
+        later = (self._horizon or 0) > max(stored.horizon or 0, stored.last_epoch)
+        self.finished = stored.status != Status.UNFINISHED and not later
 
-    def _rule(self, name: str) -> tuple[float, float, bool]:
-        check_metric_names({*self._history.names, *self._rules, name})
-        least, most = (0, 1 + 1e-6) if name in FRACTIONS else (-math.inf, math.inf)
-        self._rules[name] = rule = (least, most, name.lower().endswith("loss"))
-        return rule
+    def _new_metric(self, name: str) -> _Metric:
+        check_metric_names({*self._writer.draft.rest.names, *self._metrics, name})
+        if name in FRACTIONS:
+            self._metrics[name] = _Metric(0, 1 + 1e-6, is_loss=False)
+        else:
+            self._metrics[name] = _Metric(-math.inf, math.inf, is_main_loss(name))
+        return self._metrics[name]
 
     def _require_open(self) -> None:
-        if not self._open:
+        if self._process is None:
             raise StoreError("A run takes values only inside its `with store.log_run(...)` block.")
+        if self._process != os.getpid():
+            raise StoreError(
+                f"{self._labels} belongs to the process that opened it, and this is a forked child. "
+                "Send the values to the parent, or open a run in the child."
+            )
 
-    def _reach(self, epoch: Any) -> bool:
-        """Move on to an epoch, and say whether its values count."""
-        self._require_open()
-        try:
-            epoch = operator.index(epoch)
-        except TypeError:
-            raise StoreError(f"An epoch is a whole number, not {epoch!r:.80}.") from None
-        if self.diverged:
-            return False
-        if not 0 <= epoch <= (self._horizon or MAX_EPOCH):
-            raise StoreError(f"Epoch {epoch:,} is outside 0 to the horizon, {self._horizon or MAX_EPOCH:,}.")
+    def _require_no_transaction(self) -> None:
+        if is_open(self._path):
+            raise StoreError("This call makes a commit of its own, so it cannot be part of a transaction.")
+
+    def _has_row(self, epoch: int, row: Row) -> bool:
+        """Whether a finished run already ends with these values."""
+        last_row = self._writer.draft.last_row
+        return self.finished and epoch == self.last_epoch and row.items() <= last_row.items()
+
+    def _move_to(self, epoch: int, row: Row, weights_sha256: str | None = None) -> None:
         if not self._started:
-            self._start(epoch)
+            self._start(epoch, row, weights_sha256)
         elif epoch < self.last_epoch:
             raise StoreError(
                 f"Epoch {epoch:,} comes after {self.last_epoch:,}. To go back, open the run again."
             )
+        if not self._writer.waiting:  # once after each commit: the program may have set a handler since
+            sigterm.install()
         self.last_epoch = epoch
-        return True
 
-    def _start(self, epoch: int) -> None:
-        """A loop that restarts from a checkpoint of its own abandons what it had logged after that."""
-        status = self._stored["status"] if self._stored else None
-        if status == Status.DIVERGED and epoch > self.last_epoch:
+    def _start(self, epoch: int, row: Row, weights_sha256: str | None) -> None:
+        """The block's first write, which either goes on from the stored run or restarts it."""
+        stored = self._writer.draft
+        if self.finished and not self._may_reopen(stored, epoch):
             raise StoreError(
-                f"{self._labels} diverged at epoch {self.last_epoch:,}, and cannot go on from there."
+                f"{self._labels} is {stored.status} at epoch {stored.last_epoch:,}, and this would change "
+                "it. Skip it if `run.finished`, or give a later horizon, use other labels, or drop the run."
             )
-        if epoch < self.last_epoch:
-            if status == Status.STOPPED or (
-                status == Status.COMPLETE and self._horizon in (None, self.last_epoch)
-            ):
-                raise StoreError(
-                    f"{self._labels} is {status} at epoch {self.last_epoch:,}, and cannot go back. "
-                    "Go on from `run.last_epoch`, give a later horizon, use other labels, or drop the run."
-                )
-            _say(f"{self._labels} restarts at epoch {epoch:,}, and loses its rows up to {self.last_epoch:,}.")
-            self._history = self._history.rows(self._history.epochs <= epoch)
-            self._checkpoints = {at: entry for at, entry in self._checkpoints.items() if int(at) <= epoch}
-            self._restarts = [*self._restarts, [self.last_epoch, epoch]]
+
+        def contradicted(draft: Draft) -> bool:
+            """Whether the draft ends at this epoch, with other values or weights."""
+            if draft.last_epoch != epoch:
+                return False
+            entry = draft.checkpoints.get(str(epoch))
+            if entry and weights_sha256 and entry["sha256"] != weights_sha256:
+                return True
+            return any(row.get(name, value) != value for name, value in draft.last_row.items())
+
+        def rewind(draft: Draft, read: Read) -> Draft:
+            kept = draft.before(epoch + 1, read)
+            if contradicted(kept):
+                kept = kept.before(epoch, read)
+            kept = replace(kept, restarts=(*draft.restarts, [draft.last_epoch, epoch]))
+            return self._with_status(kept, Status.UNFINISHED)
+
+        if epoch < stored.last_epoch or contradicted(stored):
+            self._require_no_transaction()
+            self._writer.restart(rewind)
+            self._losses = dict(self._writer.draft.losses)
+            say(
+                f"{self._labels} restarts at epoch {epoch:,}. The attempt that reached "
+                f"{stored.last_epoch:,} stays in the store: see `grokstore attempts`."
+            )
+        else:
+            self._writer.change(lambda draft: self._with_status(draft, Status.UNFINISHED))
         self._started = True
 
-    def _commit_regularly(self) -> None:
-        while not self._closing.wait(INTERVAL):
-            try:
-                self._commit()
-            except (StoreError, OSError) as error:
-                _say(f"{self._labels} is not stored up to date, and will be tried again: {error}")
+    def _may_reopen(self, stored: Draft, epoch: int) -> bool:
+        """A diverged run may go back to before its divergence, and one without a horizon may go on."""
+        if self._diverged_at is not None:
+            return epoch <= self._diverged_at and epoch != self._horizon
+        return stored.status == Status.COMPLETE and self._horizon is None and epoch > stored.last_epoch
 
-    def _commit(self, new: Mapping[int, tuple[Arrays, Document]] | None = None) -> None:
-        with self._committing:
-            ended = self._ended  # first: the row that ended the run is then among those taken
-            rows: dict[int, dict[str, float]] = {}
-            for _ in range(len(self._waiting)):
-                epoch, row = self._waiting.popleft()
-                rows.setdefault(epoch, {}).update(row)
-            self._history, self._changed = (
-                self._history.updated(History.of(rows)),
-                self._changed or bool(rows),
-            )
-            if not self._changed or not len(self._history.epochs):
-                return
-            if ended == Status.DIVERGED:
-                self._history.values[-1] = np.nan
-            provenance = {"origin": Origin.LOGGED, "restarts": self._restarts}
-            run = outside_run(
-                self._labels,
-                self._history,
-                self._horizon,
-                ended or Status.UNFINISHED,
-                self._params,
-                provenance,
-            )
-            entries = self._checkpoints | {str(at): entry for at, (_, entry) in (new or {}).items()}
-            arrays = {entry["sha256"]: weights for weights, entry in (new or {}).values()}
-            document = documents.run_document(run, run.history, entries)
-            with self._records.writing() as session:
-                if session.runs.get(self.run_id) not in (self._stored, document):
-                    raise StoreError(f"Another program has changed {self._labels}. Give each its own labels.")
-                session.put_run(document, run.history, arrays.__getitem__)
-            self._stored, self._checkpoints, self._changed = document, entries, False
+    def _with_status(self, draft: Draft, status: Status) -> Draft:
+        return replace(draft, status=status, horizon=self._horizon, params=self._params)
 
+    @property
+    def _at_horizon(self) -> bool:
+        return self._horizon is not None and self.last_epoch >= self._horizon
 
-def _say(notice: str) -> None:
-    print(printable(notice), file=sys.stderr)
-
-
-def _number(name: str, value: Any) -> float:
-    try:
-        number = value.item() if hasattr(value, "item") else value
-        if isinstance(number, str | bytes):
-            raise TypeError
-        number = float(number)
-    except (TypeError, ValueError, RuntimeError):
-        raise StoreError(f"{name} must be one number, not {value!r:.80}.") from None
-    # Widened bit by bit, a float32 0.99 would be above 0.99, and count as a crossing.
-    if name in FRACTIONS and getattr(value, "itemsize", 8) == 4:
-        return float(str(np.float32(number)))
-    return float(number)
-
-
-def _array(name: str, value: Any) -> NDArray[Any]:
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        value = (value.float() if "bfloat16" in str(value.dtype) else value).numpy()
-    array = np.array(value)
-    if not isinstance(name, str) or name in ("", ".") or array.dtype.kind not in "biufc":
-        raise StoreError(
-            f"A checkpoint holds named arrays of numbers, and {name!r} is a {type(value).__name__}."
-        )
-    return array
-
-
-def _geometry(arrays: Arrays, name: str, modulus: Any) -> dict[str, float]:
-    import xarray as xr
-
-    from grokstore import stats
-
-    if name not in arrays or arrays[name].ndim != 2:
-        matrices = ", ".join(repr(each) for each, array in arrays.items() if array.ndim == 2)
-        raise StoreError(f"token_table {name!r} is none of the checkpoint's matrices: {matrices:.2000}.")
-    if not isinstance(modulus, int) or not 2 <= modulus <= len(arrays[name]):
-        raise StoreError(
-            f"{name} has {len(arrays[name]):,} rows. Say how many are the numbers 0 to p − 1, with modulus=p."
-        )
-    table = xr.DataArray(arrays[name][:modulus], dims=("token", "feature"))
-    return {"effective_dim": float(stats.effective_dim(table)), "fve_top5": float(stats.fourier_fve(table))}
+    def _final_status(self, error: BaseException | None) -> Status:
+        exited = isinstance(error, SystemExit)
+        succeeded = error is None or (isinstance(error, SystemExit) and not error.code)
+        interrupted = self._writer.terminated or isinstance(error, KeyboardInterrupt)
+        if self.diverged and (self._at_horizon or not interrupted):
+            return Status.DIVERGED
+        if self._writer.draft.status == Status.STOPPED:
+            return Status.STOPPED
+        if self._horizon is None:  # only the end of the block shows that such a run is over
+            return Status.COMPLETE if succeeded and not (exited or interrupted) else Status.UNFINISHED
+        return Status.COMPLETE if succeeded and self._at_horizon else Status.UNFINISHED

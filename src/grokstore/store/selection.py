@@ -15,7 +15,7 @@ Numbers = int | Iterable[int] | None
 SHOWN = 60  # the most choices that an error lists
 
 
-def select(documents: Sequence[Document], selection: Mapping[str, Any]) -> list[int]:
+def select(documents: Sequence[Document], selection: Mapping[str, Any], kind: str = "run") -> list[int]:
     """The rows that match, in order of their labels. A label gives one value or several; None is any."""
     rows, chosen = list(range(len(documents))), list[str]()
     for name, value in selection.items():
@@ -25,14 +25,14 @@ def select(documents: Sequence[Document], selection: Mapping[str, Any]) -> list[
         stored = {document[name] for document in documents}
         for each in wanted:
             if not isinstance(each, str | int | float) or each not in stored:
-                raise SelectionError(_unknown(name, each, sorted(stored)))
+                raise SelectionError(_unknown(kind, name, each, sorted(stored)))
         accepted = set(wanted)
         matching = [row for row in rows if documents[row][name] in accepted]
         if wanted and rows and not matching:
             there = _listed(sorted({documents[row][name] for row in rows}))
             raise SelectionError(
-                f"No stored run with {' and '.join(chosen)} has {name} {_listed(wanted)}. "
-                f"Those runs have: {there}."
+                f"No stored {kind} with {' and '.join(chosen)} has {name} {_listed(wanted)}. "
+                f"Those {kind}s have: {there}."
             )
         rows = matching
         chosen.append(f"{name} {_listed(wanted)}")
@@ -51,10 +51,13 @@ def _listed(values: Sequence[Any]) -> str:
     return ", ".join(map(repr, values[:SHOWN])) + more
 
 
-def _unknown(name: str, value: object, stored: list[Any]) -> str:
-    if not stored:
-        return f"No stored run has {name} {value!r}: the store is empty. `grokstore train` fills it."
-    return f"No stored run has {name} {value!r}.{suggestion(value, stored)} The store has: {_listed(stored)}."
+def _unknown(kind: str, name: str, value: object, stored: list[Any]) -> str:
+    missing = f"No stored {kind} has {name} {value!r}"
+    if stored:
+        return f"{missing}.{suggestion(value, stored)} The store has: {_listed(stored)}."
+    if kind == "run":
+        return f"{missing}: the store is empty. `grokstore train` fills it."
+    return f"{missing}: the store has none."
 
 
 def by_settings(rows: list[int], described: Sequence[Mapping[str, Any]], wanted: where.Where) -> list[int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from grokstore.errors import StoreError
 from grokstore.runs import Arrays
-from grokstore.store import overview, rewrite
+from grokstore.store import attempts, overview, rewrite
 from grokstore.store.merge import Keep, Merged, merge
 from grokstore.store.repository import Records
 from grokstore.store.schema import documents
 from grokstore.store.schema.session import reading, writing
-from grokstore.store.selection import Names, Numbers, by_settings, select
+from grokstore.store.selection import Names, Numbers
 from grokstore.store.verify import Damage, Progress, verify
 from grokstore.study import Labels
 from grokstore.text import printable
@@ -118,35 +117,17 @@ class Store:
             >>> len(grokstore.example().runs(group="depth", depth=1))
             20
         """
-        import pandas as pd
-
-        from grokstore.store.cube.build import PER_CELL, cell_values
+        from grokstore.store import frames
 
         selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
         with reading(self.path) as session:
-            stored = session.runs.documents()
-            horizons = documents.group_horizons(stored)
-            known = [documents.described(run["settings"], run.get("params", {})) for run in stored]
-            rows = [
-                {
-                    "seconds": stored[row].get("seconds", math.nan),
-                    **{name: tuple(v) if isinstance(v, list) else v for name, v in known[row].items()},
-                    **documents.labels_of(stored[row])._asdict(),
-                    **cell_values(session.runs.key(row), stored[row], horizons),
-                }
-                for row in by_settings(select(stored, selection), known, {**self.records.where, **settings})
-            ]
-        per_cell = [name for name in PER_CELL if name != "present"]
-        columns = [*Labels._fields, *per_cell, *documents.DEFAULT_SETTINGS]
-        return pd.DataFrame(
-            rows, columns=list(dict.fromkeys([*columns, *(key for row in rows for key in row)]))
-        )
+            return frames.runs(session, selection, {**self.records.where, **settings})
 
     def checkpoint(self, run_id: str, epoch: int | None = None) -> Arrays:
         """A run's weights by name, at this epoch or at its last checkpoint.
 
         Args:
-            run_id: The run, from the `run_id` column of `Store.runs`.
+            run_id: The run, from `Store.runs`, or an `attempt_id` from `Store.attempts`.
             epoch: The checkpoint's epoch.
 
         Returns:
@@ -159,7 +140,7 @@ class Store:
             (60, 128)
         """
         with reading(self.path) as session:
-            _, run = session.run(run_id)
+            _, _, run = session.run_or_attempt(run_id)
             entries = {int(at): entry for at, entry in run["checkpoints"].items()}
             name = f"Run {documents.labels_of(run)}"
             if not entries:
@@ -182,7 +163,7 @@ class Store:
         """What a run is, what made it, and the SHA-256 of each of its parts, as JSON values.
 
         Args:
-            run_id: The run, from the `run_id` column of `Store.runs`.
+            run_id: The run, from `Store.runs`, or an `attempt_id` from `Store.attempts`.
 
         Returns:
             The manifest.
@@ -193,7 +174,106 @@ class Store:
             'fused'
         """
         with reading(self.path) as session:
-            return documents.manifest(session.run(run_id)[1])
+            return documents.manifest(session.run_or_attempt(run_id)[2])
+
+    def history(self, run_id: str) -> pd.DataFrame:
+        """Every value that is stored of a run or an abandoned attempt, with a row for each epoch.
+
+        Args:
+            run_id: The run, from `Store.runs`, or an `attempt_id` from `Store.attempts`.
+
+        Returns:
+            A frame with the index `epoch`, and a column for each metric that was measured.
+
+        Examples:
+            >>> store = grokstore.example()
+            >>> int(store.history(store.runs().run_id[0]).index[0])
+            1
+        """
+        from grokstore.store import frames
+
+        with reading(self.path) as session:
+            return frames.history(session, run_id)
+
+    def replaced_values(self, run_id: str) -> pd.DataFrame:
+        """The values that gave way when a loop logged one metric again at the same epoch.
+
+        Args:
+            run_id: The run, from `Store.runs`, or an `attempt_id` from `Store.attempts`.
+
+        Returns:
+            A frame with the columns `epoch`, `metric` and `value`.
+
+        Examples:
+            >>> store = grokstore.open("mine.h5", "a")
+            >>> with store.log_run(group="g", config="c", seed=1) as run:
+            ...     run.log(1, train_loss=0.5)
+            ...     run.log(1, train_loss=0.4)
+            >>> store.replaced_values(run.run_id).value.tolist()
+            [0.5]
+        """
+        from grokstore.store import frames
+
+        with reading(self.path) as session:
+            return frames.replaced_values(session, run_id)
+
+    def attempts(
+        self,
+        *,
+        group: Names = None,
+        config: Names = None,
+        seed: Numbers = None,
+        partition: Numbers = None,
+        depth: Numbers = None,
+    ) -> pd.DataFrame:
+        """A row for each abandoned attempt: what a run was before it was restarted.
+
+        `history`, `checkpoint` and `manifest` take an `attempt_id` in place of a `run_id`.
+
+        Args:
+            group: A group, or several.
+            config: A config label, or several.
+            seed: A model seed, or several.
+            partition: A partition seed, or several.
+            depth: A number of layers, or several.
+
+        Returns:
+            The `attempt_id`, labels, `run_id`, `status`, `last_epoch`, the epochs of the `checkpoints`, and
+            when it was `abandoned`. A run's attempts are in order of that time.
+
+        Examples:
+            >>> store = grokstore.open("mine.h5", "a")
+            >>> for last in (200, 100):
+            ...     with store.log_run(group="g", config="c", seed=1, horizon=900) as run:
+            ...         run.log(last, test_acc=0.5)
+            >>> store.attempts().last_epoch.tolist()
+            [200]
+        """
+        from grokstore.store import frames
+
+        selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
+        with reading(self.path) as session:
+            return frames.attempts(session, selection)
+
+    def restore(self, attempt_id: str) -> str:
+        """Make an abandoned attempt the run again. The present run becomes an attempt in its turn.
+
+        Args:
+            attempt_id: From `Store.attempts`.
+
+        Returns:
+            The run's `run_id`.
+
+        Examples:
+            >>> store = grokstore.open("mine.h5", "a")
+            >>> for last in (200, 100):
+            ...     with store.log_run(group="g", config="c", seed=1, horizon=900) as run:
+            ...         run.log(last, test_acc=0.5)
+            >>> store.manifest(store.restore(store.attempts().attempt_id[0]))["last_epoch"]
+            200
+        """
+        with self.records.writing() as session:
+            return attempts.restore(session, attempt_id)
 
     @contextmanager
     def transaction(self) -> Iterator[Self]:
@@ -279,8 +359,9 @@ class Store:
     ) -> RunLogger:
         """Record a run of your own training loop as it goes, in a `with` block.
 
-        Rows are committed every 30 seconds and on leaving, and the store is free in between. An exception
-        leaves the run unfinished. Opening the same labels again continues it.
+        Rows are committed every 30 seconds, on SIGTERM and on leaving, and the store is free in between. An
+        exception leaves the run unfinished. Opening the same labels again continues it. A write that would
+        change a finished run is refused, and so is a second job with the same labels.
 
         Args:
             group: The experiment that the run belongs to.
@@ -288,7 +369,7 @@ class Store:
             seed: The seed of its initial weights.
             partition: The seed of its train/test split.
             depth: Its number of layers.
-            horizon: The epoch that it is meant to reach. Without it the last one is taken, as inferred.
+            horizon: The epoch that it is meant to reach. Without it, its group's longest stands in.
             params: The run's own settings. Scalars become coordinates along `config`.
 
         Returns:
@@ -305,7 +386,7 @@ class Store:
         from grokstore.store.run_logger import RunLogger
 
         self.records.require_writable()
-        return RunLogger(self.records, Labels(group, config, seed, partition, depth), horizon, params)
+        return RunLogger(self.path, Labels(group, config, seed, partition, depth), horizon, params)
 
     def verify(self, progress: Progress | None = None) -> list[Damage]:
         """Recompute every hash, and list the damaged parts. `progress(done, total)` counts records.
@@ -357,10 +438,13 @@ class Store:
         depth: Numbers = None,
         run_id: Names = None,
         damaged: bool = False,
+        attempts: bool = False,
+        attempt_id: Names = None,
     ) -> list[str]:
         """Remove the runs that match all the given labels, give their space back, and list their ids.
 
         `damaged=True` also removes whatever `verify` finds damaged. Unlike the command, this does not ask.
+        A run's abandoned attempts stay, until they are dropped with `attempts=True` or by `attempt_id`.
 
         Args:
             group: A group, or several.
@@ -370,9 +454,11 @@ class Store:
             depth: A number of layers, or several.
             run_id: A run's id, or several.
             damaged: Whether to remove damaged records too.
+            attempts: Whether to remove the matching abandoned attempts, and no run.
+            attempt_id: An attempt's id, or several. It implies `attempts`.
 
         Returns:
-            The ids of the runs that were removed.
+            The ids of the runs or attempts that were removed.
 
         Examples:
             >>> store = grokstore.open("mine.h5", "a")
@@ -384,9 +470,15 @@ class Store:
         self.records.require_writable()
         selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
         selection["run_id"] = run_id
-        if not damaged and all(value is None for value in selection.values()):
+        if attempts or attempt_id is not None:
+            unwanted = rewrite.Unwanted(attempts={**selection, "attempt_id": attempt_id}, damaged=damaged)
+        elif any(value is not None for value in selection.values()):
+            unwanted = rewrite.Unwanted(runs=selection, damaged=damaged)
+        elif damaged:
+            unwanted = rewrite.Unwanted(damaged=True)
+        else:
             raise StoreError("Say which runs to drop: by group, config, seed, partition, depth or run_id.")
-        return rewrite.drop(self.path, selection, damaged=damaged)
+        return rewrite.drop(self.path, unwanted)
 
     def export_slim(
         self,

@@ -10,7 +10,7 @@ import numpy as np
 from grokstore.store.schema.damage import DamageError
 from grokstore.store.schema.documents import held_arrays, labels_of, part_hashes
 from grokstore.store.schema.record_table import Document, RecordTable
-from grokstore.store.schema.session import TABLES, Session, reading
+from grokstore.store.schema.session import Session, reading
 
 Progress = Callable[[int, int], None]
 """Told how many records have been checked, and how many there are."""
@@ -22,7 +22,7 @@ BATCH = 32  # records checked under one lock, so that a long check does not hold
 class Damage:
     """One part of a store that is unreadable or differs from its hash."""
 
-    subject: str  # a run, a trace, a config, a group, or a whole table
+    subject: str  # a record, such as a run or a trace, or a whole table
     part: str
     problem: str
     run_id: str | None = None
@@ -34,10 +34,10 @@ class Damage:
 def verify(path: Path, progress: Progress | None = None) -> list[Damage]:
     damage, keys = [], {}
     with reading(path) as session:
-        for name in TABLES:
+        for name, table in session.tables.items():
             try:
-                keys[name] = getattr(session, name).keys
-                getattr(session, name).check_layout()
+                keys[name] = table.keys
+                table.check_layout()
             except DamageError as error:
                 damage.append(Damage(f"/{name}", "table", error.problem))
         try:
@@ -49,7 +49,7 @@ def verify(path: Path, progress: Progress | None = None) -> list[Damage]:
         for start in range(0, len(listed), BATCH):
             rows = range(start, min(start + BATCH, len(listed)))
             with reading(path) as session:
-                table = getattr(session, name)
+                table = session.tables[name]
                 renumbered = not np.array_equal(table.keys[: len(listed)], listed)  # by a drop meanwhile
                 if not renumbered:
                     damage += [found for row in rows for found in checker.check(session, table, row)]
@@ -85,12 +85,12 @@ class Checker:
     def _contents(
         self, session: Session, table: RecordTable, row: int, document: Document
     ) -> Iterator[tuple[str, str]]:
-        if table not in (session.runs, session.traces):
+        if table in (session.configs, session.groups):
             return
-        if table is session.runs:
+        if table in (session.runs, session.attempts):
             yield from ((part, "differs from its hash") for part in _wrong_hashes(document))
         try:
-            table.histories([row], [document])
+            table.rests([row], [document])
         except DamageError as error:
             yield "history", error.problem if error.__cause__ else "differs from its hash"
         for part, digest in held_arrays(document).items():
@@ -133,8 +133,8 @@ def _subject(table: RecordTable, key: str, document: Document | None) -> str:
     try:
         if document is None:
             return f"{kind} {key}"
-        if kind == "run":
-            return f"run {key} ({labels_of(document)})"
+        if kind in ("run", "attempt", "measure"):
+            return f"{kind} {key} ({labels_of(document)})"
         if kind == "trace":
             return f"trace of trajectory {document['trajectory_id']} (copy {document['copy']})"
         return f"{kind} {document[kind]!r}"

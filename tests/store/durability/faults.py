@@ -223,19 +223,23 @@ def replay(
             return
 
 
-def first_format(path: Path) -> bytes:
-    """A store as format 1 left it, so that the next commit upgrades it."""
+def older_format(path: Path, version: int) -> bytes:
+    """A store as this format left it, so that the next commit upgrades it."""
     new_store(path)
     with h5py.File(path, "r+") as file:
-        file.attrs.modify(session.MARK, np.int64(1))
-        for table in session.TABLES:
-            del file[table]["named"], file[table]["named_row"]
+        file.attrs.modify(session.MARK, np.int64(version))
+        for table, since in session.TABLES.items():
+            if since > version:
+                del file[table]
+            elif version == 1:
+                del file[table]["named"], file[table]["named_row"]
     return path.read_bytes()
 
 
-def upgrade(tally: Tally, path: Path, samples: int, write_every: int = 1) -> None:
+def upgrade(tally: Tally, path: Path, version: int, samples: int, write_every: int = 1) -> None:
     for states in (killed, lambda calls: unplugged(calls, samples)):
-        replay(tally, path, COMMITS["add"], states, start=first_format(path), write_every=write_every)
+        start = older_format(path, version)
+        replay(tally, path, COMMITS["add"], states, start=start, write_every=write_every)
 
 
 def interrupted_store(path: Path) -> bytes:
@@ -374,7 +378,8 @@ def main() -> int:
         "Crash before or within each write": each_commit(killed),
         "Power cut, with dropped and torn writes": each_commit(lambda calls: unplugged(calls, 50)),
         "Second crash during recovery": in_recovery,
-        "Crash or power cut in the upgrade to format 2": lambda tally, path: upgrade(tally, path, 50),
+        "Crash or power cut in the upgrade from format 1": lambda tally, path: upgrade(tally, path, 1, 50),
+        "Crash or power cut in the upgrade from format 2": lambda tally, path: upgrade(tally, path, 2, 50),
         "Full disk (RLIMIT_FSIZE)": lambda tally, path: full_disk(tally, path, 100),
         "I/O error at each call": io_errors,
         "SIGINT at each call": interrupts,

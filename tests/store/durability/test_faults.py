@@ -31,8 +31,9 @@ def test_dropped_and_torn_writes_lose_nothing(faults, tally, path):
     assert_sound(tally, 25)
 
 
-def test_a_crash_in_the_upgrade_from_format_1_loses_nothing(faults, tally, path):
-    faults.upgrade(tally, path, 3, write_every=4)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_crash_in_the_upgrade_from_an_older_format_loses_nothing(faults, tally, path, version):
+    faults.upgrade(tally, path, version, 2, write_every=6)
     assert_sound(tally, 30)
 
 

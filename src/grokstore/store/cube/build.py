@@ -13,7 +13,14 @@ from xarray.core import indexing
 from grokstore.runs import History, metric_names
 from grokstore.store.cube import gather, settings
 from grokstore.store.cube.lazy import Gather, LazyArray
-from grokstore.store.schema.documents import described, diverged_at, group_horizons, origin_of, token_table
+from grokstore.store.schema.documents import (
+    described,
+    diverged_at,
+    group_horizons,
+    origin_of,
+    params_of,
+    token_table,
+)
 from grokstore.store.schema.record_table import Document
 from grokstore.store.schema.session import reading
 from grokstore.store.selection import by_settings, select
@@ -76,12 +83,13 @@ def build_cube(
     """
     importlib.import_module("grokstore.stats")  # registers `cube.grok`
     keys = [*_READ, *_OPTIONAL, "checkpoints"] if embeddings else [*_READ, *_OPTIONAL]
-    meanings: dict[tuple[str, bool, bool], dict[str, Any]] = {}  # few runs differ in what is known of them
+    meanings: dict[tuple[object, ...], dict[str, Any]] = {}  # few runs differ in what is known of them
 
     def essentials(run: Document) -> Document:
-        kind = run["config"], bool(run["settings"]), "params" in run
+        params = params_of(run)
+        kind = run["config"], bool(run["settings"]), len(params), str(params.get("modulus"))
         if kind not in meanings:
-            meanings[kind] = described(run["settings"], run.get("params", {}))
+            meanings[kind] = described(run["settings"], params)
         own = {"origin": origin_of(run).value, "described": meanings[kind]}
         return {key: run[key] for key in keys if key in run} | own
 

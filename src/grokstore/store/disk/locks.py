@@ -210,9 +210,14 @@ def _hold_to_write(path: Path) -> Hold:
     raise AssertionError("`waiting` ends only by raising")
 
 
-def _hold_to_read(path: Path) -> Hold:
+def held_by_this_thread() -> bool:
+    """Whether this thread has any store locked."""
     with _changed:
-        busy = any(hold.thread == threading.get_ident() for hold in _holds)  # a writer may be waiting for us
+        return any(hold.thread == threading.get_ident() for hold in _holds)
+
+
+def _hold_to_read(path: Path) -> Hold:
+    busy = held_by_this_thread()  # a writer may be waiting for us
     for waited in waiting(path):
         with _turnstile(path, shut=False) as passed:
             may_try = passed or busy or waited > _GIVE_WAY

@@ -9,7 +9,11 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGALRM", "SIGUSR1", "SIGUSR2")
-_FRAGILE = ("h5py", f"{__package__}.")  # modules in which no exception may be raised
+_FRAGILE = (
+    "h5py",
+    f"{__package__}.",
+    "grokstore.store.logger.",
+)  # modules in which no exception may be raised
 
 
 def _can_raise_in(frame: FrameType | None) -> bool:

@@ -54,7 +54,7 @@ def reading(path: StorePath) -> Iterator[h5py.File]:
         if hold.host and hold.host.thread == hold.thread and hold.host.transaction:
             yield hold.host.transaction.file
         else:
-            with _committed(path, hold.fd) as file:
+            with committed(path, hold.fd) as file:
                 yield file
 
 
@@ -68,35 +68,35 @@ def writing(path: StorePath, *, create: Callable[[h5py.File], None] | None = Non
     path = Path(path)
     if create is not None and not os.path.lexists(os.path.realpath(path)):
         _create(path, create)
-    with locks.locked(path, exclusive=True) as hold:
+    with ExitStack() as after_unlocking, locks.locked(path, exclusive=True) as hold:
         if hold.host:
             with _joined(path, hold.host.transaction) as file:
                 yield file
             return
-        with deferred_signals():
+        after_unlocking.enter_context(deferred_signals())  # a handler may want to commit
+        with _explained(path):
+            if interrupted := Journal.find(hold.fd):
+                interrupted.undo(hold.fd)
+            overlay = Overlay(hold.fd, str(path), _committed_size(path, hold.fd))
+        with suppress(OSError):
+            _beside(path, ".rewrite").unlink()  # left by a writer that was killed
+        try:
+            with locks.admitting_readers(hold), _through(path, overlay, "r+") as file:
+                hold.transaction = transaction = _Transaction(file, overlay)
+                try:
+                    yield file
+                finally:
+                    hold.transaction = None
+                if transaction.spoiled_by is not None:
+                    raise StoreError(
+                        f"Nothing of this transaction was added to {path}, because a step in it failed: "
+                        f"{transaction.spoiled_by}"
+                    ) from transaction.spoiled_by
             with _explained(path):
-                if interrupted := Journal.find(hold.fd):
-                    interrupted.undo(hold.fd)
-                overlay = Overlay(hold.fd, str(path), _committed_size(path, hold.fd))
-            with suppress(OSError):
-                _beside(path, ".rewrite").unlink()  # left by a writer that was killed
-            try:
-                with locks.admitting_readers(hold), _through(path, overlay, "r+") as file:
-                    hold.transaction = transaction = _Transaction(file, overlay)
-                    try:
-                        yield file
-                    finally:
-                        hold.transaction = None
-                    if transaction.spoiled_by is not None:
-                        raise StoreError(
-                            f"Nothing of this transaction was added to {path}, because a step in it failed: "
-                            f"{transaction.spoiled_by}"
-                        ) from transaction.spoiled_by
-                with _explained(path):
-                    overlay.commit()
-            except BaseException:
-                overlay.rollback()
-                raise
+                overlay.commit()
+        except BaseException:
+            overlay.rollback()
+            raise
 
 
 @contextmanager
@@ -107,7 +107,7 @@ def rewriting(path: StorePath) -> Iterator[tuple[h5py.File, h5py.File]]:
         if hold.host:
             raise StoreError(f"Cannot rewrite {path} inside a transaction. End the transaction first.")
         draft = _beside(path, ".rewrite")
-        with _committed(path, hold.fd) as old, _draft(path, draft) as fd:
+        with committed(path, hold.fd) as old, _draft(path, draft) as fd:
             was = os.fstat(hold.fd)
             with suppress(OSError):  # only the owner's own groups may be given, and some disks keep neither
                 os.fchown(fd, was.st_uid if os.geteuid() == 0 else -1, was.st_gid)
@@ -155,7 +155,8 @@ def _open(path: Path, source: Overlay | io.FileIO, mode: str) -> h5py.File:
 
 
 @contextmanager
-def _committed(path: Path, fd: int) -> Iterator[h5py.File]:
+def committed(path: Path, fd: int) -> Iterator[h5py.File]:
+    """The open file's last commit. Without a lock on it, another commit may tear what is read."""
     with ExitStack() as stack:
         with _explained(path, "read"):
             if interrupted := Journal.find(fd):

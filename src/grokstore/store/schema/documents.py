@@ -18,6 +18,7 @@ from grokstore.study.token_table import TOKENS, TokenTable
 
 KEPT = ("nothing", "tokens", "all")  # how much of a checkpoint the store has, from least to most
 MAX_LABEL = 1_000
+_UNSTARTED = history_hash(History.unstarted())
 DEFAULT_SETTINGS = Config().model_dump(mode="json")
 
 
@@ -154,15 +155,34 @@ def described(settings: Mapping[str, Any], params: Mapping[str, Any]) -> dict[st
     return {key: value for key, value in {**DEFAULT_SETTINGS, **settings}.items() if key not in DERIVED_KEYS}
 
 
+def params_of(run: Document) -> dict[str, Any]:
+    """A run's params, with the `modulus` that was given to a logged checkpoint."""
+    params = dict(run.get("params", {}))
+    if not run["settings"]:
+        for entry in run["checkpoints"].values():
+            if entry["tokens_shape"]:
+                rows = token_table(entry).symbols
+                # Format 2 has no such key, but shows a modulus by the rows that it leaves out.
+                if "modulus" in entry or rows < entry["tokens_shape"][0]:
+                    params.setdefault("modulus", rows)
+                break
+    return params
+
+
 def origin_of(document: Document) -> Origin:
     return Origin.of(document["settings"], document["provenance"])
+
+
+def is_unstarted(run: Document) -> bool:
+    """Whether a run is stored only to show that it has begun."""
+    return run["history_sha256"] == _UNSTARTED and not (run["checkpoints"] or run.get("losses"))
 
 
 def diverged_at(document: Document) -> int | None:
     """The epoch at which a run diverged, or None. Any evaluations from there on do not count."""
     if document["status"] != Status.DIVERGED:
         return None
-    return int(document.get("diverged_at", document["last_epoch"]))
+    return int(document["diverged_at" if "diverged_at" in document else "last_epoch"])
 
 
 def group_horizons(runs: Iterable[Document]) -> dict[str, int]:
@@ -177,9 +197,11 @@ def held_arrays(document: Document) -> dict[str, str]:
     """The hash of each set of arrays that a record keeps in the file, by the name of the part."""
     held = {
         f"checkpoint {epoch}": entry["sha256" if entry["kept"] == "all" else "tokens_sha256"]
-        for epoch, entry in document["checkpoints"].items()
+        for epoch, entry in document.get("checkpoints", {}).items()
         if entry["kept"] != "nothing"
     }
+    for key, part in (("blocks", "history block"), ("replaced", "replaced values")):
+        held |= {f"{part} {number}": digest for number, digest in enumerate(document.get(key, ()), 1)}
     if document.get("state_sha256"):
         held["optimiser state"] = document["state_sha256"]
     return held
@@ -224,7 +246,8 @@ def difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
 
 
 def manifest(document: Document) -> Document:
-    fields = {name: value for name, value in document.items() if name not in ("provenance", "checkpoints")}
+    hidden = ("provenance", "checkpoints", "losses")
+    fields = {name: value for name, value in document.items() if name not in hidden}
     entries = document["checkpoints"]
     own = {
         "run_id": labels_of(document).run_id,

@@ -15,8 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grokstore.runs import METRICS, History
+from grokstore.store.schema import blocks
+from grokstore.store.schema.array_pool import ArrayPool
 from grokstore.store.schema.damage import DamageError, readable
-from grokstore.store.schema.hashes import history_hash
 
 Document = dict[str, Any]
 
@@ -33,7 +34,7 @@ COLUMNS: dict[str, tuple[np.dtype[Any], tuple[int, ...]]] = {  # type and chunk 
 }
 NAMED_ROW = np.dtype([(f"named_{field}", "<i8") for field in ("start", "size", "room")])
 NAMED_COLUMNS = {"named_row": NAMED_ROW, "named": np.dtype("<f8")}  # added by format 2
-BLOCK = 1 << 16  # neighbouring extents are read together, up to this many entries
+READ_TOGETHER = 1 << 16  # the most entries of neighbouring extents that one read fetches
 
 
 def create_table(file: h5py.File, name: str) -> None:
@@ -53,9 +54,14 @@ def add_named_columns(group: h5py.Group) -> None:
 class RecordTable:
     """One table of an open file. Everything that it returns has been checked against its hash."""
 
-    def __init__(self, file: h5py.File, name: str, path: Path) -> None:
-        self.name, self._file, self._path = name, file, path
+    def __init__(self, file: h5py.File, name: str, path: Path, *, exists: bool = True) -> None:
+        """A table that the file's format does not have yet is empty."""
+        self.name = name
+        self._file = file
+        self._path = path
         self._columns: dict[str, h5py.Dataset] = {}
+        if not exists:
+            self.keys = np.zeros(0, KEY)
 
     def _column(self, name: str) -> h5py.Dataset:
         if name not in self._columns:
@@ -93,6 +99,8 @@ class RecordTable:
 
     def texts(self, rows: Sequence[int]) -> list[tuple[bytes, bool]]:
         """Each row's JSON, and whether it matches its hash and its key."""
+        if not len(rows):
+            return []
         with readable(self._path, f"the records of {self.name}"):
             entries = self._entries(rows)
             texts = [text.tobytes() for text in self._extents("text", entries, "text")]
@@ -102,6 +110,18 @@ class RecordTable:
         ]
 
     def histories(self, rows: Sequence[int], documents: Sequence[Document]) -> list[History]:
+        """The whole histories of these rows, whose documents are given."""
+        pool = ArrayPool(self._file, self._path)
+        rests = self.rests(rows, documents)
+        return [
+            blocks.joined(document.get("blocks", ()), rest, pool)
+            for document, rest in zip(documents, rests, strict=True)
+        ]
+
+    def rests(self, rows: Sequence[int], documents: Sequence[Document]) -> list[History]:
+        """The part of each history that lies in the table: all of it, unless it starts with blocks."""
+        if not len(rows):
+            return []
         with readable(self._path, f"the histories of {self.name}"):
             entries = self._entries(rows)
             epochs = self._extents("epoch", entries, "history")
@@ -114,12 +134,14 @@ class RecordTable:
                     both = np.hstack([values[i], named.reshape(len(epochs[i]), len(names))])
                     histories[i] = History(epochs[i], both, (*METRICS, *names))
         for row, document, history in zip(rows, documents, histories, strict=True):
-            if history_hash(history) != document["history_sha256"]:
+            if blocks.whole_hash(document.get("blocks", ()), history) != document["history_sha256"]:
                 raise DamageError(self._path, f"history {self.key(row)} of {self.name} differs from its hash")
         return histories
 
     def put(self, key: str, document: Document, history: History | None = None) -> None:
-        """Add a record, or replace the one with this key."""
+        """Add a record, or replace the one with this key. Of a history with blocks, the rest is enough."""
+        if history is not None and document.get("blocks"):
+            history = blocks.rest_of(history)
         text = json.dumps(document, separators=(",", ":")).encode()
         row = self.find(key)
         with readable(self._path, f"the table of {self.name}"):
@@ -139,6 +161,17 @@ class RecordTable:
                 self._column("key")[row:] = self.keys[row:]
             self._column("row")[row : row + 1] = entry
 
+    def remove(self, row: int) -> None:
+        """The last record takes this row. The extents lie unused until the table is packed."""
+        last = len(self.keys) - 1
+        with readable(self._path, f"the table of {self.name}"):
+            self._column("named_row").resize((last + 1,))
+            for name in ("key", "row", "named_row"):
+                column = self._column(name)
+                column[row : row + 1] = column[last:]
+                column.resize((last,))
+            self.keys = self._column("key")[:]
+
     def _put_named(self, row: int, values: NDArray[Any]) -> None:
         extents = self._column("named_row")
         extents.resize((max(len(extents), row + 1),))
@@ -148,6 +181,8 @@ class RecordTable:
 
     def check_layout(self) -> None:
         """Make sure that a later write cannot land on another record."""
+        if not len(self.keys) and self.name not in self._file:
+            return
         with readable(self._path, f"the table of {self.name}"):
             entries = self._column("row")[:]
             sound = len(entries) == len(self.keys) and len(self._column("epoch")) == len(
@@ -189,25 +224,26 @@ class RecordTable:
         starts = entries[f"{part}_start"].tolist()
         stops = (entries[f"{part}_start"] + entries[f"{part}_size"]).tolist()
         found = {}
-        for block in _blocks(starts, stops):
-            offset = starts[block[0]]
-            data = column[offset : max(stops[i] for i in block)]
-            found.update({i: data[starts[i] - offset : stops[i] - offset] for i in block})
+        for batch in _neighbours(starts, stops):
+            offset = starts[batch[0]]
+            data = column[offset : max(stops[i] for i in batch)]
+            found.update({i: data[starts[i] - offset : stops[i] - offset] for i in batch})
         return [found[i] for i in range(len(starts))]
 
 
-def _blocks(starts: list[int], stops: list[int]) -> Iterator[list[int]]:
+def _neighbours(starts: list[int], stops: list[int]) -> Iterator[list[int]]:
     """Gather extents that lie close together. A gap is read through if the next extent is as long."""
-    block: list[int] = []
+    batch: list[int] = []
     for i in sorted(range(len(starts)), key=starts.__getitem__):
-        if block and (
-            starts[i] - stops[block[-1]] > stops[i] - starts[i] or stops[i] - starts[block[0]] > BLOCK
-        ):
-            yield block
-            block = []
-        block.append(i)
-    if block:
-        yield block
+        if batch:
+            far = starts[i] - stops[batch[-1]] > stops[i] - starts[i]
+            full = stops[i] - starts[batch[0]] > READ_TOGETHER
+            if far or full:
+                yield batch
+                batch = []
+        batch.append(i)
+    if batch:
+        yield batch
 
 
 def _seal(key: bytes, text: bytes) -> bytes:

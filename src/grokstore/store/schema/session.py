@@ -16,9 +16,10 @@ from grokstore.store.schema.damage import HDF5_ERRORS
 from grokstore.store.schema.documents import config_difference, held_arrays, labels_of, name_key
 from grokstore.store.schema.record_table import Document, RecordTable, add_named_columns, create_table
 
-FORMAT = 2
+FORMAT = 3
 MARK = "grokstore_format"
-TABLES = ("runs", "traces", "configs", "groups")
+TABLES = {"runs": 1, "traces": 1, "configs": 1, "groups": 1, "attempts": 3, "measures": 3}
+"""Each table, and the first format that has it."""
 
 Load = Callable[[str], Arrays]
 """Gives the arrays that have this hash."""
@@ -49,8 +50,20 @@ class Session:
                 f"{path} has the newer format {version}, and this grokstore reads up to format {FORMAT}. "
                 "It was left as it is; upgrade grokstore to use it."
             )
-        self.file, self.path, self.writable, self._version = file, path, writable, version
-        self.runs, self.traces, self.configs, self.groups = (RecordTable(file, name, path) for name in TABLES)
+        self.file = file
+        self.path = path
+        self.writable = writable
+        self._version = int(version)
+        self.tables = {
+            name: RecordTable(file, name, path, exists=since <= self._version)
+            for name, since in TABLES.items()
+        }
+        self.runs = self.tables["runs"]
+        self.traces = self.tables["traces"]
+        self.configs = self.tables["configs"]
+        self.groups = self.tables["groups"]
+        self.attempts = self.tables["attempts"]
+        self.measures = self.tables["measures"]
         self.pool = ArrayPool(file, path)
         self.torn = False  # a change stopped halfway, so the transaction must not commit
 
@@ -64,12 +77,21 @@ class Session:
             raise
 
     def run(self, run_id: str) -> tuple[int, Document]:
-        if hasattr(run_id, "__array__") and np.size(run_id) == 1:  # as selected from a cube
-            run_id = np.asarray(run_id).item()
-        row = self.runs.find(run_id) if isinstance(run_id, str) else None
-        if row is None:
-            raise StoreError(f"{self.path} has no run {run_id!r}. `store.runs()` lists each run_id.")
-        return row, self.runs.documents([row])[0]
+        """A run's row and document."""
+        _, row, document = self._record(run_id, self.runs)
+        return row, document
+
+    def run_or_attempt(self, key: str) -> tuple[RecordTable, int, Document]:
+        """The table, row and document of the run or abandoned attempt with this id."""
+        return self._record(key, self.runs, self.attempts)
+
+    def _record(self, key: str, *tables: RecordTable) -> tuple[RecordTable, int, Document]:
+        if hasattr(key, "__array__") and np.size(key) == 1:  # as selected from a cube
+            key = np.asarray(key).item()
+        for table in tables:
+            if isinstance(key, str) and (row := table.find(key)) is not None:
+                return table, row, table.documents([row])[0]
+        raise StoreError(f"{self.path} has no run {key!r}. `store.runs()` lists each run_id.")
 
     def require_meaning(self, label: str, meaning: Document) -> Document:
         """A config label's record. Refuses settings or params other than those that it stands for here."""
@@ -92,7 +114,7 @@ class Session:
             self.put(self.runs, labels_of(document).run_id, document, history, load)
 
     def put(self, table: RecordTable, key: str, document: Document, history: History, load: Load) -> None:
-        """Add or replace a run or a trace. Arrays are loaded only if the file lacks them."""
+        """Add or replace a record that has a history. Arrays are loaded only if the file lacks them."""
         old = table.get(key)
         if old == document:
             return
@@ -109,13 +131,29 @@ class Session:
                     self.pool.add(digest, load(digest))
             table.put(key, document, history)
 
+    def remove(self, table: RecordTable, key: str) -> None:
+        """Remove a record that has a history, if it is there."""
+        row = table.find(key)
+        if row is None:
+            return
+        (document,) = table.documents([row])
+        with self.changing():
+            self._upgrade()
+            for digest in sorted(set(held_arrays(document).values())):
+                self.pool.count(digest, -1)
+            table.remove(row)
+
     def _upgrade(self) -> None:
         """Bring the file to the present format, within the commit of its first change. No record changes."""
-        if self._version < FORMAT:
-            for name in TABLES:
+        if self._version == FORMAT:
+            return
+        for name, since in TABLES.items():
+            if since > self._version:
+                create_table(self.file, name)
+            elif self._version == 1:
                 add_named_columns(self.file[name])
-            self.file.attrs.modify(MARK, np.int64(FORMAT))
-            self._version = np.int64(FORMAT)
+        self.file.attrs.modify(MARK, np.int64(FORMAT))
+        self._version = FORMAT
 
 
 class _Open(threading.local):
