@@ -61,7 +61,7 @@ def import_logs(
     horizon: Annotated[
         int | None,
         typer.Option(
-            metavar="N", help="The step the runs were meant to reach (default: the group's, or the last)."
+            metavar="N", help="The step the runs were meant to reach (default: the group's longest log)."
         ),
     ] = None,
     scale: Annotated[
@@ -82,6 +82,16 @@ def import_logs(
     ] = None,
     resumed: Annotated[
         bool, typer.Option("--resumed", help="Where steps repeat, keep the later rows.")
+    ] = False,
+    unsorted: Annotated[bool, typer.Option("--unsorted", help="Sort the rows by their steps.")] = False,
+    allow_copies: Annotated[
+        bool, typer.Option("--allow-copies", help="Count logs with the same values as separate runs.")
+    ] = False,
+    allow_sample: Annotated[
+        bool, typer.Option("--allow-sample", help="Import a W&B history that looks like a sample.")
+    ] = False,
+    skip_damaged: Annotated[
+        bool, typer.Option("--skip-damaged", help="Pass over damaged records in TensorBoard's files.")
     ] = False,
     pattern: Annotated[
         str | None,
@@ -108,6 +118,10 @@ def import_logs(
         columns=columns,
         every=every,
         resumed=resumed,
+        unsorted=unsorted,
+        allow_copies=allow_copies,
+        allow_sample=allow_sample,
+        skip_damaged=skip_damaged,
         pattern=pattern,
         study=study,
         dry_run=dry_run,

@@ -35,17 +35,18 @@ def test_a_log_becomes_a_run_with_its_source_in_the_manifest(cli, save):
     [
         (GROKKED, "--group depth --config baseline", [50_000, False, "stopped", 400]),
         (SLOW, "--group depth --config baseline", [50_000, False, "unfinished", 400]),
-        (GROKKED, "--group representation --config baseline", [50_000, False, "unfinished", 400]),
+        (GROKKED, "--group representation --config baseline", [50_000, False, "stopped", 400]),
         (GROKKED, "--group depth --config baseline --horizon 400", [400, False, "complete", 400]),
-        (GROKKED, f"{MINE} --horizon 1000", [1000, False, "unfinished", 400]),
-        (GROKKED, f"{MINE} --horizon 200", [200, False, "complete", 200]),
+        (GROKKED, f"{MINE} --horizon 1000", [1000, False, "stopped", 400]),
+        (SLOW, f"{MINE} --horizon 1000", [1000, False, "unfinished", 400]),
+        (GROKKED, f"{MINE} --horizon 200", [200, False, "complete", 400]),
     ],
 )
 def test_the_horizon_and_the_status(cli, save, text, options, expected):
     save("a.csv", text)
     printed = cli(f"import a.csv {options}")
     assert stored("horizon", "horizon_inferred", "status", "last_epoch") == [expected]
-    assert ("past the horizon" in printed) == (expected[-1] == 200)
+    assert ("past the horizon" in printed) == (expected[0] == 200)
 
 
 def test_a_later_log_takes_the_horizon_of_its_group(cli, save):
@@ -119,7 +120,7 @@ def test_a_conflict_with_a_stored_run_imports_none_of_the_files(cli, save):
     cli(f"import {MINE} --seed 2", save("a.csv", GROKKED))
     before = Path("runs.h5").read_bytes()
     with pytest.raises(GrokstoreError, match=r"b\.csv: The store has another history"):
-        cli(f"import a.csv {MINE} --seed 1 --seed 2", save("b.csv", SLOW))
+        cli(f"import {MINE} --seed 1 --seed 2", save("c.csv", HEAD + "9,1,1\n"), save("b.csv", SLOW))
     assert Path("runs.h5").read_bytes() == before
 
 
@@ -132,7 +133,7 @@ def test_public_logs_give_their_expected_values(cli, checks):
         cli(f"import --group public --config {expected.file}", checks / "logs" / expected.file)
         cube = grokstore.open().cube(config=expected.file)
         crossing = stats.first_crossing(cube)
-        assert (cube.sizes["epoch"], cube.horizon.item()) == (expected.n_evals, expected.last_step)
+        assert (cube.sizes["epoch"], cube.last_epoch.item()) == (expected.n_evals, expected.last_step)
         if pd.isna(expected.first_step_above_095):
             assert not crossing.event.item()
         else:

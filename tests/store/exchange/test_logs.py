@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grokstore.exchange.logs import LogError, Reading, read_logs, sources
+from grokstore.exchange.logs import LogError, Reading, read_logs
+from grokstore.exchange.logs.readers import limits
 
 STEPS, TRAIN, TEST = [0, 500, 1000], [0.01, 1.0, 1.0], [0.02, 0.5, 0.96]
 CSV = "step,train_acc,test_acc\n0,0.01,0.02\n500,1.0,0.5\n1000,1.0,0.96\n"
@@ -61,6 +62,19 @@ SAME = {
     "trainer_state.json": json.dumps({"global_step": 1000, "log_history": RECORDS}),
     "pandas.json": FRAME.to_json(),
     "pandas-split.json": FRAME.to_json(orient="split"),
+    "tensors.csv": CSV.replace("0.5", "tensor(0.5000, device='cuda:0')").replace("0.96", "np.float32(0.96)"),
+    "widened.csv": CSV.replace("0.96", str(float(np.float32(0.96)))),
+    "transposed.csv": FRAME.set_index("step").T.to_csv(),
+    "positions.csv": FRAME.T.to_csv(),
+    "by-split.json": json.dumps(
+        {side: {"step": STEPS, "acc": values} for side, values in (("train", TRAIN), ("test", TEST))}
+    ),
+    "side-table.json": json.dumps({**COLUMNS, "probes": [{"step": 500, "rank": 7}]}),
+    "dated.csv": FRAME.assign(timestamp=["2025-01-01", "2025-01-02", "2025-01-03"]).iloc[[1, 0, 2]].to_csv(),
+    "echo.log": "".join(
+        "step={step} train_acc={train_acc} test_acc={test_acc}\nNew best: test_acc={test_acc}\n".format(**r)
+        for r in RECORDS
+    ),
     "twice.csv": CSV + CSV,
     "savetxt.txt": "# " + CSV.replace(",", " "),
     "pairs.log": "".join(
@@ -87,6 +101,7 @@ SAME = {
 @pytest.mark.parametrize("name", SAME)
 def test_every_way_of_saving_a_log_gives_the_same_history(save, name):
     found = read_log(save(name, SAME[name])).history
+    found = found.rows(found.epochs != 1001)  # Lightning's closing test
     assert found.epochs.tolist() == STEPS
     assert found["train_acc"].tolist() == TRAIN
     assert found["test_acc"].tolist() == TEST
@@ -110,7 +125,7 @@ def test_every_way_of_saving_a_log_gives_the_same_history(save, name):
         (CSV.replace("0.5", "9.5"), "line 3, column 'test_acc': 9.5 is out of range for a fraction"),
         ("step,test_acc\n0,0.9\n1,1.1\n2,1.2\n", "pass --scale percent"),
         (CSV.replace("0.5", "50%"), "percent sign on line 3 but none on line 2"),
-        (CSV.replace("0.5", "tensor(0.5)"), "line 3, column 'test_acc': .* is not a number"),
+        (CSV.replace("0.5", "tensor(0.5"), "line 3, column 'test_acc': .* is not a number"),
         (CSV.replace("500", "2.5"), "line 3, column 'step': '2.5' is not a whole number"),
         (CSV.replace("500", "-1"), "not a whole number"),
         (CSV.replace("500", "1e30"), "not a whole number"),
@@ -177,14 +192,14 @@ def test_the_loss_comes_from_the_set_of_the_accuracy(save):
     assert "test_loss" not in log.columns and log.history["val_loss"].tolist() == [4, 3]
 
 
-def test_steps_without_a_test_accuracy_stay_missing_and_do_not_lengthen_the_run(save):
+def test_steps_without_a_test_accuracy_are_kept(save):
     found = read_log(save("a.csv", "step,train_acc,test_acc\n1,0.5,\n2,0.6,0.1\n3,0.7,nan\n")).history
-    assert found.epochs.tolist() == [1, 2]
+    assert found.epochs.tolist() == [1, 2, 3] and found["train_acc"][2] == 0.7
     assert np.isnan(found["test_acc"][0])
 
 
 def test_a_file_past_the_limit_is_refused(save, monkeypatch):
-    monkeypatch.setattr(sources, "MAX_BYTES", 10)
+    monkeypatch.setattr(limits, "MAX_BYTES", 10)
     with pytest.raises(LogError, match="at most"):
         read_log(save("a.csv", CSV))
 
@@ -221,11 +236,15 @@ def test_a_seed_column_is_read_however_it_writes_a_whole_number(save, cell, seed
         ("0,0.1,4\n100,0.2,\n200,0.2,\n", None),
         ("0,0.1,nan\n100,0.2,3\n200,0.2,nan\n", None),  # here nan is how the writer spells a gap
         ("0,0.1,4\n100,0.97,0.1\n200,0.98,nan\n", None),  # a last test of a sound model
+        ("0,0.1,4\n100,0.1,nan\n200,0.4,nan\n300,0.99,nan\n", None),  # no longer logged, and groks
+        ("0,0.1,4\n100,0.1,inf\n200,0.99,0.1\n", None),  # one overflow
+        ("0,0.49,0.7\n100,0.8,0.3\n200,0.52,nan\n300,0.52,nan\n", 200),  # parity, at chance
+        ("0,0.1,4\n100,0.5,1\n200,0.99,0.1\n300,nan,nan\n400,nan,nan\n", None),  # a padded array
     ],
 )
 def test_a_loss_that_turns_nan_for_good_is_divergence(save, rows, diverged):
     log = read_log(save("log.csv", "step,test_acc,loss\n" + rows))
-    assert (log.diverged, log.history.last_epoch) == (diverged is not None, diverged or 200)
+    assert log.diverged_at == diverged and log.history.epochs[:3].tolist() == [0, 100, 200]
 
 
 def test_other_columns_are_kept_or_named(save):
@@ -278,4 +297,4 @@ def test_a_printed_name_belongs_to_the_set_that_its_line_names(tmp_path, form):
 def test_a_log_with_its_newest_row_first_diverges_where_the_sorted_one_does(tmp_path):
     (path := tmp_path / "run.csv").write_text("step,test_acc,loss\n30,0,nan\n20,0,nan\n10,0.2,1\n0,0.1,2\n")
     log = read_log(path)
-    assert log.diverged and log.history.epochs.tolist() == [0, 10, 20]
+    assert log.diverged_at == 20 and log.history.epochs.tolist() == [0, 10, 20, 30]

@@ -10,7 +10,10 @@ import pytest
 import grokstore
 from grokstore.errors import GrokstoreError
 
-LOGS = Path(__file__).parent / "small-logs"
+HERE = Path(__file__).parent
+LOGS = HERE / "small-logs"
+TOOLS = HERE / "tool-logs"
+MORE = pd.read_csv(HERE / "more-logs" / "expected.csv").fillna({"run": ""})
 EXPECTED = pd.read_csv(LOGS / "expected.csv").fillna({"run": "", "extra_metrics": ""})
 NEEDED = {  # each is refused without its flag, by a message that names it
     "wandb-group-mean.csv": "--test-column val/acc",
@@ -39,13 +42,60 @@ def test_a_log_from_a_common_tool_gives_its_answers(cli, name):
         cube = store.cube(seed=int(seed)) if seed != row.run else store.cube(config=row.run or None)
         crossing, diverged = cube.grok.first_crossing(), name == "nan-loss.csv"
         np.testing.assert_equal(crossing.time.where(crossing.event == 1).item(), row.first_epoch_above_095)
-        assert cube.test_acc.count() == (5 if diverged else row.evaluations)
+        assert cube.test_acc.count() == row.evaluations
         assert (cube.status.item() == "diverged") == diverged
         measured = {
             name.partition(".")[0] for name in cube.data_vars if cube[name].ndim == 6 and cube[name].count()
         }
         assert measured >= set(filter(None, row.extra_metrics.split(";")))
     assert "already stored" in cli(f"import --group g {flag}", LOGS / name)
+
+
+@pytest.mark.parametrize("name", MORE.file.unique())
+def test_a_log_in_the_shape_of_a_real_repository_gives_its_answers(cli, name):
+    path = HERE / "more-logs" / name
+    flag = ""
+    if name == "npy-per-metric":
+        flag = "--every 1"
+        with pytest.raises(GrokstoreError, match="--every N"):
+            cli("import --group g", path)
+    cli(f"import --group g {flag}", path)
+    store = grokstore.open()
+    rows = MORE[MORE.file == name]
+    assert len(store.runs()) == len(rows)
+    for row in rows.itertuples():
+        config, _, seed = row.run.removeprefix("config=").partition(",seed=")
+        cube = store.cube(config=config or None, seed=int(seed) if seed else None)
+        crossing = cube.grok.first_crossing()
+        np.testing.assert_equal(crossing.time.where(crossing.event == 1).item(), row.first_epoch_above_095)
+        for metric in ["test_acc", *row.extra_metrics.split(";")]:
+            assert cube[metric].count() == row.evaluations
+    assert "imported as" not in cli(f"import --group g {flag}", path)
+
+
+@pytest.mark.parametrize("name", ["hf-plain", "hf-best"])
+def test_an_output_folder_of_hugging_face_is_one_run_that_keeps_its_relapse(cli, name):
+    cli("import --group g --horizon 50", TOOLS / name)
+    assert stored("config", "status") == [[name, "complete"]]
+    store = grokstore.open()
+    assert store.cube().test_acc.squeeze().dropna("epoch").values.tolist() == [0.5, 1, 1, 0.5, 0.5]
+    summary = store.manifest(store.runs().run_id[0])["summary"]
+    assert summary["eval_accuracy"] == (1 if name == "hf-best" else 0.5)
+
+
+def test_keras_completes_its_horizon_counting_from_zero(cli):
+    cli("import --group g --horizon 20", TOOLS / "keras")
+    assert stored("seed", "status") == [[1, "complete"], [2, "complete"], [3, "complete"]]
+    assert grokstore.open().cube(seed=3).test_acc.max() == 0.99
+
+
+def test_lightning_completes_its_horizon_and_keeps_its_closing_test_apart(cli):
+    cli("import --group g --horizon 50", TOOLS / "lightning")
+    assert stored("seed", "status") == [[1, "complete"], [2, "complete"]]
+    cube = grokstore.open().cube().squeeze()
+    crossing = cube.grok.first_crossing()
+    assert crossing.event.values.tolist() == [True, False] and crossing.time.sel(seed=1) == 19
+    assert cube.logged_test_acc.count() == 2
 
 
 def test_with_a_config_the_runs_of_a_file_are_its_seeds(cli):
@@ -64,8 +114,8 @@ def test_seeds_and_partitions_come_from_names_and_columns(cli, save):
 
 
 def test_a_pattern_takes_labels_and_params_from_a_tree(cli, save):
-    for path in ("mlp/alpha_0.5_seed_1", "mlp/alpha_0.50_seed_2", "mlp/alpha_2.0_seed_1", "mlp/notes"):
-        save(f"sweep/{path}.csv", CURVE.format(len(path) / 100))
+    for i, name in enumerate(["alpha_0.5_seed_1", "alpha_0.50_seed_2", "alpha_2.0_seed_1", "notes"]):
+        save(f"sweep/mlp/{name}.csv", CURVE.format(i / 10))
     command = "import sweep --group g --pattern {config}/alpha_{alpha}_seed_{seed}.csv"
     assert cli(f"{command} --dry-run").count("would be imported") == 3 and not Path("runs.h5").exists()
     cli(command)
@@ -78,8 +128,8 @@ def test_a_pattern_takes_labels_and_params_from_a_tree(cli, save):
 
 
 def test_in_a_folder_each_runs_path_is_its_config(cli, save):
-    for path in ("adam/seed1/metrics.csv", "adam/seed2/metrics.csv", "sgd/a.csv", "sgd/b.csv"):
-        save(f"logs/{path}", CURVE.format(len(path) / 100))
+    for i, path in enumerate(["adam/seed1/metrics.csv", "adam/seed2/metrics.csv", "sgd/a.csv", "sgd/b.csv"]):
+        save(f"logs/{path}", CURVE.format(i / 10))
     save("logs/adam/config.json", '{"lr": 0.1}')
     for step in (10, 200):
         history = [{"step": each, "eval_accuracy": 0.5} for each in (10, 200) if each <= step]
@@ -109,37 +159,3 @@ def test_tensorboards_downloads_of_one_run_join(cli, save):
     cli("import . --group g")
     cube = grokstore.open().cube().squeeze()
     assert (cube.train_acc.values.tolist(), cube.test_acc.values.tolist()) == ([0.5, 1], [0.1, 0.97])
-
-
-def write_events(folder, suffix, points, **options):
-    from torch.utils.tensorboard import SummaryWriter
-
-    with SummaryWriter(folder, filename_suffix=suffix, **options) as writer:
-        for step, accuracy in points.items():
-            writer.add_scalar("val/acc", accuracy, step)
-            writer.add_scalar("grad_norm", 2.5, step, new_style=True)
-            writer.add_text("note", "text", step)
-
-
-def test_tensorboard_runs_with_restarts(cli):
-    for name, options in (("purged", {"purge_step": 20}), ("overlap", {})):
-        write_events(f"tb/{name}", "a", {0: 0.1, 10: 0.2, 20: 0.99, 30: 0.99})
-        write_events(f"tb/{name}", "b", {20: 0.3, 30: 0.4, 40: 0.96}, **options)
-    cli("import tb/purged --group g")
-    with pytest.raises(GrokstoreError, match="--resumed"):
-        cli("import tb --group g")
-    cli("import tb --group g --resumed")
-    cube = grokstore.open().cube().squeeze()
-    assert cube.config.values.tolist() == ["overlap", "purged"] and (cube.grad_norm == 2.5).all()
-    assert cube.test_acc.values.tolist() == [[0.1, 0.2, 0.3, 0.4, 0.96]] * 2
-
-
-def test_the_folders_of_add_scalars_are_one_run(cli):
-    from torch.utils.tensorboard import SummaryWriter
-
-    with SummaryWriter("tb") as writer:
-        for step in (0, 5):
-            writer.add_scalars("accuracy", {"train": 1.0, "test": step / 10}, step)
-    cli("import tb --group g")
-    cube = grokstore.open().cube().squeeze()
-    assert (cube.train_acc.values.tolist(), cube.test_acc.values.tolist()) == ([1, 1], [0, 0.5])

@@ -1,10 +1,11 @@
 """Training logs from elsewhere.
 
-A reader in `sources.py` turns a file into sheets: its raw cells, by name and row. `reshape.py` gives each run
-a sheet of its own, `roles.py` maps names to roles, and `read.py` makes a checked history of that.
+`files.py` picks a reader from `readers/`, which turns a file into sheets: its raw cells, by name and row.
+`join.py` and `reshape.py` give each run one sheet, and `roles.py` finds its step and standard metrics.
+`read.py` makes a checked history of that, from `steps.py`, `metrics.py`, `scales.py` and `divergence.py`.
 """
 
 from grokstore.exchange.logs.read import Log, read_logs
-from grokstore.exchange.logs.sheet import LogError, NotALog, Reading, Scale
+from grokstore.exchange.logs.sheet import LogError, NotALog, Reading, Scale, ShapeError
 
-__all__ = ["Log", "LogError", "NotALog", "Reading", "Scale", "read_logs"]
+__all__ = ["Log", "LogError", "NotALog", "Reading", "Scale", "ShapeError", "read_logs"]

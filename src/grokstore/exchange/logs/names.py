@@ -19,13 +19,15 @@ LABEL_COLUMNS = {
     **dict.fromkeys(("partition", "dataseed", "splitseed"), "partition"),
 }
 RUN_COLUMNS = ("run", "runid", "runname", "trial", "experiment", "config")
-CLOCKS = ("", "unnamed0", "index", "walltime", "timestamp", "runtime")  # which measure nothing of the model
+DATES = ("walltime", "timestamp", "timestamps", "datetime", "date", "createdat", "loggedat")
+CLOCKS = ("", "unnamed0", "index", "runtime", *DATES)  # which measure nothing of the model
 KIND_COLUMNS = ("type", "kind", "event", "record", "recordtype", "split")
 NOT_EVALUATIONS = ("header", "meta", "metadata", "config", "hparams", "summary", "final", "best")
 
 _STEPS = ("step", "steps", "globalstep", "trainerglobalstep", "trainglobalstep", "trainstep", "trainsteps")
 _UPDATES = ("iteration", "iterations", "iter", "iters", "update", "updates", "logsteps", "evalsteps")
 _EPOCHS = ("epoch", "epochs", "logepochs", "evalepochs")
+STEP_KINDS = (_STEPS + _UPDATES, _EPOCHS)  # names of one kind count the same thing
 LOG_CALLS = "_step"  # Weights & Biases counts its own calls under this name
 _SUFFIXES = ("", "epoch", "history", "pct", "percent", "step")  # best first
 
@@ -63,7 +65,17 @@ USUAL = {  # best first
 }
 """The keys that each role goes by."""
 
-KNOWN = frozenset(name for names in USUAL.values() for name in names)
+ROLES = {name: role for role, names in USUAL.items() for name in names}
+
+_MACHINE_WORD = re.compile(
+    r"paths?|\w*dir|directory|folder|file(name)?|cwd|root|home|ur[li]|host(name)?|node(name)?|machine|server"
+    r"|user(name)?|email|pid"
+)
+_PATH = re.compile(r"^(~|\.{0,2})/|\\|://|/.*/|/[^/]*\.[a-z]\w{0,11}$", re.IGNORECASE)
+_RESULT_WORD = re.compile(
+    r"accs?|accuracy|loss(es)?|final|best|last|grok(ked|king)?|(run)?time|seconds|secs|duration|elapsed"
+    r"|date|timestamp|start(ed)?|end(ed)?"
+)
 
 
 def held_out_set(name: str) -> int | None:
@@ -75,7 +87,33 @@ def is_accuracy(name: str) -> bool:
     return bool(re.search(r"(?<![a-z])acc(s|uracy|uracies)?(?![a-z])", name.casefold()))
 
 
+def _words(name: str) -> list[str]:
+    return [word.casefold() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, str) and _PATH.search(value.strip()) is not None
+
+
+def is_private(name: str, value: object) -> bool:
+    """Whether a setting describes the user's machine, as a path or a host does, and not the experiment."""
+    about_the_machine = any(map(_MACHINE_WORD.fullmatch, _words(name)))
+    return is_path(value) or (about_the_machine and (isinstance(value, str) or key(name) == "pid"))
+
+
+def is_setting(name: str) -> bool:
+    """Whether a value that a run states once may be a setting. A result or a time is none."""
+    if key(name) in CLOCKS:
+        return False
+    words = _words(name)
+    if words[:1] == ["loss"]:  # loss=mse, loss_scale=4
+        return True
+    return not any(map(_RESULT_WORD.fullmatch, words))
+
+
 def in_file_name(stem: str) -> str | None:
-    """The metric that a file of one series is named after, as in run-3-tag-val_acc."""
-    endings = (stem[match.start() :] for match in re.finditer(r"(?<![^\W_])[^\W_]", stem))
-    return next((ending for ending in endings if key(ending) in KNOWN), None)
+    """The column that a file is named after, as in run-3-tag-val_acc or test_acc_seed1."""
+    words = list(re.finditer(r"[^\W_]+", stem))
+    spans = (stem[first.start() : last.end()] for i, first in enumerate(words) for last in words[i : i + 4])
+    known = [span for span in spans if key(span) in ROLES]
+    return max(known, key=lambda span: (ROLES[key(span)] != "step", len(span)), default=None)

@@ -1,8 +1,10 @@
 """Which columns of a log are the step and the standard metrics."""
 
+from collections.abc import Iterable
+
 from grokstore.exchange.logs import names
 from grokstore.exchange.logs.numbers import is_missing, number
-from grokstore.exchange.logs.sheet import LogError, NotALog, Reading, Sheet, listed, shown
+from grokstore.exchange.logs.sheet import LogError, NotALog, Reading, ShapeError, Sheet, all_shown, shown
 from grokstore.text import suggestion
 
 _FLAGS = {"step": "--step-column NAME", "test_acc": "--test-column NAME", "train_acc": "--train-column NAME"}
@@ -28,24 +30,29 @@ def choose(sheet: Sheet, reading: Reading) -> dict[str, str]:
     if len(set(chosen.values())) < len(chosen):
         raise LogError("one column is named for two roles")
     _require_enough(sheet, reading, chosen, sizes)
-    lengths = [(name, sheet.lengths[name]) for name in chosen.values() if name in sheet.lengths]
-    for name, length in lengths[1:]:
-        if length != lengths[0][1]:
-            raise LogError(
-                f"column {shown(name)} has {length:,} entries and {shown(lengths[0][0])} has "
-                f"{lengths[0][1]:,}, so they cannot be paired. Even them out, or leave a metric out "
-                "with, for example, --column train_loss="
-            )
+    require_equal_lengths(sheet, chosen.values())
     return {role: chosen[role] for role in [*names.USUAL, *chosen] if role in chosen}
 
 
+def require_equal_lengths(sheet: Sheet, columns: Iterable[str]) -> None:
+    """Where columns are lists, only the position pairs a value with its step."""
+    lists = [name for name in columns if name in sheet.lengths]
+    for name in lists[1:]:
+        if sheet.lengths[name] != sheet.lengths[lists[0]]:
+            raise ShapeError(
+                f"column {shown(name)} has {sheet.lengths[name]:,} entries and {shown(lists[0])} has "
+                f"{sheet.lengths[lists[0]]:,}, so they cannot be paired. Even them out, or leave a metric "
+                "out with, for example, --column train_loss="
+            )
+
+
 def _require_enough(sheet: Sheet, reading: Reading, chosen: dict[str, str], sizes: dict[str, int]) -> None:
-    columns = f"The columns are {listed(sheet.columns)}"
+    columns = f"The columns are {all_shown(sheet.columns)}"
     if sheet.columns and all(
         number(name.split()[0], ".") is not None for name in sheet.columns if name.strip()
     ):
-        raise LogError("it has no header. Name its columns, as in --columns step,train_acc,test_acc")
-    kind = LogError if chosen.keys() - {"step"} else NotALog
+        raise ShapeError("it has no header. Name its columns, as in --columns step,train_acc,test_acc")
+    kind = ShapeError if chosen.keys() - {"step"} else NotALog
     if not any(sizes.values()):
         raise kind("it has no rows of values. `grokstore import --help` lists the formats")
     unplaced = any(names.is_accuracy(name) for name in sizes.keys() - chosen.values())
@@ -55,7 +62,7 @@ def _require_enough(sheet: Sheet, reading: Reading, chosen: dict[str, str], size
             f"{flag('test_acc')}, or pass --column test_acc= if there is none. {columns}"
         )
     if "step" not in chosen and not reading.every:
-        raise LogError(
+        raise ShapeError(
             f"no column with values holds the step (such as step or epoch). Name it with {flag('step')}, or "
             f"give the steps between evaluations with --every N. {columns}"
         )
@@ -64,14 +71,11 @@ def _require_enough(sheet: Sheet, reading: Reading, chosen: dict[str, str], size
 def _named(sheet: Sheet, sizes: dict[str, int], role: str, name: str) -> str:
     key = names.key(name)
     sides = names.TRAIN if role.startswith("train") else [word for words in names.HELD_OUT for word in words]
-    found = (
-        name
-        if name in sizes
-        else _best(sheet, sizes, role, (key, *(side + key for side in sides)), list(sizes))
-    )
+    spellings = (key, *(side + key for side in sides))
+    found = name if name in sizes else _best(sheet, sizes, role, spellings, list(sizes))
     if found is None:
         hint = suggestion(name, sizes)
-        raise LogError(f"there is no column {shown(name)}.{hint} The columns are {listed(sizes)}")
+        raise LogError(f"there is no column {shown(name)}.{hint} The columns are {all_shown(sizes)}")
     if not sizes[found]:
         raise LogError(f"column {shown(found)} has no values")
     return found

@@ -1,11 +1,12 @@
-"""Whether a log's accuracies are fractions or percentages."""
+"""Whether a log's accuracies are fractions or percentages, and their values as fractions."""
 
 from collections.abc import Mapping
 
-from grokstore.exchange.logs import names
-from grokstore.exchange.logs.sheet import LogError, Scale, Sheet, shown
+import numpy as np
+from numpy.typing import NDArray
 
-Values = Mapping[int, float]  # by row
+from grokstore.exchange.logs import names
+from grokstore.exchange.logs.sheet import LogError, Scale, Sheet, Values, shown
 
 ROUNDING = 1 + 1e-6  # a float32 mean of ones may land just above 1
 _NEAR_CHANCE = 2.0  # percent; a largest value below this may as well be a fraction gone wrong
@@ -34,15 +35,44 @@ def scales(
         raise LogError(f"column {shown(marked[0])} is marked as percent. Leave out --scale fraction")
     plain = {name: values for name, values in accuracies.items() if name not in marked}
     scale = asked or _inferred(sheet, plain)
-    if not asked and scale == "fraction" and sum(len(values) > 1 for values in plain.values()) == 1:
-        for name, values in others.items():
-            varies = len(set(values.values())) > 1 and _NEAR_CHANCE < max(values.values()) <= 100
-            if varies and not says_percent(sheet, name, values):
-                raise LogError(
-                    f"column {shown(name)} is in percent, but {shown(next(iter(plain)))} never exceeds 1. "
-                    "Pass --scale percent or --scale fraction"
-                )
+    curves = [name for name, values in plain.items() if len(values) > 1] or list(plain)
+    if not asked and scale == "fraction" and len(curves) == 1:
+        _require_no_doubt(sheet, curves[0], plain[curves[0]], others)
     return {name: "percent" if name in marked else scale for name in accuracies}
+
+
+def _require_no_doubt(sheet: Sheet, name: str, values: Values, others: Mapping[str, Values]) -> None:
+    """A lone accuracy that never exceeds 1 may be in percent, and at chance throughout."""
+    advice = "Pass --scale percent or --scale fraction"
+    for other, numbers in others.items():
+        in_percent = len(set(numbers.values())) > 1 and _NEAR_CHANCE < max(numbers.values()) <= 100
+        if in_percent and not says_percent(sheet, other, numbers):
+            raise LogError(
+                f"column {shown(other)} is in percent, but {shown(name)} never exceeds 1. {advice}"
+            )
+    first = next(iter(values.values()))
+    if first > 0.5:
+        raise LogError(
+            f"column {shown(name)} starts at {first:g} and never exceeds 1, so it may be in percent, "
+            f"at chance. {advice}"
+        )
+
+
+def as_fractions(values: Values, scale: Scale) -> dict[int, float]:
+    whole = 100 if scale == "percent" else 1
+    fractions = _restored(_restored(np.array(list(values.values()))) / whole)
+    return dict(zip(values, np.minimum(fractions, 1).tolist(), strict=True))
+
+
+def _restored(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Give short decimals back their value, so that rounding cannot lift one above a threshold.
+
+    Keras writes a float32 0.99 as 0.9900000095367432, and 99.9 / 100 is 0.9990000000000001.
+    """
+    short = values.round(4)
+    divided = np.isclose(values, short, rtol=1e-15, atol=0)
+    widened = np.isclose(values, short.astype(np.float32).astype(float), rtol=1e-15, atol=0)
+    return np.where(divided | widened, short, values)
 
 
 def _inferred(sheet: Sheet, accuracies: Mapping[str, Values]) -> Scale:
@@ -52,12 +82,11 @@ def _inferred(sheet: Sheet, accuracies: Mapping[str, Values]) -> Scale:
     if not above:
         return "fraction"
     largest = max(value for _, _, value in above)
-    if largest < _NEAR_CHANCE or (
-        len(above) == 1 and sum(map(len, accuracies.values())) > 4 and largest <= 100
-    ):
+    one_outlier = len(above) == 1 and sum(map(len, accuracies.values())) > 4 and largest <= 100
+    if largest < _NEAR_CHANCE or one_outlier:
         name, row, value = above[0]
         raise LogError(
-            f"{sheet.unit} {row}, column {shown(name)}: {value:g} is out of range for a fraction, yet the "
+            f"{sheet.place(row, name)}: {value:g} is out of range for a fraction, yet the "
             "other accuracies do not look like percentages. Correct it, or pass --scale percent"
         )
     return "percent"

@@ -1,0 +1,85 @@
+"""A group's one horizon, and each log's status under it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from grokstore.exchange.importing.stored_group import StoredGroup
+from grokstore.exchange.logs import Log
+from grokstore.runs import History, Run
+from grokstore.study import Labels, Status, paper
+
+
+class Horizon(NamedTuple):
+    step: int
+    inferred: bool
+    origin: str
+
+
+def group_horizon(asked: int | None, logs: Mapping[Labels, Log], group: StoredGroup) -> Horizon:
+    """What the user or their study says. Else the horizon that the group had, unless a log goes past it."""
+    if asked is not None:
+        return Horizon(int(asked), False, "from --horizon")
+    if group.planned and group.planned != paper().groups.get(group.name):
+        return Horizon(group.planned.protocol.horizon, False, "the group's")
+    stated = [run.protocol["horizon"] for run in group.runs.values() if not run.horizon_inferred]
+    if group.planned and not stated:
+        stated = [group.planned.protocol.horizon]
+    lengths = [run.protocol["horizon"] for run in group.runs.values() if run.horizon_inferred]
+    lengths += [length(log) for labels, log in logs.items() if not _has_a_stated_horizon(labels, group)]
+    if stated and max(stated) >= max(lengths, default=0):
+        return Horizon(max(stated), False, "the group's")
+    return Horizon(max(lengths), True, "inferred from the group's longest log; --horizon sets it")
+
+
+def _has_a_stated_horizon(labels: Labels, group: StoredGroup) -> bool:
+    return labels in group.runs and not group.runs[labels].horizon_inferred
+
+
+def own_horizon(labels: Labels, of_group: Horizon, group: StoredGroup) -> Horizon:
+    """A stored run keeps the horizon that it was given, until the user gives another."""
+    if of_group.origin != "from --horizon" and _has_a_stated_horizon(labels, group):
+        return Horizon(group.runs[labels].protocol["horizon"], False, "as when it was last imported")
+    return of_group
+
+
+def length(log: Log) -> int:
+    """The step to which a log shows how well its run generalises.
+
+    That is its last step, unless the test accuracy ends much earlier, as when a loss is logged by batch
+    and the accuracy by epoch.
+    """
+    evaluated = log.history.epochs[~np.isnan(log.history["test_acc"])]
+    if len(evaluated) < 2 or log.diverged_at is not None:
+        return log.last_step
+    next_evaluation = evaluated[-1] + np.diff(evaluated).max()
+    return log.last_step if log.last_step <= next_evaluation else int(evaluated[-1])
+
+
+def status(history: History, last_step: int, horizon: int, threshold: float) -> Status:
+    """Of a run that has not diverged. One that ends early above the threshold was stopped on purpose."""
+    # Keras and Lightning count from 0, so that the last of 20 steps is 19.
+    counts_from_one = history.epochs[:2].tolist() == [1, 2]
+    if last_step >= horizon or (last_step == horizon - 1 and not counts_from_one):
+        return Status.COMPLETE
+    accuracies = history["test_acc"][~np.isnan(history["test_acc"])]
+    return Status.STOPPED if len(accuracies) and accuracies[-1] > threshold else Status.UNFINISHED
+
+
+def restated(group: StoredGroup, horizon: Horizon) -> list[Run]:
+    """Earlier imports without a horizon, where the group's new one changes their status.
+
+    So logs give the same store whether they are imported together or one by one.
+    """
+    runs = []
+    for run in group.imported.values():
+        from_a_log = "source" in run.provenance
+        if not (from_a_log and run.horizon_inferred and run.status == Status.COMPLETE):
+            continue
+        last_step = max(run.history.last_epoch, run.protocol["horizon"])
+        if (now := status(run.history, last_step, horizon.step, group.threshold)) != Status.COMPLETE:
+            early_stop = {"early_stop": True} if now == Status.STOPPED else {}
+            runs.append(replace(run, status=now, protocol={**run.protocol, **early_stop}))
+    return runs

@@ -1,0 +1,152 @@
+"""The tables in a JSON document, which may nest runs, their metrics and their settings in any way."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from grokstore.exchange.logs import names
+from grokstore.exchange.logs.join import are_one_run, join, metric_columns
+from grokstore.exchange.logs.readers import json_records
+from grokstore.exchange.logs.sheet import LogError, Reading, Sheet, all_shown
+
+_NESTING = 4
+
+
+class _Found(NamedTuple):
+    keys: tuple[str, ...]  # that lead to the table
+    sheet: Sheet
+    stated: dict[str, Any]  # the single values that stand beside it
+
+
+def tables_in(document: Any, reading: Reading) -> list[Sheet]:
+    """A sheet for each run, named by the keys in which the ways to them differ."""
+    found = _search(document, reading, depth=0)
+    runs = [table for table in found if _has_metric(table.sheet, reading)] or found
+    strays = [name for table in found if table not in runs for name in metric_columns(table.sheet, reading)]
+    sheets = []
+    for table in runs:
+        telling = [
+            key for i, key in enumerate(table.keys) if any(run.keys[i : i + 1] != (key,) for run in runs)
+        ]
+        sheet = replace(table.sheet, run="/".join(key.strip() for key in telling))
+        sheets.append(sheet.noting(f"left out, as of no one run: {all_shown(strays)}") if strays else sheet)
+    return sheets
+
+
+def _has_metric(sheet: Sheet, reading: Reading) -> bool:
+    long_table = sheet.keyed(names.METRIC_COLUMNS) and sheet.keyed(["value"])
+    return bool(long_table) or any(reading.is_metric(n) or names.is_accuracy(n) for n in sheet.columns)
+
+
+def _search(value: Any, reading: Reading, depth: int) -> list[_Found]:
+    if isinstance(value, list) and _are_rows(value, reading):
+        return [_Found((), json_records.read_records(list(enumerate(value, 1)), "record"), {})]
+    if isinstance(value, list) and depth < _NESTING:
+        return _in_list(value, reading, depth)
+    if isinstance(value, dict):
+        return _in_object(value, reading, depth)
+    return []
+
+
+def _are_rows(items: list[Any], reading: Reading) -> bool:
+    """Whether a list's objects are evaluations. An object that holds a curve is a run."""
+    cells = [cell for item in items if isinstance(item, dict) for cell in json_records.flat(item).items()]
+    for name, cell in cells:
+        is_curve = isinstance(cell, list) and reading.is_metric(name.rpartition("/")[2])
+        if is_curve or (_is_column(cell) and reading.knows(name)) or _holds_evaluations(cell, reading):
+            return False
+    return any(reading.knows(name) and not isinstance(cell, list) for name, cell in cells)
+
+
+def _holds_evaluations(cell: Any, reading: Reading) -> bool:
+    records = [item for item in cell if isinstance(item, dict)] if isinstance(cell, list) else []
+    return any(reading.role(name) == "step" for record in records for name in record)
+
+
+def _in_list(items: list[Any], reading: Reading, depth: int) -> list[_Found]:
+    """A list's runs go by the name or the settings that each states, and only otherwise by position."""
+    found = [(str(i), table) for i, item in enumerate(items) for table in _search(item, reading, depth + 1)]
+    facts = _telling([table.stated for _, table in found])
+    runs = []
+    for (position, table), own in zip(found, facts, strict=True):
+        keys = table.keys if own or table.sheet.facts else (position, *table.keys)
+        runs.append(_Found(keys, replace(table.sheet, facts={**own, **table.sheet.facts}), {}))
+    return runs
+
+
+def _telling(stated: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For each run, the config that it states; or else its name; or else its settings that differ."""
+    for key in ("config", *names.RUN_COLUMNS, "name"):
+        called = [next((v for name, v in own.items() if names.key(name) == key), None) for own in stated]
+        if None not in called and (key == "config" or len(set(called)) > 1):
+            return [{"run" if key == "name" else key: name} for name in called]
+    return [
+        {
+            name: value
+            for name, value in own.items()
+            if names.is_setting(name) and any(other.get(name) != value for other in stated)
+        }
+        for own in stated
+    ]
+
+
+def _in_object(value: dict[str, Any], reading: Reading, depth: int) -> list[_Found]:
+    found = []
+    children = value
+    if columns := _columns(value, reading):
+        found.append(_Found((), Sheet.of_lists(columns), {}))
+        children = {key: child for key, child in value.items() if isinstance(child, list)}
+        children = {key: child for key, child in children.items() if key not in columns and key != "data"}
+    for key, child in children.items() if depth < _NESTING else ():
+        if key == "log_history" and isinstance(child, list) and _are_rows(child, reading):
+            found.append(_Found((key,), json_records.read_trainer_history(child), {}))
+        else:
+            found += [table._replace(keys=(key, *table.keys)) for table in _search(child, reading, depth + 1)]
+
+    if found and all(len(table.keys) <= 1 and not table.sheet.facts for table in found):
+        parts = [_named_by_key(table, found, reading) for table in found]
+        if are_one_run(parts, reading):
+            keys = found[0].keys if len(found) == 1 else ()
+            found = [_Found(keys, join(parts, reading), found[0].stated)]
+    labels = json_records.labels_in(value)
+    stated = json_records.stated_in(value)
+    return [
+        _Found(table.keys, replace(table.sheet, facts={**labels, **table.sheet.facts}), stated | table.stated)
+        for table in found
+    ]
+
+
+def _named_by_key(table: _Found, siblings: list[_Found], reading: Reading) -> Sheet:
+    """A table under the key of a metric, as Sacred writes it, or under that of a split."""
+    if not table.keys:
+        return table.sheet
+    (key,) = table.keys
+    columns = metric_columns(table.sheet, reading)
+    if list(map(names.key, columns)) in (["value"], ["values"]) and not reading.knows(columns[0]):
+        keys = [key for sibling in siblings for key in sibling.keys]
+        if "timestamps" in table.sheet.columns or any(map(reading.is_metric, keys)):
+            return table.sheet.renamed({columns[0]: key})
+    if names.key(key) in names.SPLITS:
+        bare = names.BARE_ACCURACY + names.BARE_LOSS
+        unplaced = [name for name in columns if names.key(name) in bare or names.key(name) not in names.ROLES]
+        return table.sheet.renamed({name: f"{key}/{name}" for name in unplaced})
+    return table.sheet
+
+
+def _columns(value: dict[str, Any], reading: Reading) -> dict[str, list[Any]]:
+    """The lists of an object that holds a log by column, or nothing."""
+    header = value.get("columns")
+    rows = value.get("data")
+    if isinstance(header, list) and isinstance(rows, list):  # pandas' "split" form
+        if not all(isinstance(row, list) and len(row) == len(header) for row in rows):
+            raise LogError("the rows under 'data' are not all as long as 'columns'")
+        return {str(name): [row[i] for row in rows] for i, name in enumerate(header)}
+    by_row = {k: v for k, v in value.items() if isinstance(v, dict) and v and all(map(str.isdigit, v))}
+    labels = dict.fromkeys(label for column in by_row.values() for label in column)  # pandas' default form
+    lists = value | {name: [column.get(label) for label in labels] for name, column in by_row.items()}
+    if not any(reading.knows(name) and _is_column(column) for name, column in lists.items()):
+        return {}
+    return {name: column for name, column in json_records.flat(lists).items() if _is_column(column)}
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, list) and not any(isinstance(item, dict) for item in value)
