@@ -26,7 +26,7 @@ plugins:
 nav:
   - Home: index.md
   - Start: [own-question.md, walkthrough.md, glossary.md]
-  - Train: [training.md, own-loop.md, study-files.md, extending.md, engines.md]
+  - Train: [training.md, own-loop.md, study-files.md, data.md, extending.md, engines.md]
   - Analyse: [cube.md, statistics.md, sweeps.md, reports.md, figures.md]
   - Keep: [store.md, durability.md, import-export.md]
   - Results: [study.md, replication.md, field.md]

@@ -1,6 +1,7 @@
 """Runs on data sets and on one-hot inputs, from the study file to the store."""
 
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -199,3 +200,12 @@ def test_a_level_for_early_stopping(lab, pool):
     cube = lab.open().cube().squeeze()
     solved = ((cube.train_acc > 0.4) & (cube.test_acc > 0.4)).values
     assert cube.status == "stopped" and solved[-1] and not solved[:-1].any() and cube.test_acc[-1] < 0.99
+
+
+def test_the_example_of_parity_memorises_and_then_generalises(lab, pool):
+    pool.epochs = 3_000
+    lab.study = Path(__file__).parents[2] / "examples" / "parity.toml"
+    lab.train(seed=42)
+    cube = lab.open().cube().squeeze()
+    assert cube.test_acc.where(cube.train_acc == 1).dropna("epoch")[0] < 0.6
+    assert cube.status == "stopped"
