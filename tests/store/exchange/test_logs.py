@@ -75,6 +75,12 @@ SAME = {
         "step={step} train_acc={train_acc} test_acc={test_acc}\nNew best: test_acc={test_acc}\n".format(**r)
         for r in RECORDS
     ),
+    "coloured.log": "".join(
+        "step={step} train_acc={train_acc} \x1b[1;32mtest_acc={test_acc}\x1b[0m\n".format(**r)
+        for r in RECORDS
+    ),
+    "pairs.json": json.dumps({name: list(zip(STEPS, COLUMNS[name], strict=True)) for name in [*COLUMNS][1:]}),
+    "by-class.json": json.dumps([{**record, "classes": {"acc": [0, 1]}} for record in RECORDS]),
     "twice.csv": CSV + CSV,
     "savetxt.txt": "# " + CSV.replace(",", " "),
     "pairs.log": "".join(
@@ -254,6 +260,11 @@ def test_other_columns_are_kept_or_named(save):
     assert log.history.names[8:] == ("grad/norm", "logged_learning_rate")
     assert log.history["grad/norm"].tolist() == [2, -3]
     assert log.notes == ["left out, as no metric with one number a step, or one too many: 'note', 'epoch'"]
+
+
+def test_a_row_with_only_another_metric_is_kept_however_its_step_is_written(save):
+    log = read_log(save("a.csv", 'step,test_acc,rank\n0,0.1,\n5.0,,7\n"1,000",,8\n'))
+    assert log.history.epochs.tolist() == [0, 5, 1000]
 
 
 def test_a_log_may_have_no_accuracy(save):

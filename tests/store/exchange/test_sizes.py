@@ -38,7 +38,7 @@ def archive(path, name, shape):
 
 
 @pytest.mark.parametrize(
-    ("shape", "message"), [((24_000_000,), "at most 5,000,000"), ((300_000_000, 0), "no values")]
+    ("shape", "message"), [((24_000_000,), "at most 1,000,000"), ((300_000_000, 0), "no values")]
 )
 def test_a_huge_curve_is_refused_by_its_header(tmp_path, shape, message):
     with pytest.raises(LogError, match=message):
@@ -55,9 +55,9 @@ def test_a_side_array_is_not_read(tmp_path, shape):
 
 
 def test_millions_of_constant_rows_are_refused_by_the_footer(tmp_path):
-    zeros = pa.repeat(pa.scalar(0, pa.int8()), 3_000_000)
+    zeros = pa.repeat(pa.scalar(0, pa.int8()), 1_000_000)
     pq.write_table(pa.table({"step": zeros, "val_acc": zeros}), tmp_path / "a.parquet")
-    with pytest.raises(LogError, match="at most 5,000,000 values"):
+    with pytest.raises(LogError, match="at most 1,000,000 values"):
         read_logs(tmp_path / "a.parquet", Reading())
 
 

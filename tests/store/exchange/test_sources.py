@@ -159,3 +159,37 @@ def test_tensorboards_downloads_of_one_run_join(cli, save):
     cli("import . --group g")
     cube = grokstore.open().cube().squeeze()
     assert (cube.train_acc.values.tolist(), cube.test_acc.values.tolist()) == ([0.5, 1], [0.1, 0.97])
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"train.csv": "step,acc\n0,0.5\n5,1\n", "test.csv": "step,acc\n0,0.1\n5,0.97\n", "out.txt": ""},
+        {"train_acc.txt": "0.5\n1\n", "val_acc.txt": "0.1\n0.97\n", "train_loss.json": "[3, 2]"},
+    ],
+    ids=["splits", "metrics"],
+)
+def test_a_file_for_each_split_or_metric_is_one_run(cli, save, files):
+    for name, text in files.items():
+        save(f"adam/{name}", text)
+    cli("import adam --group g --every 5")
+    assert stored("config", "last_epoch") == [["adam", 5]]
+    cube = grokstore.open().cube().squeeze()
+    assert (cube.train_acc.values.tolist(), cube.test_acc.values.tolist()) == ([0.5, 1], [0.1, 0.97])
+
+
+def test_arrays_of_one_folder_share_their_steps(cli):
+    Path("adam").mkdir()
+    arrays = {"epochs": [3, 7], "test_acc": [0.1, 0.97], "rank": [9, 4], "weights": np.ones((2, 2))}
+    for name, values in arrays.items():
+        np.save(f"adam/{name}.npy", values)
+    np.savez("seeds.npz", step=[3, 7], test_acc=[[0.1, 0.2], [0.1, 0.3], [0.1, 0.4]])
+    cli("import adam seeds.npz --group g")
+    assert stored("config", "last_epoch") == [["adam", 7], *[["seeds", 7]] * 3]
+    assert grokstore.open().cube(config="adam")["rank"].squeeze().values.tolist() == [9, 4]
+
+
+def test_a_line_of_json_may_be_a_whole_run(cli, save):
+    runs = [{"config": "a", "seed": seed, "log": {"step": [5], "val_acc": [seed / 10]}} for seed in (1, 2)]
+    cli("import --group g", save("runs.jsonl", "\n".join(map(json.dumps, runs))))
+    assert stored("config", "seed") == [["a", 1], ["a", 2]]

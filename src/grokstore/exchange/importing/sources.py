@@ -89,13 +89,17 @@ def _files_for_each_metric(files: Sequence[Path]) -> dict[Path, tuple[Path, str]
 
 
 def _without_metric(file: Path) -> str | None:
-    """A file's name without the metric that it is named after, or None if it is named after none."""
+    """A file's name without the metric or split that it is named after, or None if it is named after none."""
     if "-tag-" in file.stem:  # TensorBoard's downloads
         return file.stem.partition("-tag-")[0]
-    column = names.in_file_name(file.stem)
-    if column is None or (names.ROLES[names.key(column)] == "step" and file.suffix != ".npy"):
+    word = names.in_file_name(file.stem)
+    if word and names.ROLES[names.key(word)] == "step" and file.suffix != ".npy":
         return None
-    before, _, after = file.stem.partition(column)
+    if word is None and file.suffix in (".csv", ".tsv", ".jsonl"):
+        word = names.split_in_file_name(file.stem)
+    if word is None:
+        return None
+    before, _, after = file.stem.partition(word)
     return "_".join(filter(None, [before.strip("-_ ."), after.strip("-_ .")]))
 
 

@@ -2,11 +2,12 @@
 
 import hashlib
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from grokstore.exchange.logs import names
-from grokstore.exchange.logs.join import are_one_run, join, metric_columns
+from grokstore.exchange.logs.join import are_one_run, join, metric_columns, of_split
 from grokstore.exchange.logs.numbers import unwrapped
 from grokstore.exchange.logs.readers import limits
 from grokstore.exchange.logs.readers.arrays import read_npy, read_npz
@@ -14,13 +15,22 @@ from grokstore.exchange.logs.readers.events import is_events, read_events
 from grokstore.exchange.logs.readers.json_logs import read_json
 from grokstore.exchange.logs.readers.parquet import read_parquet
 from grokstore.exchange.logs.readers.text import read_text
-from grokstore.exchange.logs.sheet import BARE_VALUES, LogError, Reading, ShapeError, Sheet, all_shown
+from grokstore.exchange.logs.sheet import (
+    BARE_VALUES,
+    LogError,
+    NotALog,
+    Reading,
+    ShapeError,
+    Sheet,
+    all_shown,
+)
 
 BINARY_READERS: dict[str, Callable[[bytes, Reading], Sheet]] = {
     ".npy": read_npy,
     ".npz": read_npz,
     ".parquet": read_parquet,
 }
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")  # as a terminal shows it
 _JSON = (".json", ".jsonl", ".ndjson")
 SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".log", ".out", *_JSON, *BINARY_READERS})
 """The kinds of file that a folder is searched for, beside TensorBoard's."""
@@ -49,11 +59,13 @@ def read_sheets(files: Sequence[Path], reading: Reading) -> tuple[list[Sheet], s
 
 def _named_by_file(sheet: Sheet, path: Path, reading: Reading, *, alone: bool) -> Sheet:
     """In TensorBoard's downloads and in a bare array, only the file's name says what the values are."""
+    name = names.in_file_name(path.stem)
+    if not alone and name is None and (split := names.split_in_file_name(path.stem)):
+        return of_split(sheet, split, reading)
     columns = metric_columns(sheet, reading)
     vague = [names.key(BARE_VALUES), *(() if alone else names.BARE_ACCURACY + names.BARE_LOSS)]
     if len(columns) != 1 or names.key(columns[0]) not in vague or (alone and reading.knows(BARE_VALUES)):
         return sheet
-    name = names.in_file_name(path.stem)
     if tag := path.stem.partition("-tag-")[2]:
         name = name if name and tag.endswith(name) and reading.is_metric(name) else tag
     elif alone and not reading.is_metric(name):
@@ -68,13 +80,14 @@ def _read(path: Path, data: bytes, reading: Reading) -> list[Sheet]:
     if suffix in (".pkl", ".pickle", ".pt", ".pth"):
         raise ShapeError("it is a pickle, which could run any code, so it is not opened")
     try:
-        text = unwrapped(data.decode("utf-8-sig"))
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise LogError("it is not UTF-8 text. Save it as UTF-8 CSV, TSV or JSON") from None
     if not text.strip():
-        raise LogError("the file is empty")
+        raise NotALog("the file is empty")
     if "\0" in text:
         raise LogError("it has NUL bytes, so it is not UTF-8 text. Save it as UTF-8 CSV, TSV or JSON")
+    text = unwrapped(_COLOUR.sub("", unicodedata.normalize("NFC", text)))
     if suffix in _JSON or re.match(r'\s*(\{\s*"|\[\s*\{)', text):
         return read_json(text, reading, one_document=suffix == ".json")
     return read_text(text, reading)

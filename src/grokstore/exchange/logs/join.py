@@ -18,6 +18,17 @@ def metric_columns(sheet: Sheet, reading: Reading) -> list[str]:
     ]
 
 
+def of_split(sheet: Sheet, split: str, reading: Reading) -> Sheet:
+    """A table that is known to be of one split, with that in the name of each metric that lacks it."""
+    bare = names.BARE_ACCURACY + names.BARE_LOSS
+    unplaced = [
+        name
+        for name in metric_columns(sheet, reading)
+        if names.key(name) in bare or names.key(name) not in names.ROLES
+    ]
+    return sheet.renamed({name: f"{split}/{name}" for name in unplaced})
+
+
 def are_one_run(sheets: Sequence[Sheet], reading: Reading) -> bool:
     """Whether no two of the tables have the same metric. Tables of different runs would."""
     metrics = [
@@ -32,7 +43,7 @@ def join(sheets: Sequence[Sheet], reading: Reading) -> Sheet:
         return sheets[0]
     with_steps = [sheet for sheet in sheets if _step_columns(sheet, reading)]
     bare_steps = len(with_steps) == 1 and not metric_columns(with_steps[0], reading)
-    if all(sheet.lengths for sheet in sheets) and (not with_steps or bare_steps):
+    if all(sheet.lengths for sheet in sheets if sheet.columns) and (not with_steps or bare_steps):
         joined = Sheet(
             {name: cells for sheet in sheets for name, cells in sheet.columns.items()},
             lengths={name: length for sheet in sheets for name, length in sheet.lengths.items()},

@@ -117,3 +117,8 @@ def in_file_name(stem: str) -> str | None:
     spans = (stem[first.start() : last.end()] for i, first in enumerate(words) for last in words[i : i + 4])
     known = [span for span in spans if key(span) in ROLES]
     return max(known, key=lambda span: (ROLES[key(span)] != "step", len(span)), default=None)
+
+
+def split_in_file_name(stem: str) -> str | None:
+    """The split that a file is named after, as in val_log."""
+    return next((word for word in re.findall(r"[^\W_]+", stem) if key(word) in SPLITS), None)

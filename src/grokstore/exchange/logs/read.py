@@ -58,7 +58,7 @@ def read_logs(path: Path, reading: Reading, files: Sequence[Path] = ()) -> list[
         logs = []
         for run in runs:
             if len(runs) > 1:
-                where = f"in its run {shown(run.run or dict(run.facts))}, "
+                where = f"in its run {shown(run.run or dict(run.facts) or len(logs) + 1)}, "
             logs.append(_RunReader(run, reading).log(path, digest))
         return logs
     except OSError as error:

@@ -63,18 +63,27 @@ def _by_row(sheet: Sheet, reading: Reading) -> list[Sheet]:
     firsts = {name: next(iter(cells.values())) for name, cells in sheet.columns.items() if cells}
     curves = [name for name, cell in firsts.items() if _as_list(cell) is not None]
     lead = next((name for name in curves if reading.role(name) == "test_acc"), None)
-    if lead is None or any(name not in curves for name in sheet.keyed(["step"])):
+    if lead is None:
+        return [sheet]
+    # Beside a matrix with a row for each run, one list of steps serves all.
+    length = len(_as_list(firsts[lead]) or [])
+    steps = [name for name in firsts if reading.role(name) == "step" and name not in curves]
+    shared = {name: list(sheet.columns[name].values()) for name in steps if sheet.lengths.get(name) == length}
+    if any(reading.role(name) == "step" for name in curves):
+        shared = {}
+    if any(name not in curves and name not in shared for name in sheet.keyed(["step"])):
         return [sheet]
     telling = {
         name: cells
-        for name, cells in sheet.without(curves).columns.items()
+        for name, cells in sheet.without([*curves, *shared]).columns.items()
         if names.key(name) in names.LABEL_COLUMNS
         or (len(set(map(str, cells.values()))) > 1 and names.is_setting(name))
     }
     return [
         Sheet.of_lists(
-            {name: _as_list(sheet.columns[name].get(row)) or [] for name in curves},
+            {name: _as_list(sheet.columns[name].get(row)) or [] for name in curves} | shared,
             facts={name: typed(cells[row]) for name, cells in telling.items() if row in cells},
+            notes=sheet.notes,
         )
         for row in sheet.columns[lead]
     ]
@@ -118,7 +127,7 @@ def _widened(sheet: Sheet, reading: Reading) -> list[Sheet]:
     splits: Column = {}
     for name in sheet.keyed(names.SPLIT_COLUMNS):
         if names.SPLITS & {names.key(str(cell)) for cell in columns[name].values()}:
-            splits = {row: str(cell).casefold() for row, cell in columns.pop(name).items()}
+            splits = {row: names.key(str(cell)) for row, cell in columns.pop(name).items()}
             break
     if (values := sheet.keyed(["value"])) and (metrics := sheet.keyed(names.METRIC_COLUMNS)):
         cells = columns.pop(values[0])

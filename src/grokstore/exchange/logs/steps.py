@@ -85,7 +85,13 @@ def stated_steps(sheet: Sheet, name: str, metrics: Mapping[str, Column]) -> tupl
             raise ShapeError(f"{sheet.unit} {row} has values, but nothing in column {shown(name)}")
     measured = set().union(*(sheet.columns[metric] for metric in metrics))
     # Another row, such as a footer, counts only if its step is a plain number.
-    return {row: cell for row, cell in steps.items() if row in measured or str(cell).isdecimal()}, stepless
+    kept = {row: cell for row, cell in steps.items() if row in measured or _is_a_step(cell)}
+    return kept, stepless
+
+
+def _is_a_step(cell: Any) -> bool:
+    values = (number(cell, mark) for mark in ".,")
+    return any(value is not None and value >= 0 and value % 1 == 0 for value in values)
 
 
 def _order(sheet: Sheet, reading: Reading, steps: Values) -> list[int]:

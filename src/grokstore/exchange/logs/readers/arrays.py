@@ -50,7 +50,7 @@ def read_npy(data: bytes, reading: Reading) -> Sheet:
         return Sheet({}, notes=[f"left out an array of shape {header.shape}, which is no curve"])
     if reading.header and width != len(reading.header):
         raise LogError(f"it has {width} columns, and --columns has {len(reading.header)}")
-    header.spend(BARE_VALUES, Budget())
+    header.spend(BARE_VALUES, Budget(len(data)))
     table = np.load(io.BytesIO(data), allow_pickle=False).reshape(header.shape[0], width)
     return Sheet.of_lists(dict(zip(reading.header or [BARE_VALUES], map(array_cells, table.T), strict=True)))
 
@@ -74,7 +74,7 @@ def read_npz(data: bytes, reading: Reading) -> Sheet:
     ]
     labels = [name for name, header in headers.items() if names.key(name) in names.LABEL_COLUMNS]
     labels = [name for name in labels if not headers[name].shape]
-    budget = Budget()
+    budget = Budget(len(data))
     for name in [*curves, *labels]:
         if 0 in headers[name].shape[1:]:
             raise LogError(f"array {shown(name)} has the shape {headers[name].shape}, and so no values")

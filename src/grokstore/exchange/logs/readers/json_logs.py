@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from grokstore.exchange.logs.readers.json_records import read_records
-from grokstore.exchange.logs.readers.json_tables import tables_in
+from grokstore.exchange.logs.readers.json_tables import holds_a_run, tables_in
 from grokstore.exchange.logs.sheet import BARE_VALUES, LogError, NotALog, Reading, Sheet
 
 _GAP = re.compile(r"\s*")
@@ -18,6 +18,8 @@ def read_json(text: str, reading: Reading, *, one_document: bool) -> list[Sheet]
     if len(values) > len(dict(values)):  # several stand on one line
         return [read_records([(i, value) for i, (_, value) in enumerate(values, 1)], "record")]
     if len(values) > 1:
+        if all(isinstance(value, dict) and holds_a_run(value, reading) for _, value in values):
+            return tables_in([value for _, value in values], reading) or [read_records(values, "line")]
         return [read_records(values, "line")]
     document = values[0][1]
     if sheets := tables_in(document, reading):

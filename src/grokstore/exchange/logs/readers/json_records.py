@@ -79,11 +79,12 @@ def read_trainer_history(records: list[Any]) -> Sheet:
     closed_at = None
     for number, record in enumerate(records, 1):
         if isinstance(record, dict):
+            step = typed(record.get("step"))
             results = {name: value for name, value in record.items() if name not in ("step", "epoch")}
-            if "train_runtime" in record and type(record.get("step")) is int:
-                closed_at = record["step"]
+            if "train_runtime" in record and type(step) is int:
+                closed_at = step
                 seen |= results.keys()
-            if closed_at is not None and record.get("step") == closed_at and seen & results.keys():
+            if closed_at is not None and step == closed_at and seen & results.keys():
                 summary |= results
                 continue
             seen |= results.keys()

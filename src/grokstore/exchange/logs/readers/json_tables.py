@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from grokstore.exchange.logs import names
-from grokstore.exchange.logs.join import are_one_run, join, metric_columns
+from grokstore.exchange.logs.join import are_one_run, join, metric_columns, of_split
 from grokstore.exchange.logs.readers import json_records
 from grokstore.exchange.logs.sheet import LogError, Reading, Sheet, all_shown
 
@@ -38,6 +38,9 @@ def _has_metric(sheet: Sheet, reading: Reading) -> bool:
 
 
 def _search(value: Any, reading: Reading, depth: int) -> list[_Found]:
+    if isinstance(value, list) and _are_points(value):
+        steps, values = zip(*value, strict=True)
+        return [_Found((), Sheet.of_lists({"step": steps, "value": values}), {})]
     if isinstance(value, list) and _are_rows(value, reading):
         return [_Found((), json_records.read_records(list(enumerate(value, 1)), "record"), {})]
     if isinstance(value, list) and depth < _NESTING:
@@ -48,13 +51,30 @@ def _search(value: Any, reading: Reading, depth: int) -> list[_Found]:
 
 
 def _are_rows(items: list[Any], reading: Reading) -> bool:
-    """Whether a list's objects are evaluations. An object that holds a curve is a run."""
-    cells = [cell for item in items if isinstance(item, dict) for cell in json_records.flat(item).items()]
-    for name, cell in cells:
-        is_curve = isinstance(cell, list) and reading.is_metric(name.rpartition("/")[2])
-        if is_curve or (_is_column(cell) and reading.knows(name)) or _holds_evaluations(cell, reading):
-            return False
+    """Whether a list's objects are evaluations."""
+    records = [item for item in items if isinstance(item, dict)]
+    if any(holds_a_run(record, reading) for record in records):
+        return False
+    cells = (cell for record in records for cell in json_records.flat(record).items())
     return any(reading.knows(name) and not isinstance(cell, list) for name, cell in cells)
+
+
+def holds_a_run(record: dict[str, Any], reading: Reading) -> bool:
+    """Whether an object has whole curves. An evaluation may have lists too, such as an accuracy by class."""
+    cells = json_records.flat(record)
+    lists = {name: cell for name, cell in cells.items() if isinstance(cell, list)}
+    if any(_holds_evaluations(cell, reading) or reading.is_metric(name) for name, cell in lists.items()):
+        return True
+    inner = [name.rpartition("/")[2] for name in lists]
+    has_steps = "step" in map(reading.role, inner)
+    has_one_step = "step" in map(reading.role, cells.keys() - lists.keys())
+    return any(map(reading.is_metric, inner)) and (has_steps or not has_one_step)
+
+
+def _are_points(items: list[Any]) -> bool:
+    """Whether a list is a curve of [step, value] pairs."""
+    pairs = all(isinstance(item, list) and len(item) == 2 and type(item[0]) is int for item in items)
+    return pairs and len(items) > 1 and items[0][0] < items[-1][0]
 
 
 def _holds_evaluations(cell: Any, reading: Reading) -> bool:
@@ -126,9 +146,7 @@ def _named_by_key(table: _Found, siblings: list[_Found], reading: Reading) -> Sh
         if "timestamps" in table.sheet.columns or any(map(reading.is_metric, keys)):
             return table.sheet.renamed({columns[0]: key})
     if names.key(key) in names.SPLITS:
-        bare = names.BARE_ACCURACY + names.BARE_LOSS
-        unplaced = [name for name in columns if names.key(name) in bare or names.key(name) not in names.ROLES]
-        return table.sheet.renamed({name: f"{key}/{name}" for name in unplaced})
+        return of_split(table.sheet, key, reading)
     return table.sheet
 
 
@@ -149,4 +167,6 @@ def _columns(value: dict[str, Any], reading: Reading) -> dict[str, list[Any]]:
 
 
 def _is_column(value: Any) -> bool:
-    return isinstance(value, list) and not any(isinstance(item, dict) for item in value)
+    if not isinstance(value, list) or _are_points(value):
+        return False
+    return not any(isinstance(item, dict) for item in value)

@@ -33,7 +33,7 @@ def _read(data: bytes, reading: Reading, arrow: Any) -> Sheet:
     cells_in = {name: max(footer.num_rows, sum(part.num_values for part in chunks[name])) for name in columns}
     curve_sizes = {footer.num_rows, *(cells_in[name] for name in needed)}
 
-    budget = Budget()
+    budget = Budget(len(data))
     readable = []
     for field in fields:
         own = chunks[field.name]

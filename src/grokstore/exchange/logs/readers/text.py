@@ -1,5 +1,6 @@
 """Logs as text: which of the three layouts a file has, and where its header is."""
 
+import csv
 import io
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ def read_text(text: str, reading: Reading) -> list[Sheet]:
         delimiter = next((mark for mark in "\t;|," if content and mark in content[0]), " ")
         return [read_delimited(lines, 0, delimiter, reading.header)]
     if content and all(map(_is_one_number, content)):
-        return [read_delimited(lines, 0, " ", [BARE_VALUES])]
+        return [Sheet.of_lists({BARE_VALUES: [line.strip() for line in content]})]
     header = _likeliest_header(lines, _DELIMITERS, reading)
     if header.known < 2:
         if sheets := _transposed(lines, reading) or read_printed(lines, reading):
@@ -42,6 +43,13 @@ def _is_one_number(line: str) -> bool:
     return is_value and "," not in line and len(line.split()) == 1
 
 
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+    except csv.Error:
+        return []
+
+
 def _likeliest_header(lines: list[str], delimiters: str, reading: Reading) -> _HeaderLine:
     """The first line that names two known columns; failing that, the one that names most."""
     best = _HeaderLine(known=-1, width=-1, position=0, delimiter=",")
@@ -49,8 +57,8 @@ def _likeliest_header(lines: list[str], delimiters: str, reading: Reading) -> _H
         for delimiter in delimiters:
             if delimiter == " " and has_pair(line):
                 continue
-            cells = line.split(delimiter)
-            known = sum(reading.knows(cell) for cell in cells if not cell.rstrip().endswith((":", "=")))
+            cells = _cells(line, delimiter)
+            known = sum(reading.knows(cell) for cell in cells if not cell.endswith((":", "=")))
             if (known, len(cells)) > (best.known, best.width):
                 best = _HeaderLine(known, len(cells), position, delimiter)
         if best.known >= 2:
@@ -63,7 +71,7 @@ def _transposed(lines: list[str], reading: Reading) -> list[Sheet]:
     for delimiter in _DELIMITERS:
         widest_above = 0  # a title is narrower than the header, and a header is as wide as a row
         for position, line in enumerate(lines[:_TITLE_LINES]):
-            cells = [cell.strip().strip('"') for cell in line.split(delimiter)]
+            cells = _cells(line, delimiter)
             width = len(list(filter(None, cells)))
             if width > widest_above + 1 and is_step_header(cells, reading):
                 return turned(read_delimited(lines, position, delimiter), reading)

@@ -35,7 +35,9 @@ def turned(sheet: Sheet, reading: Reading) -> list[Sheet]:
     steps = _steps_in(header)
     leading = header[: header.index(steps[0])]
     metric = _metric_column(sheet, leading, reading)
-    telling = [name for name in leading if name != metric and names.key(name) not in names.CLOCKS]
+    telling = [name for name in leading if name != metric]
+    if not names.key(leading[0]) and leading[0] != metric:  # a DataFrame's index
+        telling.remove(leading[0])
     only_metric = reading.named.get("test_acc") or BARE_VALUES
     runs: dict[tuple[Any, ...], dict[str, list[Any]]] = defaultdict(dict)
     for row in sheet.rows():
