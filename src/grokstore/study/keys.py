@@ -93,6 +93,8 @@ def checked(model: type[_Model], table: Mapping[str, Any], where: str) -> _Model
     reason = first["msg"].removeprefix("Value error, ")
     for pydantics, ours in _TOML_WORDS.items():
         reason = reason.replace(pydantics, ours)
+    if isinstance(first["input"], str) and first["type"] in ("int_type", "float_type", "bool_type"):
+        reason += ", without quotes"
     subject = f"{key:.{MAX_LABEL}} has {_shown(first['input'])}: " if key else ""
     raise StudyError(f"{where}: {subject}{reason}")
 

@@ -35,4 +35,13 @@ def read_toml(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise StudyError(f"{path}: its lists or tables nest too deeply") from None
     except ValueError as error:
-        raise StudyError(f"{path} is not valid TOML: {error}") from None
+        raise StudyError(f"{path} is not valid TOML: {error}{_quoted_line(text, str(error))}") from None
+
+
+def _quoted_line(text: str, message: str) -> str:
+    """The line that the parser's message points to, with any invisible character spelled out."""
+    number = re.search(r"at line (\d+)", message)
+    if number is None:
+        return ""
+    line = text.split("\n")[int(number[1]) - 1].removesuffix("\r")
+    return f". That line is {line[:100]!r}"
