@@ -104,7 +104,8 @@ class History:
     @classmethod
     def of(cls, rows: Mapping[int, Mapping[str, float]]) -> "History":
         """From the metrics of each epoch."""
-        epochs, names = sorted(rows), metric_names(name for row in rows.values() for name in row)
+        epochs = sorted(rows)
+        names = metric_names(name for row in rows.values() for name in row)
         values = np.array([[rows[epoch].get(name, np.nan) for name in names] for epoch in epochs], np.float64)
         return cls(np.array(epochs, np.int64), values.reshape(-1, len(names)), names)
 
@@ -139,7 +140,8 @@ class History:
 
     def updated(self, later: "History") -> "History":
         """The evaluations of both. Where both have a value, it is the later one."""
-        names, epochs = metric_names([*self.names, *later.names]), np.union1d(self.epochs, later.epochs)
+        names = metric_names([*self.names, *later.names])
+        epochs = np.union1d(self.epochs, later.epochs)
         values = np.full((len(epochs), len(names)), np.nan)
         for part in (self.having(names), later.having(names)):
             at = epochs.searchsorted(part.epochs)
@@ -149,7 +151,8 @@ class History:
     def first_difference(self, other: "History") -> int | None:
         """The first epoch at which both histories measured a metric and got different values."""
         epochs, here, there = np.intersect1d(self.epochs, other.epochs, return_indices=True)
-        ours, theirs = self.values[here], other.having(self.names).values[there]
+        ours = self.values[here]
+        theirs = other.having(self.names).values[there]
         differs = ((ours != theirs) & ~np.isnan(ours) & ~np.isnan(theirs)).any(axis=1)
         return int(epochs[differs][0]) if differs.any() else None
 

@@ -76,7 +76,7 @@ def test_a_selection_drops_unused_labels_and_epochs(full):
         ({"config": "bsae"}, "Did you mean 'base'.*'base', 'mine', 'wide'"),
         ({"seed": "1"}, "seed '1'.*1, 2, 9"),
         ({"seed": slice(1, 2)}, "No stored run has seed slice"),
-        ({"group": "a", "seed": 9}, "with group 'a' has seed 9. Those runs have: 1, 2"),
+        ({"group": "a", "seed": 9}, "with group 'a' has seed 9. Those have: 1, 2"),
     ],
 )
 def test_a_wrong_label_names_the_choices(full, selection, message):

@@ -54,7 +54,7 @@ def test_selection_crosses_the_labels():
     [
         (["Dept"], {}, "Did you mean 'depth'. Choose from: ablation"),
         (["depth"], {"config": ["baseline", "spere-fourier"]}, "Did you mean 'sphere-fourier'"),
-        (["depth"], {"depth": [13]}, "unknown depth 13. Choose from: 1, 2, .*, 12, 16"),
+        (["depth"], {"depth": [13]}, "has depth 13. Choose from: 1, 2, .*, 12, 16"),
         (["ablation", "depth"], {"config": ["sphere", "baseline"], "depth": [2]}, "config 'sphere'"),
     ],
 )

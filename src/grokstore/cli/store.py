@@ -34,7 +34,8 @@ def _check(store: "Store") -> list["Damage"]:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    console, tenths = Console(stderr=True), {0}
+    console = Console(stderr=True)
+    tenths = {0}  # those that have been reported
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Verifying", total=None)
@@ -64,7 +65,7 @@ def verify(
         opened.manifest(replay)  # refuses a wrong id before the long work
     if damage := _check(opened):
         _say(*damage)
-        runs = {each.run_id for each in damage if each.run_id}
+        runs = {part.run_id for part in damage if part.run_id}
         raise GrokstoreError(
             f"{opened.path} has {counted(len(damage), 'damaged part')}, in {counted(len(runs), 'run')}. "
             "Copy the file, remove the damage with `grokstore drop --damaged`, then merge a backup or train."

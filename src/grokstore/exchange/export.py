@@ -1,7 +1,6 @@
 """Writing a selection of a store to files, without harming any file that is there."""
 
 import os
-import secrets
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -14,6 +13,7 @@ import pandas as pd
 
 from grokstore.errors import GrokstoreError, StoreError
 from grokstore.exchange import formats
+from grokstore.files import replacing
 from grokstore.store.disk import transaction
 from grokstore.store.schema.session import MARK
 from grokstore.store.store import Store
@@ -120,17 +120,9 @@ def _may_be_a_store(path: Path) -> bool:
 
 def _write(path: Path, write: Callable[[BinaryIO], None], force: bool) -> None:
     """The file appears whole or not at all."""
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".grokstore-{secrets.token_hex(8)}.new")
     try:
-        with draft.open("xb") as out:
+        with replacing(path) as out:
             write(out)
-            out.flush()
-            os.fsync(out.fileno())
-        _check_targets({"file": path}, force)  # writing may have taken long
-        draft.replace(target)
+            _check_targets({"file": path}, force)  # writing may have taken long
     except OSError as error:
         raise GrokstoreError(f"Cannot write {path}: {error.strerror}.") from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()

@@ -17,7 +17,7 @@ from grokstore.report.render.document import Table
 from grokstore.store.repository import RunInfo
 from grokstore.store.store import Store
 from grokstore.study import Group, Labels, Protocol, known_groups
-from grokstore.study.where import Where, matches, require
+from grokstore.study.where import Where, matches, matching
 from grokstore.text import unknown
 
 SHIPPED = "the results shipped with grokstore"
@@ -46,8 +46,8 @@ class Results:
 
         runs = list(store.records.index().values())
         if self.where:
-            require([run.described for run in runs], self.where)
-            runs = [run for run in runs if matches(run.described, self.where)]
+            positions = matching([run.described for run in runs], self.where, "stored run")
+            runs = [runs[position] for position in positions]
         stored = defaultdict(list)
         for run in runs:
             stored[run.labels.group].append(run)

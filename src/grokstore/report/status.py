@@ -13,7 +13,7 @@ from rich.text import Text
 
 from grokstore.errors import StoreError
 from grokstore.report.results import Results
-from grokstore.store.meanings import refuse_conflicts
+from grokstore.store.label_conflicts import refuse_conflicts
 from grokstore.store.store import Store
 from grokstore.study import Status
 from grokstore.text import printable

@@ -13,9 +13,9 @@ from grokstore.runs import FRACTIONS, History, LossEnd, Origin, Run, divergence,
 from grokstore.store.copies import Copy, conflict
 from grokstore.store.disk.claims import is_claimed
 from grokstore.store.disk.transaction import work_folder
-from grokstore.store.names import check_metric_names, checked_params
+from grokstore.store.names import check_metric_names, checked_labels, checked_params
 from grokstore.store.repository import Records
-from grokstore.store.schema.documents import checked_labels, plain_history, run_document
+from grokstore.store.schema.documents import plain_history, run_document
 from grokstore.store.schema.hashes import history_hash
 from grokstore.study import Labels, Status
 from grokstore.study.cell import canonical_hash
@@ -146,22 +146,22 @@ def add_run(records: Records, run: Run) -> None:
 
 
 def _continued(stored: Run, run: Run, *, extended: bool) -> Run:
-    """Keep what was said of a run before, and has not been said again."""
-    horizon, last = stored.protocol["horizon"], run.history.last_epoch
-    status = run.status
+    """The new copy, with what was said of the stored one and has not been said again."""
+    run = replace(run, params=run.params or stored.params)
     if run.horizon_inferred and not stored.horizon_inferred:
+        horizon = stored.protocol["horizon"]
         run = replace(run, protocol={**run.protocol, "horizon": horizon}, horizon_inferred=False)
-        if status == Status.COMPLETE and last < horizon:
-            status = Status.UNFINISHED
-    if not extended and stored.status == Status.STOPPED and status != Status.DIVERGED:
-        run, status = replace(run, protocol={**run.protocol, "early_stop": True}), Status.STOPPED
-    if not extended and stored.status == Status.DIVERGED and status != Status.DIVERGED:
-        run = replace(run, diverged_at=stored.diverged_at)
-        status = Status.DIVERGED
-    provenance = run.provenance or ({} if extended else stored.provenance)
-    if not extended and run.history.value_count < stored.history.value_count:
+        if run.status == Status.COMPLETE and run.history.last_epoch < horizon:
+            run = replace(run, status=Status.UNFINISHED)
+    if extended:
+        return run
+    if stored.status == Status.STOPPED and run.status != Status.DIVERGED:
+        run = replace(run, status=Status.STOPPED, protocol={**run.protocol, "early_stop": True})
+    if stored.status == Status.DIVERGED and run.status != Status.DIVERGED:
+        run = replace(run, status=Status.DIVERGED, diverged_at=stored.diverged_at)
+    if run.history.value_count < stored.history.value_count:
         run = replace(run, history=stored.history, trajectory_id=stored.trajectory_id)
-    return replace(run, status=status, params=run.params or stored.params, provenance=provenance)
+    return replace(run, provenance=run.provenance or stored.provenance)
 
 
 def _history(frame: pd.DataFrame | Mapping[str, Any], *, keep_last: bool = False) -> History:

@@ -1,17 +1,22 @@
 """Whether two copies of a run agree, and the one copy that then stands for both."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from grokstore.runs import History, Origin
-from grokstore.store.schema.documents import KEPT, origin_of, protocol_difference
+from grokstore.store.schema.checkpoints import KEPT
+from grokstore.store.schema.documents import origin_of
 from grokstore.store.schema.record_table import Document
+from grokstore.store.schema.settings import protocol_difference
 from grokstore.study import Status
 
 
 @dataclass(frozen=True, eq=False)
 class Copy:
+    """A run as one store has it."""
+
     document: Document
     history: History
 
@@ -24,6 +29,11 @@ class Copy:
         """Of two copies that agree, the one with the greater reach has everything that the other has."""
         return int(self.history.epochs[_evaluations(self.history) - 1]), self.history.last_epoch
 
+    @cached_property
+    def weights(self) -> dict[str, str]:
+        """The hash of each checkpoint, by its epoch."""
+        return {epoch: entry["sha256"] for epoch, entry in self.document["checkpoints"].items()}
+
     @property
     def end(self) -> str:
         return f"{self.document['status']} at epoch {self.history.last_epoch:,}"
@@ -31,16 +41,17 @@ class Copy:
 
 def conflict(ours: Copy, theirs: Copy) -> str:
     """Why neither copy is a prefix of the other, as ours against theirs; or ""."""
-    for one, other in ((ours, theirs), (theirs, ours)):
-        ahead = other.history.last_epoch - one.history.last_epoch
-        # Of a run from elsewhere, divergence is only how its history ends so far.
-        diverged = one.trained and one.document["status"] == Status.DIVERGED
-        if diverged and ahead >= 0 and one.end != other.end:
+    for trained, other in ((ours, theirs), (theirs, ours)):
+        if not trained.trained:
+            continue  # of a run from elsewhere, divergence is only how its history ends so far
+        ahead = other.history.last_epoch - trained.history.last_epoch
+        if trained.document["status"] == Status.DIVERGED and ahead >= 0 and trained.end != other.end:
             return f"{ours.end} against {theirs.end}"
-        if one.trained and not other.trained and ahead > 0:
+        if not other.trained and ahead > 0:
             return "one was trained by grokstore, and a history from elsewhere cannot continue it"
-        if (lost := set(one.history.names) - set(other.history.names)) and other is _ranked(ours, theirs)[0]:
-            return f"the copy that would be kept lacks {min(lost)}"
+    kept, dropped = _ranked(ours, theirs)
+    if lost := set(dropped.history.names) - set(kept.history.names):
+        return f"the copy that would be kept lacks {min(lost)}"
     if ours.trained and theirs.trained:
         problem = _trained_difference(ours, theirs)
     else:
@@ -62,14 +73,16 @@ def prefix_difference(ours: History, theirs: History) -> str:
     """The first evaluation in which two histories differ, or "" if one is exactly a prefix of the other."""
     if ours.names != theirs.names:  # what only one of them has is no disagreement
         both = set(ours.names) & set(theirs.names)
-        ours, theirs = (_measured(each.having(both)) for each in (ours, theirs))
+        ours = _measured(ours.having(both))
+        theirs = _measured(theirs.having(both))
     shared = min(_evaluations(ours), _evaluations(theirs))
-    a, b = ours.values[:shared], theirs.values[:shared]
     moved = ours.epochs[:shared] != theirs.epochs[:shared]
-    changed = (a != b) & ~(np.isnan(a) & np.isnan(b))
+    our_values = ours.values[:shared]
+    their_values = theirs.values[:shared]
+    changed = (our_values != their_values) & ~(np.isnan(our_values) & np.isnan(their_values))
     if shared:  # the shorter one's last row may be half logged
-        ours_is_shorter = (len(ours.epochs), ours.value_count) < (len(theirs.epochs), theirs.value_count)
-        changed[-1] &= ~np.isnan((a if ours_is_shorter else b)[-1])
+        shorter = min(ours, theirs, key=lambda history: (len(history.epochs), history.value_count))
+        changed[-1] &= ~np.isnan(shorter.values[shared - 1])
     differs = moved | changed.any(axis=1)
     if not differs.any():
         return ""
@@ -77,7 +90,8 @@ def prefix_difference(ours: History, theirs: History) -> str:
     if moved[row]:
         return f"the epoch of evaluation {row + 1} ({ours.epochs[row]} against {theirs.epochs[row]})"
     column = int(changed[row].argmax())
-    return f"{ours.names[column]} at epoch {ours.epochs[row]} ({a[row, column]} against {b[row, column]})"
+    values = f"{our_values[row, column]} against {their_values[row, column]}"
+    return f"{ours.names[column]} at epoch {ours.epochs[row]} ({values})"
 
 
 def _measured(history: History) -> History:
@@ -97,29 +111,26 @@ def _trained_difference(ours: Copy, theirs: Copy) -> str:
     if epoch is None:
         return ""
     names = ours.history.names
-    a, b = (
-        copy.history.having(names).values[copy.history.epochs.searchsorted(epoch)] for copy in (ours, theirs)
-    )
-    column = int(((a != b) & ~np.isnan(a) & ~np.isnan(b)).argmax())
-    return f"{names[column]} at epoch {epoch} ({a[column]} against {b[column]})"
+    our_row = ours.history.values[ours.history.epochs.searchsorted(epoch)]
+    their_row = theirs.history.having(names).values[theirs.history.epochs.searchsorted(epoch)]
+    column = int(((our_row != their_row) & ~np.isnan(our_row) & ~np.isnan(their_row)).argmax())
+    return f"{names[column]} at epoch {epoch} ({our_row[column]} against {their_row[column]})"
 
 
 def _weights_difference(ours: Copy, theirs: Copy) -> str:
     """Where the histories agree, other hashes matter only if full weights would be lost over them."""
-    _, other = _ranked(ours, theirs)
+    _, dropped = _ranked(ours, theirs)
     for epoch in _disputed(ours, theirs):
-        if other.document["checkpoints"][epoch]["kept"] == "all":
-            a, b = (copy.document["checkpoints"][epoch]["sha256"] for copy in (ours, theirs))
-            return f"weights at epoch {epoch} (SHA-256 {a[:12]} against {b[:12]})"
+        if dropped.document["checkpoints"][epoch]["kept"] == "all":
+            hashes = f"{ours.weights[epoch]:.12} against {theirs.weights[epoch]:.12}"
+            return f"weights at epoch {epoch} (SHA-256 {hashes})"
     return ""
 
 
 def _disputed(ours: Copy, theirs: Copy) -> list[str]:
     """The checkpoints that both copies list, under different hashes."""
-    a, b = ours.document["checkpoints"], theirs.document["checkpoints"]
-    return [
-        epoch for epoch in sorted(a.keys() & b.keys(), key=int) if a[epoch]["sha256"] != b[epoch]["sha256"]
-    ]
+    shared = sorted(ours.weights.keys() & theirs.weights.keys(), key=int)
+    return [epoch for epoch in shared if ours.weights[epoch] != theirs.weights[epoch]]
 
 
 def _ranked(ours: Copy, theirs: Copy) -> tuple[Copy, Copy]:

@@ -10,6 +10,7 @@ from grokstore.store.cube.build import PER_CELL, cell_values
 from grokstore.store.logger.draft import Replaced, read_replaced
 from grokstore.store.schema import documents
 from grokstore.store.schema.session import Session
+from grokstore.store.schema.settings import DEFAULT_SETTINGS, described, params_of
 from grokstore.store.selection import by_settings, select
 from grokstore.study import Labels
 from grokstore.study.where import Where
@@ -28,11 +29,11 @@ _ATTEMPT_COLUMNS = (
 def runs(session: Session, selection: Mapping[str, Any], where: Where) -> pd.DataFrame:
     stored = session.runs.documents()
     horizons = documents.group_horizons(stored)
-    described = [documents.described(run["settings"], documents.params_of(run)) for run in stored]
+    known = [described(run["settings"], params_of(run)) for run in stored]
     rows = []
-    for row in by_settings(select(stored, selection), described, where):
+    for row in by_settings(select(stored, selection), known, where):
         run = stored[row]
-        settings = {name: tuple(v) if isinstance(v, list) else v for name, v in described[row].items()}
+        settings = {name: tuple(v) if isinstance(v, list) else v for name, v in known[row].items()}
         rows.append(
             {
                 "seconds": run.get("seconds", math.nan),
@@ -42,7 +43,7 @@ def runs(session: Session, selection: Mapping[str, Any], where: Where) -> pd.Dat
             }
         )
     per_cell = [name for name in PER_CELL if name != "present"]
-    columns = [*Labels._fields, *per_cell, *documents.DEFAULT_SETTINGS]
+    columns = [*Labels._fields, *per_cell, *DEFAULT_SETTINGS]
     columns += [name for row in rows for name in row]
     return pd.DataFrame(rows, columns=list(dict.fromkeys(columns)))
 

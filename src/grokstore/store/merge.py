@@ -1,6 +1,6 @@
 """Merging stores. Of two copies of a run one is kept whole; they are never spliced."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,25 +8,20 @@ from pathlib import Path
 from typing import Literal
 
 from grokstore.errors import StoreError
-from grokstore.store import attempts
 from grokstore.store.copies import Copy, combined, conflict
-from grokstore.store.schema.documents import (
-    config_difference,
-    held_arrays,
-    labels_of,
-    name_key,
-    protocol_difference,
-    trace_key,
-)
+from grokstore.store.merge_attempts import merge_attempts, settle_restarts
+from grokstore.store.schema.documents import labels_of, name_key, trace_key
 from grokstore.store.schema.record_table import Document
 from grokstore.store.schema.session import Session, reading
+from grokstore.store.schema.settings import config_difference, protocol_difference
 from grokstore.study import Group
+from grokstore.text import listing
 
 Keep = Literal["ours", "theirs"]
 Copies = Mapping[str, Copy]  # by run_id
-Clashes = Mapping[
-    tuple[str, str], str
-]  # from ("config" or "group", its label) to how the stores differ on it
+Clashes = Mapping[tuple[str, str], str]
+"""From ("config" or "group", its label) to how the two stores differ on what that label stands for."""
+
 SHOWN = 10  # the most conflicts that an error lists
 
 
@@ -48,13 +43,15 @@ def merge(ours: Session, others: Sequence[Path], keep: Keep | None) -> Merged:
     with ours.changing():
         for path in others:
             with reading(path) as theirs:
-                here, there = _copies(ours), _copies(theirs)
+                here = _copies(ours)
+                there = _copies(theirs)
                 clashes = _clashes(ours, theirs, here, there)
-                restarted = _settle_restarts(ours, theirs, here, there, clashes)
+                undisputed = {run_id: copy for run_id, copy in there.items() if not _under(copy, clashes)}
+                restarted = settle_restarts(ours, theirs, here, undisputed)
                 counts.update(restarted.values())
                 others_there = {run_id: copy for run_id, copy in there.items() if run_id not in restarted}
                 counts.update(_merge_runs(ours, theirs, here, others_there, clashes, keep))
-                _merge_attempts(ours, theirs)
+                merge_attempts(ours, theirs)
                 _merge_traces(ours, theirs)
                 disputed = {copy.document["group"] for copy in there.values() if _under(copy, clashes)}
                 _merge_groups(ours, theirs, disputed, keep)
@@ -92,77 +89,10 @@ def _under(copy: Copy, labels: Collection[tuple[str, str]]) -> bool:
     return ("config", run["config"]) in labels or (copy.trained and ("group", run["group"]) in labels)
 
 
-def _settle_restarts(
-    ours: Session, theirs: Session, here: Copies, there: Copies, clashes: Clashes
-) -> dict[str, str]:
-    """Where one store has abandoned the other's copy of a run, keep the restart. Gives the outcomes."""
-    our_attempts = _attempts_by_run(ours)
-    their_attempts = _attempts_by_run(theirs)
-    outcomes = {}
-    for run_id in here.keys() & there.keys() & (our_attempts.keys() | their_attempts.keys()):
-        our_run = here[run_id]
-        their_run = there[run_id]
-        ours_abandoned = _attempt_covering(our_run, their_attempts[run_id])
-        theirs_abandoned = _attempt_covering(their_run, our_attempts[run_id])
-        same = attempts.attempt_id(our_run.document) == attempts.attempt_id(their_run.document)
-        if same or _under(their_run, clashes):
-            continue
-        if ours_abandoned and not theirs_abandoned:
-            if _has_other_weights(our_run, ours_abandoned):
-                attempts.abandon(ours, run_id)
-            _put_with_our_weights(ours, theirs, their_run)
-            outcomes[run_id] = "updated"
-        elif theirs_abandoned and not ours_abandoned:
-            if _has_other_weights(their_run, theirs_abandoned):
-                attempts.add(ours, their_run.document, their_run.history, theirs.pool.read)
-            outcomes[run_id] = "unchanged"
-    return outcomes
-
-
-def _attempts_by_run(session: Session) -> dict[str, list[Copy]]:
-    documents = session.attempts.documents()
-    histories = session.attempts.histories(range(len(documents)), documents)
-    found = defaultdict(list)
-    for document, history in zip(documents, histories, strict=True):
-        found[labels_of(document).run_id].append(Copy(document, history))
-    return found
-
-
-def _attempt_covering(run: Copy, candidates: Sequence[Copy]) -> Copy | None:
-    """An attempt that this copy of a run is, or is the start of."""
-    covering = (
-        attempt for attempt in candidates if attempt.reach >= run.reach and not conflict(attempt, run)
-    )
-    return next(covering, None)
-
-
-def _has_other_weights(run: Copy, attempt: Copy) -> bool:
-    def weights(copy: Copy) -> set[str]:
-        return set(held_arrays({"checkpoints": copy.document["checkpoints"]}).values())
-
-    return not weights(run) <= weights(attempt)
-
-
-def _put_with_our_weights(ours: Session, theirs: Session, run: Copy) -> None:
-    """Store their copy. Where it is slim, it gets the weights that we have under the same hash."""
-    checkpoints = {
-        epoch: {**entry, "kept": "all"} if entry["sha256"] in ours.pool else entry
-        for epoch, entry in run.document["checkpoints"].items()
-    }
-    ours.put_run({**run.document, "checkpoints": checkpoints}, run.history, theirs.pool.read)
-
-
-def _merge_attempts(ours: Session, theirs: Session) -> None:
-    for row, attempt in enumerate(theirs.attempts.documents()):
-        run = ours.runs.get(labels_of(attempt).run_id)
-        if run is None or attempts.attempt_id(run) != theirs.attempts.key(row):
-            (rest,) = theirs.attempts.rests([row], [attempt])
-            attempts.add(ours, attempt, rest, theirs.pool.read)
-
-
 def _conflict_line(ours: Copy, theirs: Copy, problem: str) -> str:
     """The conflict, and where each copy ends, so that nobody keeps the unfinished one unawares."""
-    labels, ends = labels_of(ours.document), f"{ours.end} against {theirs.end}"
+    labels = labels_of(ours.document)
+    ends = f"{ours.end} against {theirs.end}"
     if ours.end != theirs.end and problem != ends:
         problem += f"; {ends}"
     return f"{labels} (run {labels.run_id}): {problem}"
@@ -178,29 +108,22 @@ def _merge_runs(
     }
     if keep is None and (clashes or conflicts):
         lines = [f"{kind} {label!r}: {differs}" for (kind, label), differs in clashes.items()]
-        lines += [_conflict_line(here[i], there[i], problem) for i, problem in conflicts.items()]
-        if len(lines) > SHOWN:
-            lines[SHOWN:] = [f"and {len(lines) - SHOWN:,} more"]
+        lines += [_conflict_line(here[run_id], there[run_id], why) for run_id, why in conflicts.items()]
+        listed = listing(lines, "\n  ", SHOWN)
         raise StoreError(
-            "\n  ".join([f"Conflict between {ours.path} (ours) and {theirs.path} (theirs):", *lines])
-            + "\nValues are ours against theirs. Nothing was merged. Choose: --keep ours or --keep theirs."
+            f"Conflict between {ours.path} (ours) and {theirs.path} (theirs):\n  {listed}\n"
+            "Values are ours against theirs. Nothing was merged. Choose: --keep ours or --keep theirs."
         )
     if keep == "theirs":
-        for (kind, label), differs in clashes.items():
-            if left := sum(_under(copy, [(kind, label)]) and i not in there for i, copy in here.items()):
-                raise StoreError(
-                    f"The {kind} {label!r} differs between {ours.path} and {theirs.path}: {differs}. "
-                    f"Taking theirs would leave {left:,} of our runs under the same label. "
-                    f"Nothing was merged. Drop that {kind}'s runs first, or use --keep ours."
-                )
-        for config in theirs.configs.documents():
-            if ("config", config["config"]) in clashes:
-                ours.configs.put(name_key(config["config"]), config)
+        _take_their_labels(ours, theirs, [here[run_id] for run_id in here.keys() - there.keys()], clashes)
 
     outcomes = []
     for run_id, copy in there.items():
-        if run_id in conflicts or _under(copy, clashes):
-            outcome = "kept_ours" if keep == "ours" else "took_theirs" if run_id in here else "added"
+        disputed = run_id in conflicts or _under(copy, clashes)
+        if disputed and keep == "ours":
+            outcome = "kept_ours"
+        elif disputed and run_id in here:
+            outcome = "took_theirs"
         elif run_id in here:
             copy = combined(here[run_id], copy)
             outcome = "unchanged" if copy.document == here[run_id].document else "updated"
@@ -210,6 +133,20 @@ def _merge_runs(
             ours.put_run(copy.document, copy.history, theirs.pool.read)
         outcomes.append(outcome)
     return outcomes
+
+
+def _take_their_labels(ours: Session, theirs: Session, staying: Sequence[Copy], clashes: Clashes) -> None:
+    """Let each disputed label stand for what it does there, unless a run of ours would stay under it."""
+    for (kind, label), differs in clashes.items():
+        if left := sum(_under(copy, [(kind, label)]) for copy in staying):
+            raise StoreError(
+                f"The {kind} {label!r} differs between {ours.path} and {theirs.path}: {differs}. "
+                f"Taking theirs would leave {left:,} of our runs under the same label. "
+                f"Nothing was merged. Drop that {kind}'s runs first, or use --keep ours."
+            )
+    for config in theirs.configs.documents():
+        if ("config", config["config"]) in clashes:
+            ours.configs.put(name_key(config["config"]), config)
 
 
 def _merge_traces(ours: Session, theirs: Session) -> None:

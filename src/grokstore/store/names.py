@@ -1,9 +1,11 @@
-"""Which names and values a run's own metrics and params may have."""
+"""Which names and values a run's labels, own metrics and params may have."""
 
 import json
 import os
 from collections.abc import Collection, Mapping
 from typing import Any
+
+import numpy as np
 
 from grokstore.errors import StoreError
 from grokstore.runs import METRICS
@@ -12,6 +14,7 @@ from grokstore.study import Labels
 MAX_METRICS = 1_000  # of one run, beyond the standard ones
 MAX_PARAMS = 500
 MAX_NAME = 100
+MAX_LABEL = 1_000
 CUBE_NAMES = frozenset(
     (
         *Labels._fields,
@@ -27,6 +30,22 @@ SETTINGS = frozenset(
         *("logit_scale", "attention", "penalty", "penalty_radius", "learning_rate", "weight_decay"),
     )
 )
+
+
+def checked_labels(labels: Labels) -> Labels:
+    """The labels as plain str and int, so that equal labels give one run_id."""
+    for name, text in zip(Labels._fields[:2], labels[:2], strict=True):
+        if not isinstance(text, str) or not text.strip() or len(text) > MAX_LABEL:
+            raise StoreError(f"{name} must be a name of 1 to {MAX_LABEL:,} characters, not {text!r:.80}.")
+        if any(character == "\0" or "\ud800" <= character <= "\udfff" for character in text):
+            raise StoreError(f"{name} {text!r} holds a NUL or a byte that is not text. Choose another name.")
+    for name, number in zip(Labels._fields[2:], labels[2:], strict=True):
+        least = 1 if name == "depth" else -(2**63)
+        whole = isinstance(number, int | np.integer) and not isinstance(number, bool)
+        if not whole or not least <= int(number) < 2**63:
+            kind = "a positive" if name == "depth" else "a 64-bit"
+            raise StoreError(f"{name} must be {kind} integer, not {number!r}.")
+    return Labels(str(labels.group), str(labels.config), *map(int, labels[2:]))
 
 
 def _check(kind: str, names: Collection[Any], taken: Collection[str], most: int) -> None:
@@ -55,8 +74,9 @@ def checked_params(params: Mapping[str, Any] | None, labels: Labels, horizon: in
         )
     except (TypeError, ValueError) as error:
         raise StoreError(f"params must be finite numbers, text, bools, None or lists ({error}).") from None
-    said = labels._asdict() | {"horizon": horizon}
-    plain = {name: value for name, value in plain.items() if name not in said or said[name] != value}
+    for name, value in (*labels._asdict().items(), ("horizon", horizon)):
+        if name in plain and plain[name] == value:
+            del plain[name]
     _check("param", plain, CUBE_NAMES | set(METRICS), MAX_PARAMS)
     return plain
 

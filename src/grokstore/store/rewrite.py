@@ -10,8 +10,9 @@ import h5py
 from grokstore.errors import StoreError
 from grokstore.runs import Arrays
 from grokstore.store.disk import superblock, transaction
+from grokstore.store.schema.checkpoints import token_table
 from grokstore.store.schema.damage import DamageError
-from grokstore.store.schema.documents import labels_of, name_key, token_table
+from grokstore.store.schema.documents import labels_of, name_key
 from grokstore.store.schema.record_table import Document, RecordTable
 from grokstore.store.schema.session import Session, initialise, is_open, reading
 from grokstore.store.selection import select

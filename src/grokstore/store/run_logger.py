@@ -16,8 +16,9 @@ from grokstore.store.logger import sigterm, values
 from grokstore.store.logger.draft import Draft, Read, Row
 from grokstore.store.logger.opening import claim_run, open_run
 from grokstore.store.logger.writer import Writer, say
-from grokstore.store.names import check_metric_names, checked_params
+from grokstore.store.names import check_metric_names, checked_labels, checked_params
 from grokstore.store.schema import documents
+from grokstore.store.schema.checkpoints import checkpoint_entry
 from grokstore.store.schema.session import is_open
 from grokstore.study import Labels, Status
 from grokstore.study.token_table import TokenTable
@@ -36,7 +37,7 @@ class RunLogger:
         self, path: Path, labels: Labels, horizon: int | None, params: Mapping[str, Any] | None
     ) -> None:
         self._path = path
-        self._labels = documents.checked_labels(labels)
+        self._labels = checked_labels(labels)
         self._horizon = checked_horizon(horizon)
         self._params = checked_params(params, self._labels, self._horizon)
         self.run_id = self._labels.run_id
@@ -159,11 +160,11 @@ class RunLogger:
         arrays = {name: values.as_array(name, value) for name, value in weights.items()}
         modulus = self._params.get("modulus") if modulus is None else modulus
         if token_table is None:
-            entry = documents.checkpoint_entry(arrays, None)
+            entry = checkpoint_entry(arrays, None)
             measures = {}
         else:
             rows = values.token_rows(arrays, token_table, modulus)
-            entry = documents.checkpoint_entry(arrays, TokenTable(token_table, len(rows)))
+            entry = checkpoint_entry(arrays, TokenTable(token_table, len(rows)))
             measures = values.geometry(rows, modulus, self._params.get("operation"))
             if modulus is not None:
                 entry["modulus"] = len(rows)

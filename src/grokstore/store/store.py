@@ -45,10 +45,9 @@ class Store:
         """The file, as an absolute path."""
         self.records = Records(self.path, writable=mode == "a")
         """Internal: runs and traces for the trainer, the importer and the reports."""
-        with (
-            writing(self.path, create=True) if mode == "a" and not self.path.exists() else reading(self.path)
-        ):
-            pass
+        create = mode == "a" and not self.path.exists()
+        with writing(self.path, create=True) if create else reading(self.path):
+            pass  # a file that is no store is refused now, and not at the first call
 
     def cube(
         self,
@@ -86,9 +85,7 @@ class Store:
         from grokstore.store.cube.build import build_cube
 
         selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
-        return build_cube(
-            self.path, selection, embeddings=embeddings, where={**self.records.where, **settings}
-        )
+        return build_cube(self.path, selection, embeddings=embeddings, where=settings)
 
     def runs(
         self,
@@ -121,7 +118,7 @@ class Store:
 
         selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
         with reading(self.path) as session:
-            return frames.runs(session, selection, {**self.records.where, **settings})
+            return frames.runs(session, selection, settings)
 
     def checkpoint(self, run_id: str, epoch: int | None = None) -> Arrays:
         """A run's weights by name, at this epoch or at its last checkpoint.

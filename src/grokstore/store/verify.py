@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from grokstore.store.schema.checkpoints import held_arrays
 from grokstore.store.schema.damage import DamageError
-from grokstore.store.schema.documents import held_arrays, labels_of, part_hashes
+from grokstore.store.schema.documents import labels_of, part_hashes
 from grokstore.store.schema.record_table import Document, RecordTable
 from grokstore.store.schema.session import Session, reading
 
@@ -32,7 +33,8 @@ class Damage:
 
 
 def verify(path: Path, progress: Progress | None = None) -> list[Damage]:
-    damage, keys = [], {}
+    damage = []
+    keys = {}
     with reading(path) as session:
         for name, table in session.tables.items():
             try:
@@ -44,7 +46,9 @@ def verify(path: Path, progress: Progress | None = None) -> list[Damage]:
             session.pool.check_spares()
         except DamageError as error:
             damage.append(Damage("/spare", "free space", error.problem))
-    checker, done, total = Checker(), 0, sum(map(len, keys.values()))
+    checker = Checker()
+    done = 0
+    total = sum(map(len, keys.values()))
     for name, listed in keys.items():
         for start in range(0, len(listed), BATCH):
             rows = range(start, min(start + BATCH, len(listed)))
@@ -72,7 +76,8 @@ class Checker:
         try:
             ((text, intact),) = table.texts([row])
         except DamageError as error:
-            problems, document = [("record", error.problem)], None
+            problems = [("record", error.problem)]
+            document = None
         else:
             document = _parsed(text)
             if document is None or not intact:

@@ -5,9 +5,10 @@ from itertools import product
 
 from pydantic import BaseModel, ConfigDict
 
-from grokstore.errors import StudyError
+from grokstore.errors import SelectionError, StudyError
 from grokstore.study.cell import Cell, Labels, Protocol
 from grokstore.study.config import Config
+from grokstore.study.where import matching
 from grokstore.text import unknown
 
 
@@ -44,17 +45,11 @@ def select(
         if name not in groups:
             raise StudyError(unknown("group", name, groups))
         cells += groups[name].cells()
-    for label, values in wanted.items():
-        if values:
-            _require(label, values, cells)
-            cells = [cell for cell in cells if getattr(cell.labels, label) in values]
-    for label, values in wanted.items():
-        _require(label, values, cells)
+    where = {label: values for label, values in wanted.items() if values}
+    try:
+        for _ in range(2):  # the second time, a value that only an unselected cell has is found missing
+            labels = [cell.labels._asdict() for cell in cells]
+            cells = [cells[position] for position in matching(labels, where, "run in this selection")]
+    except SelectionError as error:
+        raise StudyError(str(error)) from None
     return cells
-
-
-def _require(label: str, values: Sequence[object], cells: list[Cell]) -> None:
-    valid = dict.fromkeys(getattr(cell.labels, label) for cell in cells)
-    for value in values:
-        if value not in valid:
-            raise StudyError(f"in this selection, {unknown(label, value, valid)}")

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import grokstore
 from grokstore.errors import GrokstoreError
-from grokstore.store.meanings import refuse_conflicts
+from grokstore.store.label_conflicts import refuse_conflicts
 from grokstore.store.overview import unstored
 from grokstore.store.store import Store
 from grokstore.study import Cell, Group, Protocol, Study, known_groups, own_code, read_study, select
-from grokstore.study.where import matches, require
+from grokstore.study.where import matching
 from grokstore.text import counted
 from grokstore.train import options, preflight
 from grokstore.train.execution.display import Display, duration
@@ -120,9 +120,9 @@ def train(
         raise GrokstoreError(f"{empty[0]} is empty, which selects nothing. Leave it out to train them all.")
     cells = select(groups, names, **wanted)
     if where:
-        settings = {cell.labels.config: cell.config for cell in cells}
-        require([config.model_dump() for config in settings.values()], where)
-        kept = {label for label, config in settings.items() if matches(config.model_dump(), where)}
+        configs = {cell.labels.config: cell.config for cell in cells}
+        settings = [{**config.model_dump(), "config": label} for label, config in configs.items()]
+        kept = {settings[position]["config"] for position in matching(settings, where, "selected config")}
         cells = [cell for cell in cells if cell.labels.config in kept]
     for cell in cells:
         if cell.labels.group not in from_file and cell.own_code and not reuse_only:

@@ -11,7 +11,7 @@ from grokstore.exchange.importing.stored_group import StoredGroup
 from grokstore.exchange.logs import Log, LogError
 from grokstore.runs import History, Run
 from grokstore.store.copies import prefix_difference
-from grokstore.store.schema.documents import checked_labels
+from grokstore.store.names import checked_labels
 from grokstore.study import Labels
 from grokstore.text import counted, unknown
 

@@ -14,7 +14,7 @@ from grokstore import stats
 from grokstore.report.crossing import Crossing
 from grokstore.report.rows.summary import Row
 from grokstore.store.repository import RunInfo
-from grokstore.store.schema.documents import settings_difference
+from grokstore.store.schema.settings import settings_difference
 from grokstore.study import Group
 
 

@@ -7,7 +7,7 @@ from grokstore.report import design
 from grokstore.report.crossing import in_words
 from grokstore.report.design import CONFIG, Point
 from grokstore.report.rows.group import GroupRows
-from grokstore.store.schema.documents import DEFAULT_SETTINGS
+from grokstore.store.schema.settings import DEFAULT_SETTINGS
 from grokstore.text import listing
 
 Facts = dict[str, str]

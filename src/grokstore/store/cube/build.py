@@ -13,16 +13,11 @@ from xarray.core import indexing
 from grokstore.runs import History, metric_names
 from grokstore.store.cube import gather, settings
 from grokstore.store.cube.lazy import Gather, LazyArray
-from grokstore.store.schema.documents import (
-    described,
-    diverged_at,
-    group_horizons,
-    origin_of,
-    params_of,
-    token_table,
-)
+from grokstore.store.schema.checkpoints import token_table
+from grokstore.store.schema.documents import diverged_at, group_horizons, origin_of
 from grokstore.store.schema.record_table import Document
 from grokstore.store.schema.session import reading
+from grokstore.store.schema.settings import described, params_of
 from grokstore.store.selection import by_settings, select
 from grokstore.study import Labels
 from grokstore.study.where import Where

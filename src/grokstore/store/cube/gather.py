@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from grokstore.errors import StoreError
 from grokstore.runs import History
 from grokstore.store.cube.lazy import Index, Shape
-from grokstore.store.schema.documents import token_table
+from grokstore.store.schema.checkpoints import token_table
 from grokstore.store.schema.record_table import Document
 from grokstore.store.schema.session import reading
 

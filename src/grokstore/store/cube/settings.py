@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grokstore.store.schema.documents import DEFAULT_SETTINGS
+from grokstore.store.schema.settings import DEFAULT_SETTINGS
 from grokstore.study.config import DERIVED_KEYS
 
 Values = Mapping[str, Any]

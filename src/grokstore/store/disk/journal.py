@@ -35,7 +35,8 @@ def write_at(fd: int, data: bytes | bytearray | memoryview, offset: int) -> None
     rest = memoryview(data)
     while rest:
         written = os.pwrite(fd, rest, offset)
-        rest, offset = rest[written:], offset + written
+        rest = rest[written:]
+        offset += written
 
 
 def read_at(fd: int, length: int, offset: int) -> bytes:
@@ -64,7 +65,8 @@ class Journal(NamedTuple):
         body = read_at(fd, end - start, start)
         if hashlib.sha256(body).digest() != read_at(fd, _DIGEST_SIZE, end):
             return None
-        pages, at = {}, 0
+        pages = {}
+        at = 0
         while at < len(body) - _FOOTER.size:
             number, length = _ENTRY.unpack_from(body, at)
             at += _ENTRY.size + length
@@ -98,7 +100,8 @@ def _spans(offset: int, length: int) -> Iterator[tuple[int, slice, slice]]:
     """Each page that a range touches: its number, the part of the page, and the part of the range."""
     for number in range(offset // PAGE, -(-(offset + length) // PAGE)):
         first = number * PAGE
-        lo, hi = max(offset, first), min(offset + length, first + PAGE)
+        lo = max(offset, first)
+        hi = min(offset + length, first + PAGE)
         yield number, slice(lo - first, hi - first), slice(lo - offset, hi - offset)
 
 
@@ -111,8 +114,10 @@ class Overlay:
 
     def __init__(self, fd: int, name: str, committed: int, pages: Mapping[int, bytes] | None = None) -> None:
         self.error: BaseException | None = None
-        self._fd, self._name = fd, name
-        self._committed = self._size = committed
+        self._fd = fd
+        self._name = name
+        self._committed = committed
+        self._size = committed
         self._pages = {number: bytearray(page.ljust(PAGE, b"\0")) for number, page in (pages or {}).items()}
         self._position = 0
         self._owns_tail = False
@@ -150,7 +155,8 @@ class Overlay:
         return len(view)
 
     def write(self, buffer: bytes | memoryview) -> int:
-        view, offset = memoryview(buffer).cast("B"), self._position
+        view = memoryview(buffer).cast("B")
+        offset = self._position
         held = min(max(self._committed - offset, 0), len(view))
         if held < len(view) and self._append(view[held:], offset + held):
             # The page in which the committed bytes end may be in memory too.
@@ -176,12 +182,14 @@ class Overlay:
 
     def commit(self) -> None:
         """Make every write durable, or raise OSError."""
-        old, new = {}, {}
+        old = {}
+        new = {}
         for number in sorted(self._pages):
             length = min(PAGE, self._committed - number * PAGE)
             before = read_at(self._fd, length, number * PAGE) if length > 0 else b""
             if (after := bytes(self._pages[number][: len(before)])) != before:
-                old[number], new[number] = before, after
+                old[number] = before
+                new[number] = after
         self._claim_tail()
         if not new and self._size == self._committed:
             self.rollback()

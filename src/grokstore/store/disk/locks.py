@@ -23,7 +23,9 @@ from grokstore.errors import StoreError
 
 NOTICE_AFTER = 2.0  # seconds
 _GIVE_WAY = 0.5  # the longest that a reader stands back for a waiting writer
-_ASK_FOR, _ASK_EVERY = 3.0, 15.0  # a writer stuck behind an idle handle must not slow every read
+# A writer that is stuck behind an idle handle must not slow every read, so it asks only now and then.
+_ASK_FOR = 3.0
+_ASK_EVERY = 15.0
 _TIMEOUT_VARIABLE = "GROKSTORE_LOCK_TIMEOUT"
 _HDF5_LOCKING = "HDF5_USE_FILE_LOCKING"
 _DEFAULT_TIMEOUT = "600"
@@ -134,7 +136,8 @@ def _timeout() -> float:
 
 def waiting(path: Path) -> Iterator[float]:
     """Pace the attempts to get a lock, giving the time waited. Says so when that is long, and gives up."""
-    started, told = time.monotonic(), False
+    started = time.monotonic()
+    told = False
     while True:
         yield time.monotonic() - started
         waited = time.monotonic() - started
@@ -242,10 +245,14 @@ def locked(path: Path, *, exclusive: bool) -> Iterator[Hold]:
 @contextmanager
 def admitting_readers(writer: Hold) -> Iterator[None]:
     """Let this process read under a writer's lock, for as long as the committed bytes stay as they are."""
+
+    def is_guest(hold: Hold) -> bool:
+        return hold.host is writer and hold.thread != writer.thread
+
     writer.admits_readers = True
     try:
         yield
     finally:
         with _changed:
             writer.admits_readers = False
-            _changed.wait_for(lambda: all(h.host is not writer or h.thread == writer.thread for h in _holds))
+            _changed.wait_for(lambda: not any(map(is_guest, _holds)))

@@ -44,9 +44,9 @@ def deferred_signals() -> Iterator[None]:
             handler(number, frame)
 
     def deliver() -> None:
-        with ExitStack() as each:  # one handler's exception must not lose the other signals
+        with ExitStack() as deliveries:  # one handler's exception must not lose the other signals
             for number in reversed(pending):
-                each.callback(signal.raise_signal, number)
+                deliveries.callback(signal.raise_signal, number)
 
     with ExitStack() as stack:
         stack.callback(deliver)

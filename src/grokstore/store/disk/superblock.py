@@ -24,7 +24,8 @@ def committed_size(path: Path, head: bytes, size: int) -> int:
         )
     # HDF5 file format specification, "Format Signature and Superblock". The address is the third.
     version = head[8]
-    width, first = (head[13], 24 + 4 * version) if version < 2 else (head[9], 12)
+    width = head[13] if version < 2 else head[9]  # of an address
+    first = 24 + 4 * version if version < 2 else 12
     at = first + 2 * width
     if size < at + width:
         raise StoreError(f"{path} is truncated: it ends inside its header, at byte {size}. {_RESTORE}")

@@ -12,6 +12,7 @@ from grokstore.store.logger.draft import Draft
 from grokstore.store.schema import documents
 from grokstore.store.schema.record_table import Document
 from grokstore.store.schema.session import Session, writing
+from grokstore.store.schema.settings import config_difference
 from grokstore.study import Labels
 
 
@@ -43,7 +44,7 @@ def _free_config_label(session: Session, labels: Labels, params: Mapping[str, An
     """Let a config label take new params if its runs all failed before they logged anything."""
     key = documents.name_key(labels.config)
     known = session.configs.get(key)
-    if known is None or not documents.config_difference(known, {"params": params}):
+    if known is None or not config_difference(known, {"params": params}):
         return
     runs = [run for run in session.runs.documents() if run["config"] == labels.config]
     run_ids = [documents.labels_of(run).run_id for run in runs]

@@ -22,7 +22,8 @@ class ArrayPool:
     """
 
     def __init__(self, file: h5py.File, path: Path) -> None:
-        self._file, self._path = file, path
+        self._file = file
+        self._path = path
 
     def __contains__(self, digest: str) -> bool:
         with readable(self._path, "the list of weights"):
@@ -38,7 +39,7 @@ class ArrayPool:
 
     def read_part(self, digest: str, name: str, part_digest: str) -> NDArray[Any] | None:
         """One array of a set, whether the file has the whole set, that array alone, or neither (None)."""
-        holder = next((each for each in (digest, part_digest) if each in self), None)
+        holder = next((key for key in (digest, part_digest) if key in self), None)
         if holder is None:
             return None
         with readable(self._path, f"weights {holder[:16]}"):

@@ -15,7 +15,8 @@ class DamageError(StoreError):
 
     def __init__(self, path: Path, problem: str) -> None:
         super().__init__(path, problem)
-        self.path, self.problem = path, problem
+        self.path = path
+        self.problem = problem
 
     def __str__(self) -> str:
         return f"{self.path} is damaged: {self.problem}. `grokstore verify` lists all the damage."

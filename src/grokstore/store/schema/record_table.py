@@ -185,9 +185,8 @@ class RecordTable:
             return
         with readable(self._path, f"the table of {self.name}"):
             entries = self._column("row")[:]
-            sound = len(entries) == len(self.keys) and len(self._column("epoch")) == len(
-                self._column("metrics")
-            )
+            sound = len(entries) == len(self.keys)
+            sound &= len(self._column("epoch")) == len(self._column("metrics"))
             parts = [("text", "text", entries), ("history", "epoch", entries)]
             if "named" in self._file[self.name]:
                 parts.append(("named", "named", self._column("named_row")[:]))
@@ -203,14 +202,18 @@ class RecordTable:
         """Write over the record's old extent, or move it to the end with at least twice the room."""
         first = next(iter(columns))
         size = len(columns[first])
-        start, room = int(entry[f"{part}_start"][0]), int(entry[f"{part}_room"][0])
+        start = int(entry[f"{part}_start"][0])
+        room = int(entry[f"{part}_room"][0])
         if size > room:
-            start, room = len(self._column(first)), max(size, 2 * room)
+            start = len(self._column(first))
+            room = max(size, 2 * room)
             for name in columns:
                 self._column(name).resize(start + room, axis=0)
         for name, values in columns.items():
             self._column(name)[start : start + size] = values
-        entry[f"{part}_start"], entry[f"{part}_size"], entry[f"{part}_room"] = start, size, room
+        entry[f"{part}_start"] = start
+        entry[f"{part}_size"] = size
+        entry[f"{part}_room"] = room
 
     def _entries(self, rows: Sequence[int], column: str = "row") -> NDArray[Any]:
         if not len(rows):

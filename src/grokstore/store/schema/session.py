@@ -12,9 +12,11 @@ from grokstore.errors import StoreError
 from grokstore.runs import Arrays, History
 from grokstore.store.disk import superblock, transaction
 from grokstore.store.schema.array_pool import ArrayPool
+from grokstore.store.schema.checkpoints import held_arrays
 from grokstore.store.schema.damage import HDF5_ERRORS
-from grokstore.store.schema.documents import config_difference, held_arrays, labels_of, name_key
+from grokstore.store.schema.documents import labels_of, name_key
 from grokstore.store.schema.record_table import Document, RecordTable, add_named_columns, create_table
+from grokstore.store.schema.settings import config_difference
 
 FORMAT = 3
 MARK = "grokstore_format"

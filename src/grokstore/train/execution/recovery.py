@@ -2,7 +2,7 @@
 
 from grokstore.errors import GrokstoreError
 from grokstore.store.disk.transaction import snapshots, work_folder
-from grokstore.store.meanings import refuse_conflicts
+from grokstore.store.label_conflicts import refuse_conflicts
 from grokstore.store.store import Store
 from grokstore.train.execution.display import Display
 from grokstore.train.execution.snapshots import Claim, DamagedSnapshot

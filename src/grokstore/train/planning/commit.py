@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from grokstore.runs import Origin, Run, Trace
-from grokstore.store.meanings import refuse_conflicts
-from grokstore.store.schema.documents import protocol_difference
+from grokstore.store.label_conflicts import refuse_conflicts
+from grokstore.store.schema.settings import protocol_difference
 from grokstore.store.store import Store
 from grokstore.study import Cell, Group, Protocol, Trajectory
 from grokstore.train.planning.plan import Plan

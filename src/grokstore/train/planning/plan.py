@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from grokstore.runs import History, Origin, Trace
-from grokstore.store.meanings import refuse_conflicts
+from grokstore.store.label_conflicts import refuse_conflicts
 from grokstore.store.store import Store
 from grokstore.study import Cell, Trajectory
 from grokstore.train.trajectory.view import view

@@ -1,0 +1,70 @@
+"""A stored run's settings, params and protocol, and how two of them differ.
+
+Each `_difference` names what differs, as ours against theirs, or gives "".
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from grokstore.store.schema.checkpoints import token_table
+from grokstore.store.schema.record_table import Document
+from grokstore.study import Config
+from grokstore.study.cell import LATER_KEYS
+from grokstore.study.config import DERIVED_KEYS
+from grokstore.study.differences import differences
+
+DEFAULT_SETTINGS = Config().model_dump(mode="json")
+
+
+def described(settings: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
+    """All that is known of a run's config. A run trained before a setting existed had its default."""
+    if not settings:
+        return dict(params)
+    return {key: value for key, value in {**DEFAULT_SETTINGS, **settings}.items() if key not in DERIVED_KEYS}
+
+
+def params_of(run: Document) -> dict[str, Any]:
+    """A run's params, with the `modulus` that was given to a logged checkpoint."""
+    params = dict(run.get("params", {}))
+    entries = () if run["settings"] else run["checkpoints"].values()
+    entry = next((entry for entry in entries if entry["tokens_shape"]), None)
+    if entry is not None:
+        rows = token_table(entry).symbols
+        # Format 2 has no such key, but shows a modulus by the rows that it leaves out.
+        if "modulus" in entry or rows < entry["tokens_shape"][0]:
+            params.setdefault("modulus", rows)
+    return params
+
+
+def settings_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
+    """Empty settings are unknown, and differ from none."""
+    if not ours or not theirs:
+        return ""
+    return _named({**DEFAULT_SETTINGS, **ours}, {**DEFAULT_SETTINGS, **theirs})
+
+
+def config_difference(ours: Document, theirs: Document) -> str:
+    """Of two records of a config label, which may have settings, params or both."""
+    if ours.get("params") and theirs.get("params") and (named := _named(ours["params"], theirs["params"])):
+        return named
+    return settings_difference(ours.get("settings", {}), theirs.get("settings", {}))
+
+
+def protocol_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
+    """A longer horizon, with any later checkpoints, is no difference."""
+    return _named(up_to(ours, theirs["horizon"]), up_to(theirs, ours["horizon"]))
+
+
+def up_to(protocol: Mapping[str, Any], horizon: int) -> dict[str, Any]:
+    """The part of a protocol that a run with this horizon has already followed."""
+    checkpoints = [epoch for epoch in protocol.get("checkpoints", ()) if epoch <= horizon]
+    return {
+        **LATER_KEYS,
+        **protocol,
+        "horizon": min(protocol["horizon"], horizon),
+        "checkpoints": checkpoints,
+    }
+
+
+def _named(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
+    return ", ".join(map(str, differences(ours, theirs)))
