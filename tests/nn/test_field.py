@@ -14,9 +14,11 @@ from grokstore.nn import models
 from grokstore.nn.data import split
 from grokstore.nn.engines import ENGINES, usable
 from grokstore.nn.learner import Learner
-from grokstore.study import Config, Trajectory
+from grokstore.study import Config, Trajectory, own_code
+from grokstore.study.datasets import DataReader
 
 ROWS = list(csv.DictReader(Path(__file__).with_name("field-losses.csv").read_text().splitlines()))
+DRAWS = 60
 CHOICES = {
     "operation": ["div", "a**3 - 2*b", "S3", "A4"],
     "model": ["mlp"],
@@ -43,16 +45,46 @@ CHOICES = {
 }
 
 
-def drawn(number):
+DATA_SETS = [
+    {"dataset": "parity", "bits": 5, "model": "mlp"},
+    {"dataset": "images.npz", "model": "mlp"},
+    {"dataset": "tokens.npz", "width": 8},
+]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
+    np.savez(folder / "images.npz", x=rng.integers(0, 256, (40, 3, 3), np.uint8), y=np.arange(40) % 3)
+    np.savez(folder / "tokens.npz", x=rng.integers(0, 6, (40, 5)), y=np.arange(40) % 3)
+    return DataReader(folder)
+
+
+def drawn(number, data):
+    """A valid run with a random choice of settings. Every fourth is on a data set."""
     rng = random.Random(number)
     while True:
         settings = {key: rng.choice(values) for key, values in CHOICES.items() if rng.random() < 0.25}
-        settings |= {} if settings.get("operation") in ("S3", "A4") else {"modulus": 9}
+        settings |= rng.choice([{"train_fraction": 0.6}, {"train_examples": 20}])
+        if number % 4 == 3:
+            settings |= DATA_SETS[number % 3]
+        else:
+            settings |= {} if settings.get("operation") in ("S3", "A4") else {"modulus": 9}
+            settings |= {"model": "mlp"} if "embedding" in settings else {"width": 8}
         try:
-            config = Config(width=8, mlp_width=12, train_fraction=0.6, learning_rate=1e-2, **settings)
-            return Trajectory(config, 1, 2, rng.choice([1, 1, 2]))
+            config = data.identified(Config(mlp_width=12, learning_rate=1e-2, **settings), "drawn")
         except ValidationError as error:
             assert "means nothing with" in str(error)
+            continue
+        own_code.adopt(own_code.Sources(data_files=data.files))
+        return Trajectory(config, 1, 2, rng.choice([1, 1, 2]))
+
+
+def test_the_drawn_runs_have_every_choice(data):
+    configs = [drawn(number, data).config for number in range(DRAWS)]
+    for key, values in CHOICES.items():
+        assert {getattr(config, key) for config in configs} >= set(values), key
+    assert len({config.dataset for config in configs}) == 1 + len(DATA_SETS)
 
 
 def after(updates, learner):
@@ -74,9 +106,9 @@ def test_losses_agree_with_an_independent_implementation(case, engine):
             assert found[name] == pytest.approx(float(row[name]), rel=1e-5)
 
 
-@pytest.mark.parametrize("number", range(60))
-def test_every_engine_has_the_plain_gradient_and_every_setting_resumes(number):
-    run = drawn(number)
+@pytest.mark.parametrize("number", range(DRAWS))
+def test_every_engine_has_the_plain_gradient_and_every_setting_resumes(number, data):
+    run = drawn(number, data)
     model, examples = models.seeded(run.config, run.depth, 1).double(), split(run.config, 2)[0]
     model.eval()  # without dropout, whose draws differ from call to call
     trained = [weight for weight in model.parameters() if weight.requires_grad]
