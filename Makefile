@@ -18,7 +18,7 @@ test-oldest: $(OLDEST)/.installed
 	$(OLDEST)/bin/pytest -W ignore::DeprecationWarning $(TESTS)
 
 docs: setup
-	$(BIN)/mkdocs build
+	PYTHONPATH=docs $(BIN)/zensical build --strict --clean
 
 lint: setup
 	$(BIN)/ruff check .

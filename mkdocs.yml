@@ -1,17 +1,13 @@
 site_name: grokstore
-strict: true
 theme:
-  name: material
   font: false
   features: [navigation.sections, content.code.copy]
-hooks: [docs/hooks.py]
 exclude_docs: |
   *.py
   __pycache__/
 validation:
-  omitted_files: warn
   anchors: warn
-markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
+markdown_extensions: [repository_links, tables, pymdownx.highlight, pymdownx.superfences]
 plugins:
   - search
   - mkdocstrings:

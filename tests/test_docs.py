@@ -95,6 +95,11 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not leads_somewhere(link)] == []
 
 
+def test_every_page_is_in_the_sites_navigation():
+    listed = re.findall(r"[\w/-]+\.md", (ROOT / "mkdocs.yml").read_text("utf-8").partition("\nnav:")[2])
+    assert sorted(listed) == sorted(page.relative_to(ROOT / "docs").as_posix() for page in PAGES[1:])
+
+
 def test_the_example_study_file_reads(tmp_path):
     (block,) = blocks(ROOT / "docs" / "study-files.md", "toml")
     (tmp_path / "rates.toml").write_text(block)
