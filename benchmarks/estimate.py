@@ -1,4 +1,4 @@
-"""Hold the estimate of `train --dry-run` against the time that `train` then takes.
+"""Hold the estimate of `train --dry-run`, and the first one of `train` itself, against the time taken.
 
 python benchmarks/estimate.py [DEVICE]
 """
@@ -10,7 +10,8 @@ from pathlib import Path
 from unittest import mock
 
 from grokstore.train import train
-from grokstore.train.execution import speed
+from grokstore.train.execution import forecast
+from grokstore.train.execution.display import Display
 
 DEVICE = sys.argv[1] if sys.argv[1:] else "cpu"
 SCALE = 1 if DEVICE == "cpu" else 20
@@ -42,21 +43,30 @@ horizon = {40 * SCALE}
 
 
 def row(folder, group):
-    def recorded(*arguments, estimate=speed.estimate_seconds):
-        estimates.append(estimate(*arguments))
-        return estimates[-1]
+    ahead = []
+    while_training = []  # each is the time so far plus the time left
 
-    estimates, options = [], {"study": folder / "study.toml", "group": group, "device": DEVICE, "quiet": True}
-    with mock.patch.object(speed, "estimate_seconds", recorded):
+    def estimate_ahead(*arguments, original=forecast.estimate_ahead):
+        ahead.append(original(*arguments))
+        return ahead[-1]
+
+    def time_left(display, likely, longest):
+        while_training.append(time.perf_counter() - started + longest)
+
+    options = {"study": folder / "study.toml", "group": group, "device": DEVICE, "quiet": True}
+    with mock.patch.object(forecast, "estimate_ahead", estimate_ahead):
         train(folder / f"{group}.h5", dry_run=True, **options)
     started = time.perf_counter()
-    train(folder / f"{group}.h5", **options)
-    took, estimate = time.perf_counter() - started, estimates[0][1]
-    return f"| {group} | {estimate:.1f} | {took:.1f} | {estimate / took - 1:+.0%} |"
+    with mock.patch.object(Display, "time_left", time_left):
+        train(folder / f"{group}.h5", **options)
+    took = time.perf_counter() - started
+    estimates = (ahead[0].longest, while_training[0])
+    cells = " | ".join(f"{seconds:.1f} ({seconds / took - 1:+.0%})" for seconds in estimates)
+    return f"| {group} | {took:.1f} | {cells} |"
 
 
 with tempfile.TemporaryDirectory() as name:
     (Path(name) / "study.toml").write_text(STUDY)
-    print("| Group | Estimate, s | Taken, s | Error |\n|---|---|---|---|")
+    print("| Group | Taken, s | Dry run, s | First progress line, s |\n|---|---|---|---|")
     for group in "small-sweep", "one-layer", "deeper":
         print(row(Path(name), group), flush=True)

@@ -2,10 +2,11 @@
 
     python benchmarks/loan.py results --device cuda --minutes 20
 
-In order, each in processes of its own: the GPU tests, one update under compute-sanitizer, the benchmark,
-and training of the runs that the shipped store lacks. Results are written as they come. Training starts
-only if the checks that were asked for passed. `runs.slim.h5` holds the new runs, and is for
-`grokstore merge`. grokstore and pytest must be installed.
+In order, each in processes of its own: a check of the eager route, the GPU tests, one update under
+compute-sanitizer, the benchmark, and training of the runs that the shipped store lacks. Results are written
+as they come. Only a failure of the first stage calls training off: each run checks its own engine and graph,
+and goes on without one that is wrong. `runs.slim.h5` holds the new runs, and is for `grokstore merge`.
+grokstore and pytest must be installed.
 """
 
 import argparse
@@ -35,12 +36,26 @@ SELECTIONS = [
     *(f"--group {group}" for group in ("partitions", "normalization", "ablation", "soft")),
     "--all",
 ]
+EAGER = """
+import sys
+import pytest
+from grokstore.study import Trajectory, paper
+from grokstore.train.benchmark.tasks import train_briefly
+
+device = "cuda:0" if sys.argv[1] == "cuda" else sys.argv[1].split(",")[0]
+for config, depth in ("baseline", 1), ("sphere-fourier", 2):
+    run = Trajectory(paper().configs[config], 42, 42, depth)
+    ours = train_briefly(run, "tiled", False, (5,), device)
+    print(config, ours)
+    assert ours.losses == pytest.approx(train_briefly(run, "plain", False, (5,), "cpu").losses, rel=1e-4)
+    assert ours == train_briefly(run, "tiled", False, (2, 3), device), "it does not resume bit for bit"
+"""
 ONE_UPDATE = """
 from grokstore.study import Config, Trajectory
-from grokstore.train.trajectory.loop import new_learner
+from grokstore.nn.learner import Learner
 
 config = Config(modulus=23, norm="layernorm", penalty=0.1)
-learner = new_learner(Trajectory(config, 1, 1, 2), "triton", "cuda:0")
+learner = Learner(Trajectory(config, 1, 1, 2), "triton", "cuda:0")
 learner.step()
 assert learner.engine == "triton", learner.notices
 print(learner.evaluate())
@@ -57,6 +72,11 @@ def run(command, log, seconds=None):
             status = "none, it timed out"
     print(f"{log.name}: exit status {status}, after {time.monotonic() - started:.0f} s", flush=True)
     return status == 0
+
+
+def eager(options):
+    """What training falls back on: the losses of the plain module on the CPU, and exact resume."""
+    return run([sys.executable, "-c", EAGER, options.device], options.out / "eager.log", CHECK_SECONDS)
 
 
 def tests(options):
@@ -79,7 +99,8 @@ def benchmark(options):
 
 
 def train(options):
-    store, log = options.work / "runs.h5", options.out / "train.log"
+    store = options.work / "runs.h5"
+    log = options.out / "train.log"
     deadline = time.monotonic() + 60 * options.minutes
     options.work.mkdir(parents=True, exist_ok=True)
     if not store.exists():
@@ -101,14 +122,25 @@ def train(options):
 def export(store, target):
     """Write the runs that the shipped store lacks. Leaving out unfinished ones would favour fast runs."""
     grokstore.open(store).export_slim(target, overwrite=True)
-    slim, shipped = grokstore.open(target, "a"), grokstore.open(SHIPPED).runs()
+    slim = grokstore.open(target, "a")
+    shipped = grokstore.open(SHIPPED).runs()
     slim.drop(run_id=list(shipped.run_id[shipped.status != "unfinished"]))
     size = target.stat().st_size
     print(f"{target}: {len(slim.runs())} new runs in {size / 1e6:.1f} MB, of {MAX_BYTES / 1e6:.0f} allowed")
     return size <= MAX_BYTES
 
 
-STAGES = {stage.__name__: stage for stage in (tests, sanitizer, benchmark, train)}
+STAGES = {stage.__name__: stage for stage in (eager, tests, sanitizer, benchmark, train)}
+
+
+def run_stages(options):
+    """The names of the stages that failed."""
+    failed = []
+    for name, stage in STAGES.items():
+        called_off = name == "train" and "eager" in failed
+        if name in (options.stage or STAGES) and not called_off and not stage(options):
+            failed.append(name)
+    return failed
 
 
 def main():
@@ -120,12 +152,10 @@ def main():
     parser.add_argument("--select", action="append", help="flags for `grokstore train`, in place of the plan")
     parser.add_argument("--work", type=Path, default="loan-work", help="the folder for the full store")
     options = parser.parse_args()
-    options.out, options.work = options.out.resolve(), options.work.resolve()
+    options.out = options.out.resolve()
+    options.work = options.work.resolve()
     options.out.mkdir(parents=True, exist_ok=True)
-    failed = []
-    for name, stage in STAGES.items():
-        if name in (options.stage or STAGES) and not (stage is train and failed) and not stage(options):
-            failed.append(name)
+    failed = run_stages(options)
     sys.exit(f"Failed: {', '.join(failed)}. The logs are in {options.out}." if failed else 0)
 
 

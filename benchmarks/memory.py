@@ -5,13 +5,13 @@ import resource
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
+from grokstore.nn.learner import Learner
 from grokstore.study import Trajectory, paper
-from grokstore.train.trajectory.loop import new_learner
 
 
 def row(engine, depth):
     """Do all that a worker does with a model."""
-    learner = new_learner(Trajectory(paper().configs["sphere-fourier"], 42, 42, depth), engine, "cpu")
+    learner = Learner(Trajectory(paper().configs["sphere-fourier"], 42, 42, depth), engine, "cpu")
     for work in learner.step, learner.evaluate, learner.attention_entropy, learner.state, learner.step:
         work()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -13,8 +13,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from grokstore.nn.learner import Learner
 from grokstore.study import Config, Trajectory, own_code, read_study
-from grokstore.train.trajectory.loop import new_learner
 
 ROUNDS = 15
 SHARED = [
@@ -61,7 +61,7 @@ def on_tables():
     for name, (model, depth, settings) in MODELS.items():
         cases = [{}, *settings]
         runs = [Trajectory(Config(**model, **case), 42, 42, depth) for case in cases]
-        learners = [new_learner(run, "auto", "cpu") for run in runs]
+        learners = [Learner(run, "auto", "cpu") for run in runs]
         times = milliseconds([learner.step for learner in learners])
         for case, learner, ms in zip(cases, learners, times, strict=True):
             setting = "".join(f"`{key} = {value}`" for key, value in case.items()) or "default"
@@ -95,7 +95,7 @@ def on_mnists_shapes():
         for cell in study.groups["mnist"].cells():
             count = cell.config.train_examples
             batch = cell.config.batch_size
-            learner = new_learner(cell.trajectory, "auto", "cpu")
+            learner = Learner(cell.trajectory, "auto", "cpu")
             loop = plain_loop(images[:count], classes[:count], batch)
             a_pass = count // batch if batch else 1  # so that each round pays for one shuffle
             plain, ours = milliseconds([loop.__next__, learner.step], a_pass)

@@ -5,8 +5,8 @@ The learners take turns, and each time is the fastest epoch, so that other load 
 
 import time
 
+from grokstore.nn.learner import Learner
 from grokstore.study import Config, Trajectory
-from grokstore.train.trajectory.loop import new_learner
 
 ROUNDS = 12
 CASES = [
@@ -35,7 +35,7 @@ def fastest(learners):
 
 
 def learner(settings, engine="auto"):
-    return new_learner(Trajectory(Config(**settings), 42, 42, 1), engine, "cpu")
+    return Learner(Trajectory(Config(**settings), 42, 42, 1), engine, "cpu")
 
 
 learners = list(map(learner, CASES))

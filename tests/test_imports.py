@@ -32,3 +32,15 @@ print("loaded:", *{"torch", "numba"} & set(sys.modules))
 """
     result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, text=True, capture_output=True)
     assert result.stdout.endswith("loaded:\n"), result.stderr
+
+
+def test_a_command_that_trains_on_the_cpu_leaves_torch_and_xarray_to_its_workers(tmp_path):
+    (tmp_path / "s.toml").write_text('[configs.c]\nmodulus = 5\nwidth = 8\n[groups.g]\nconfigs = ["c"]')
+    program = """
+import sys
+from grokstore.cli import app
+app("train --study s.toml --all --seed 42 --max-epochs 1".split(), standalone_mode=False)
+print("loaded:", *{"torch", "numba", "xarray"} & set(sys.modules))
+"""
+    result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, text=True, capture_output=True)
+    assert result.stdout.endswith("loaded:\n"), result.stderr

@@ -8,7 +8,11 @@ import pytest
 import torch
 
 from grokstore.errors import GrokstoreError
+from grokstore.nn import devices
 from grokstore.nn.devices import describe, parse_devices
+from grokstore.nn.losses import LOSSES
+from grokstore.study import Config
+from grokstore.train import train
 
 
 @pytest.fixture
@@ -19,7 +23,7 @@ def two_gpus(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("text", "devices"),
+    ("text", "found"),
     [
         ("cpu", ["cpu"]),
         ("cuda", ["cuda:0", "cuda:1"]),
@@ -27,8 +31,8 @@ def two_gpus(monkeypatch):
         (" CUDA:1, cuda, cuda:0", ["cuda:1", "cuda:0"]),
     ],
 )
-def test_device_lists(two_gpus, text, devices):
-    assert parse_devices(text) == devices
+def test_device_lists(two_gpus, text, found):
+    assert parse_devices(text) == found
 
 
 @pytest.mark.parametrize(
@@ -79,8 +83,35 @@ def test_a_bare_cuda_leaves_out_cards_unlike_the_first(two_gpus, monkeypatch):
     assert parse_devices("cuda") == ["cuda:0"]
 
 
-def test_the_processor_is_named_as_the_system_names_it(monkeypatch):
-    listing = "processor\t: 0\nmodel\t\t: 1\nmodel name\t: AMD EPYC 7B13\nstepping\t: 1\n"
+X86 = "processor\t: 0\nmodel\t\t: 1\nmodel name\t: AMD EPYC 7B13\nstepping\t: 1\n"
+ARM = "processor\t: 0\nCPU implementer\t: 0x41\nCPU architecture: 8\nCPU part\t: {}\n\n"
+
+
+@pytest.mark.parametrize(
+    ("system", "listing", "name"),
+    [
+        ("Linux", X86 * 2, "AMD EPYC 7B13"),
+        ("Linux", ARM.format("0xd0c") * 2, "ARM implementer 0x41 part 0xd0c"),
+        ("Linux", ARM.format("0xd05") + ARM.format("0xd0b"), "ARM implementer 0x41 part 0xd05+0xd0b"),
+        ("Darwin", "", "Apple M2 Pro"),
+    ],
+)
+def test_the_processor_is_named_by_its_model(monkeypatch, system, listing, name):
+    monkeypatch.setattr(devices, "_processor", devices._processor.__wrapped__)
+    monkeypatch.setattr(devices.platform, "system", lambda: system)
+    monkeypatch.setattr(subprocess, "check_output", lambda command, text: "Apple M2 Pro\n")
     monkeypatch.setattr(Path, "exists", lambda path: True)
     monkeypatch.setattr(Path, "read_text", lambda path: listing)
-    assert (describe("cpu"), describe("mps")) == ("AMD EPYC 7B13", "AMD EPYC 7B13 (mps)")
+    assert (describe("cpu"), describe("mps")) == (name, f"{name} (mps)")
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_mps_refuses_just_the_losses_that_need_float64(loss, tmp_path, monkeypatch):
+    if LOSSES[loss](torch.zeros(1, 2), torch.zeros(1, dtype=torch.long)).dtype == torch.float32:
+        devices.require_support(Config(loss=loss), "mps")
+        return
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    (tmp_path / "study.toml").write_text(f'[configs.c]\nloss = "{loss}"\n[groups.g]\nconfigs = ["c"]')
+    with pytest.raises(GrokstoreError, match="float64, which mps does not have"):
+        train(tmp_path / "runs.h5", study=tmp_path / "study.toml", all_groups=True, device="mps")
+    assert not (tmp_path / "runs.h5").exists()

@@ -121,7 +121,7 @@ def test_every_engine_has_the_plain_gradient_and_every_setting_resumes(number, d
         )
         torch.testing.assert_close([weight.grad for weight in trained], list(expected), rtol=0, atol=1e-9)
     paused = after(3, Learner(run))
-    paused.measure("grad_norm")
+    paused.evaluator.measure("grad_norm")
     np.testing.assert_equal(
         after(8, Learner(run, state=paused.state())).state(), after(8, Learner(run)).state()
     )
@@ -180,8 +180,12 @@ def test_the_built_in_metrics():
     norm = torch.cat(
         [each.flatten() for each in torch.autograd.grad(loss, list(learner.model.parameters()))]
     ).norm()
-    assert learner.measure("grad_norm") == {"grad_norm": pytest.approx(norm.item())}
-    assert learner.measure("softmax_collapse")["softmax_collapse"] == learner.evaluate()["train_acc"] > 0
-    assert np.linalg.norm(list(learner.measure("tensor_norms").values())) == pytest.approx(
+    assert learner.evaluator.measure("grad_norm") == {"grad_norm": pytest.approx(norm.item())}
+    assert (
+        learner.evaluator.measure("softmax_collapse")["softmax_collapse"]
+        == learner.evaluate()["train_acc"]
+        > 0
+    )
+    assert np.linalg.norm(list(learner.evaluator.measure("tensor_norms").values())) == pytest.approx(
         learner.evaluate()["weight_norm"]
     )

@@ -1,6 +1,7 @@
 """The graph route without a card: stand-ins for CUDA's streams and graphs, and the real update on the CPU."""
 
 import contextlib
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -11,12 +12,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 from grokstore.errors import GrokstoreError
-from grokstore.nn import lanes, learner
+from grokstore.nn import devices, lanes, learner
 from grokstore.nn.engines.tiled import Tiled
+from grokstore.nn.faults import CaptureError
 from grokstore.nn.learner import Learner
 from grokstore.study import Config, Protocol, Trajectory
 from grokstore.train.trajectory import loop
-from grokstore.train.trajectory.trace import new_trace
+from grokstore.train.trajectory.trace import new_trace, next_work
+from grokstore.train.trajectory.work import Setup
 
 SMALL = {"modulus": 11, "width": 16, "heads": 2, "mlp_width": 16}
 RUN = Trajectory(Config(**SMALL, norm="layernorm", penalty=0.1), 1, 1, 2)
@@ -64,9 +67,8 @@ class RecordingLane(EagerLane):
         with Recording() as self.graph:
             work()
 
-    def replay(self, times):
-        for _ in range(times):
-            self.graph.replay()
+    def replay(self):
+        self.graph.replay()
 
 
 @pytest.fixture
@@ -106,22 +108,44 @@ def test_a_stride_ends_at_the_very_update_that_diverged(graphs):
     assert one.route == "graph" and one.diverged() and 2 < one.epoch < 499
 
 
-def test_a_failed_capture_falls_back_and_says_so(graphs, monkeypatch):
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+@pytest.mark.parametrize("settings", [{"warmup": 6}], ids=str)
+def test_a_graph_follows_a_rate_that_varies(graphs, optimizer, settings):
+    run = Trajectory(Config(**SMALL, learning_rate=1e-2, optimizer=optimizer, **settings), 1, 1, 1)
+    one = Learner(run, "tiled")
+    assert (one.route, one.notices) == ("graph", [])
+    bits(one, 4)
+    resumed = Learner(run, "tiled", state=one.state())
+    assert bits(one, 9) == bits(resumed, 9) == bits(Learner(run, "tiled", graphs=False), 9)
+    plain = Learner(run, "plain")
+    bits(plain, 9)
+    torch.testing.assert_close(one.model.state_dict(), plain.model.state_dict())
+
+
+def test_a_failed_capture_is_no_error_that_a_worker_outlives(graphs, monkeypatch):
     backward = Tiled.backward
     monkeypatch.setattr(Tiled, "backward", lambda self: torch.tensor(backward(self).item()))
-    one = Learner(RUN, "tiled")
-    assert one.route == "eager"
-    assert "the capture failed" in one.notices[0] and one.notices[0].endswith("from the host.")
-    assert bits(one, 5) == eager_bits(RUN, 5)
+    with pytest.raises(CaptureError, match=r"from the host$") as raised:
+        Learner(RUN, "tiled")
+    assert not isinstance(raised.value, GrokstoreError)
+    assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
+    assert bits(Learner(RUN, "tiled", graphs=False), 5) == eager_bits(RUN, 5)
+
+
+def test_a_learner_sets_up_its_own_process(monkeypatch):
+    configured = []
+    monkeypatch.setattr(devices, "configure", configured.append)
+    Learner(RUN, "plain", "meta")
+    assert configured == ["meta"]
 
 
 def test_a_graph_with_other_bits_falls_back_and_the_manifest_names_the_route(graphs, monkeypatch):
     def train():
         goal = (Protocol(horizon=5),)
-        return loop.advance(loop.work_on(new_trace(RUN), RUN, goal, goal, engine="tiled"))
+        return loop.advance(next_work(new_trace(RUN), RUN, goal, goal, Setup("tiled")))
 
     sound = train()
-    monkeypatch.setattr(RecordingLane, "replay", lambda lane, times: lane.graph.replay())
+    monkeypatch.setattr(RecordingLane, "replay", lambda lane: None)
     faulty = train()
     assert (sound.environment["route"], faulty.environment["route"]) == ("graph", "eager")
     assert "its updates are not the eager ones" in faulty.notices[0]
@@ -136,6 +160,13 @@ def card(monkeypatch):
     def require(condition, rule):
         if not condition:
             card.faults.append(rule)
+
+    class Stream:
+        def __init__(self, device):
+            self.card = device
+
+    def set_device(device):
+        current.card = device
 
     class Graph:
         def capture_begin(self, capture_error_mode):
@@ -157,11 +188,12 @@ def card(monkeypatch):
 
     @contextlib.contextmanager
     def on(stream):
+        require(getattr(current, "card", "cuda:0") == stream.card, "a thread's own card is its stream's")
         current.stream = stream
         yield
 
     event = SimpleNamespace(record=lambda stream: None, synchronize=lambda: None)
-    stand_ins = {"CUDAGraph": Graph, "Stream": lambda device: object(), "stream": on}
+    stand_ins = {"CUDAGraph": Graph, "Stream": Stream, "stream": on, "set_device": set_device}
     for name, value in (
         stand_ins | {"Event": lambda blocking: event, "mem_get_info": lambda: (1, 1)}
     ).items():
@@ -172,10 +204,11 @@ def card(monkeypatch):
 
 def test_runs_that_come_and_go_keep_cudas_rules_for_graphs(card):
     def live(_):
-        lane = lanes.take_lane("cuda:0")
+        lane = lanes.take_lane("cuda:1")
         with lane.active():
             lane.capture(lambda: threading.Event().wait(0.002))
-            lane.replay(20)
+            for _ in range(20):
+                lane.replay()
         lane.release()
         return threading.get_ident(), lane.stream
 

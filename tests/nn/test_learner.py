@@ -56,7 +56,7 @@ def test_evaluation_is_that_of_the_plain_model_without_the_penalty(engine, depth
     everything = np.concatenate([weight.ravel() for weight in learner.weights().values()])
     assert scores["weight_norm"] == pytest.approx(np.linalg.norm(everything))
     entropy = learner.model.attention_entropy(test.tokens).mean()
-    assert learner.attention_entropy() == pytest.approx(entropy.item())
+    assert learner.evaluator.attention_entropy() == pytest.approx(entropy.item())
 
 
 @pytest.mark.parametrize(("engine", "depth"), ENGINES)
@@ -65,7 +65,7 @@ def test_looking_at_a_run_does_not_change_it(engine, depth):
     watched = Learner(trajectory, engine)
     for _ in range(3):
         watched.evaluate()
-        watched.attention_entropy()
+        watched.evaluator.attention_entropy()
         for array in watched.state().values():
             array.fill(0)
         watched.step()
@@ -96,7 +96,7 @@ def test_uniform_attention_never_changes_its_queries_and_keys(engine, depth):
     before, after = learner.weights(), advance(learner, 2).weights()
     unchanged = {name for name in before if np.array_equal(before[name], after[name])}
     assert unchanged == {f"blocks.{n}.{kind}.weight" for n in range(depth) for kind in ("query", "key")}
-    assert learner.attention_entropy() == pytest.approx(math.log(3))
+    assert learner.evaluator.attention_entropy() == pytest.approx(math.log(3))
 
 
 @pytest.mark.parametrize(("engine", "depth"), ENGINES)
@@ -134,7 +134,7 @@ def test_every_tensor_of_a_step_follows_the_device(engine, settings):
     # Meta tensors hold no values, so a step that read one back to the host would raise.
     learner = Learner(small(2, **settings), engine, "meta")
     with Devices() as devices:
-        learner.update()
+        learner.update(1)
     assert devices.seen == {"meta"}
 
 
@@ -150,9 +150,9 @@ def test_only_the_fast_engines_take_subnormals_as_zero(engine, depth, monkeypatc
         method = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *args: (seen.update({name: flushing()}), method(*args))[1])
 
-    watch(learner._train, "backward")
-    watch(learner._train, "predictions")
-    watch(learner._stages[-1], "step")
+    watch(learner._full_batch, "backward")
+    watch(learner._full_batch, "predictions")
+    watch(learner.stages[-1], "step")
     learner.step()
     learner.evaluate()
     assert seen == {"backward": engine != "plain", "predictions": engine != "plain", "step": False}
@@ -162,7 +162,7 @@ def test_only_the_fast_engines_take_subnormals_as_zero(engine, depth, monkeypatc
 @pytest.mark.parametrize("before", [False, True])
 def test_a_failed_update_leaves_the_callers_arithmetic_as_it_was(before, monkeypatch):
     learner = Learner(small(), "fused")
-    monkeypatch.setattr(learner._train, "backward", lambda: 1 / 0)
+    monkeypatch.setattr(learner._full_batch, "backward", lambda: 1 / 0)
     torch.set_flush_denormal(before)
     try:
         with pytest.raises(ZeroDivisionError):

@@ -134,7 +134,7 @@ def test_dropout_draws_anew_for_each_update_and_never_for_a_measurement():
     assert learner.evaluate() == learner.evaluate()
     without = trained(Config(**TABLE | {"learning_rate": 1e-30}, width=8), 2, 1, "plain")
     assert learner.evaluate() == without.evaluate()
-    assert learner.attention_entropy() == without.attention_entropy()
+    assert learner.evaluator.attention_entropy() == without.evaluator.attention_entropy()
     first = learner.model.readout.weight.grad.clone()
     learner.step()
     assert not torch.equal(first, learner.model.readout.weight.grad)

@@ -8,7 +8,7 @@ import pytest
 
 import grokstore
 from grokstore.train import train
-from grokstore.train.execution import executors
+from grokstore.train.execution.executors import local
 from grokstore.train.trajectory import loop
 
 # `quick` groks in 100 to 150 epochs of about a millisecond; `slow` never does; `wild` overflows.
@@ -39,15 +39,16 @@ wild = { base = "slow", learning_rate = 1e3 }
 COMMAND = """
 import os, time
 from grokstore.cli import main
-from grokstore.train.execution import scheduler
+from grokstore.train.execution import active_run, scheduler
 
-def submit(self, flight, submit=scheduler.Scheduler._submit):
+def submit(self, run, submit=scheduler.Scheduler._submit_slice):
     crawl = os.path.exists("crawl")
     self.executor.slice_seconds = 0 if crawl else 0.1
     time.sleep(0.3 * crawl)
-    submit(self, flight)
+    submit(self, run)
 
-scheduler.Scheduler._submit, scheduler.SNAPSHOT_SECONDS = submit, 0
+scheduler.Scheduler._submit_slice = submit
+active_run.SNAPSHOT_SECONDS = 0
 main()
 """
 
@@ -81,6 +82,9 @@ class InlinePool:
             future.set_exception(error)
         return future
 
+    def in_each_slot(self, task, slots):
+        return [task("cpu") for _ in range(slots)]
+
     def close(self):
         vars(loop._last).clear()
 
@@ -88,9 +92,7 @@ class InlinePool:
 @pytest.fixture
 def pool(monkeypatch):
     pool = InlinePool()
-    monkeypatch.setattr(executors, "LocalExecutor", lambda jobs, devices: pool)
-    monkeypatch.setattr("grokstore.train.replay.LocalExecutor", lambda jobs, devices: pool)
-    monkeypatch.setattr("grokstore.train.execution.speed.estimate_seconds", lambda *_: (60.0, 60.0))
+    monkeypatch.setattr(local, "LocalExecutor", lambda jobs, devices: pool)
     return pool
 
 

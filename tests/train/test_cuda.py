@@ -9,9 +9,9 @@ import torch
 
 from grokstore.nn import lanes
 from grokstore.nn.engines import choose
+from grokstore.nn.learner import Learner
 from grokstore.study import Config, Trajectory
 from grokstore.train.replay import replay
-from grokstore.train.trajectory.loop import new_learner
 
 pytestmark = pytest.mark.cuda
 
@@ -66,7 +66,7 @@ def test_a_full_card_takes_fewer_runs_at_once(lab, monkeypatch, capsys):
 @pytest.mark.parametrize("depth", [1, 2])
 def test_a_graph_gives_the_eager_bits(engine, depth, monkeypatch):
     def train():
-        with contextlib.closing(new_learner(Trajectory(Config(), 1, 1, depth), engine, "cuda:0")) as learner:
+        with contextlib.closing(Learner(Trajectory(Config(), 1, 1, depth), engine, "cuda:0")) as learner:
             while learner.epoch < 30:
                 learner.step(min(7, 30 - learner.epoch), 1.0)
                 learner.evaluate()
@@ -78,19 +78,21 @@ def test_a_graph_gives_the_eager_bits(engine, depth, monkeypatch):
     assert train() == ("eager", bits)
 
 
-def test_a_real_capture_that_fails_leaves_the_card_usable(monkeypatch):
-    def train():
-        with contextlib.closing(new_learner(Trajectory(Config(), 1, 1, 1), "triton", "cuda:0")) as learner:
-            for _ in range(5):
-                learner.step()
-            return learner.route, learner.evaluate()
+FAILING_CAPTURE = """
+import torch
+from grokstore.nn import lanes
 
-    _, expected = train()
-    capture = lanes.CudaLane.capture
-    with monkeypatch.context() as patch:
-        reading = torch.ones((), device="cuda:0").item
-        patch.setattr(
-            lanes.CudaLane, "capture", lambda lane, work: capture(lane, lambda: (work(), reading()))
-        )
-        assert train() == ("eager", expected)
-    assert train() == ("graph", expected)
+capture = lanes.CudaLane.capture
+lanes.CudaLane.capture = lambda lane, work: capture(lane, lambda: work().item())
+"""
+
+
+def test_after_a_real_capture_fails_a_fresh_worker_trains_eagerly(lab, monkeypatch):
+    lab.groups(STUDY)
+    options = {"device": "cuda:0", "config": "paper", "depth": 1}
+    lab.train("graph.h5", **options)
+    (lab.folder / "sitecustomize.py").write_text(FAILING_CAPTURE)
+    monkeypatch.setenv("PYTHONPATH", str(lab.folder), prepend=os.pathsep)
+    assert lab.train(**options).done == 2
+    assert {lab.open().manifest(run_id)["route"] for run_id in lab.open().runs().run_id} == {"eager"}
+    assert lab.open().cube().test_loss.equals(lab.open("graph.h5").cube().test_loss)

@@ -49,7 +49,6 @@ def study(lab, pool):
     np.savez(lab.folder / "images.npz", **FOUR)
     np.savez(lab.folder / "tokens.npz", x=SEQUENCES, y=SEQUENCES[:, 0] % 2)
     (lab.folder / "own_data.py").write_text(MODULE)
-    pool.each = lambda function, count: [function("cpu")]
     pool.before_slice = lambda work: (datasets._cache.clear(), own_code._data_files.clear())
     return lambda settings: lab.groups(f"[configs.c]\n{settings}\n{GROUP}")
 

@@ -13,8 +13,8 @@ import pytest
 from grokstore.errors import GrokstoreError
 from grokstore.nn.engines.base import bytes_on_card
 from grokstore.study import Config, Trajectory
-from grokstore.train.execution import executors
-from grokstore.train.execution.executors import LocalExecutor
+from grokstore.train.execution.executors import local
+from grokstore.train.execution.executors.local import LocalExecutor
 
 
 def test_runs_that_share_a_process_get_the_bits_that_they_get_alone(lab, pool, monkeypatch):
@@ -29,7 +29,7 @@ def test_runs_that_share_a_process_get_the_bits_that_they_get_alone(lab, pool, m
 
     lab.groups('[groups.g]\nconfigs = ["slow", "quick", "wild"]\ndepths = [1, 2]\nhorizon = 60')
     lab.train("alone.h5")
-    monkeypatch.setattr(executors, "LocalExecutor", SharingPool)
+    monkeypatch.setattr(local, "LocalExecutor", SharingPool)
     lab.train()
     assert lab.results() == lab.results("alone.h5")
 
@@ -57,7 +57,7 @@ def test_a_worker_that_raised_is_replaced_once_its_other_slots_have_answered(lab
 def test_runs_at_once_follow_the_fullest_cards_memory(monkeypatch, jobs, room, capacity):
     deep = Trajectory(Config(), 1, 1, 16)
     need = bytes_on_card(deep.config, deep.depth)
-    monkeypatch.setattr(LocalExecutor, "each", lambda *_: [100 * need, int(room * need)])
+    monkeypatch.setattr(LocalExecutor, "in_each_slot", lambda *_: [100 * need, int(room * need)])
     pool = LocalExecutor(jobs, ["cuda:0", "cuda:1"])
     pool.fit([replace(deep, depth=1), deep])
     assert (pool.capacity(), pool.processors()) == (capacity, 2)

@@ -8,12 +8,6 @@ from grokstore.train import train
 GROUP = '[groups.g]\nconfigs = ["slow"]\nseeds = [{seed}]\nhorizon = {horizon}\neval_every = {every}\n'
 
 
-def test_a_namesake_without_base_is_named_before_training(lab, pool, capsys):
-    lab.groups('[configs.sphere-fourier]\nmodulus = 11\n[groups.g]\nconfigs = ["sphere-fourier"]')
-    lab.train(dry_run=True, quiet=True)
-    assert 'Add base = "sphere-fourier"' in capsys.readouterr().err
-
-
 def meanwhile(lab, pool, text, **options):
     """Have another command run, with its own study, once this one has made its plan."""
 

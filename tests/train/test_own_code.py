@@ -1,5 +1,6 @@
 """The user's own parts, as docs/extending.md writes them."""
 
+import hashlib
 import re
 import sys
 from pathlib import Path
@@ -47,6 +48,55 @@ def five(config):
 
 def test_acc(*arguments):
     return 1
+
+class Counting(Summed):
+    calls = 0
+
+    def forward(self, tokens):
+        self.calls += self.training
+        return super().forward(tokens) * (2 if self.calls > 500 else 1)
+
+class Late(torch.optim.SGD):
+    def __init__(self, parameters, config):
+        super().__init__(parameters, lr=config.learning_rate)
+        self.history = {"steps": 0}
+
+    def step(self):
+        self.history["steps"] += 1
+        super().step()
+
+def scheduled(parameters, config):
+    optimizer = rmsprop(parameters, config)
+    steps = iter(range(10**9))
+    count = [0]
+    optimizer.register_step_post_hook(lambda *_: count.append(next(steps)))
+    return optimizer
+
+SEEN = 0
+
+def annealed(logits, targets):
+    global SEEN
+    SEEN += 1
+    return smoothed(logits, targets)
+
+class Noisy(Summed):
+    def __init__(self, config, depth):
+        super().__init__(config, depth)
+        self.generator = torch.Generator()
+
+    def forward(self, tokens):
+        return super().forward(tokens) + torch.rand(1, generator=self.generator)
+
+class Tidy(Summed):
+    def __init__(self, config, depth):
+        super().__init__(config, depth)
+        self.register_buffer("calls", torch.zeros(()))
+        self.first = self.token.weight.detach().clone()
+
+    def forward(self, tokens):
+        self.calls += self.training
+        self.last_logits = super().forward(tokens) * (1 + np.random.rand() / self.calls.item())
+        return self.last_logits
 """
 
 
@@ -59,7 +109,6 @@ def study(tmp_path):
 
 @pytest.fixture
 def inline(pool):
-    pool.each = lambda task, slots: [task("cpu")]
     pool.epochs = 7
 
 
@@ -125,6 +174,11 @@ def test_a_group_shows_only_its_own_metrics_whatever_shares_its_trajectory(lab, 
         ("mine:rmsprop", "mine:broken", r"ZeroDivisionError: division by zero \(mine.py, line"),
         ("mine:smoothed", "mine:test_acc", "must return the mean loss"),
         ("mine:margin", "mine:test_acc", "two metrics are called 'test_acc'"),
+        ("mine:Summed", "mine:Counting", r"Counting\.calls is state outside any state_dict"),
+        ("mine:rmsprop", "mine:Late", r"Late\.history\['steps'\] is state outside"),
+        ("mine:rmsprop", "mine:scheduled", r"RMSprop.*\.count\[2\] is state outside"),
+        ("mine:smoothed", "mine:annealed", r"mine\.SEEN is state outside"),
+        ("mine:Summed", "mine:Noisy", r"Noisy\.generator is state outside"),
     ],
 )
 def test_faulty_code_gets_one_message_before_training(study, inline, old, new, message):
@@ -134,11 +188,86 @@ def test_faulty_code_gets_one_message_before_training(study, inline, old, new, m
     assert not study.with_name("runs.h5").exists()
 
 
-def test_a_run_is_not_continued_under_changed_source(study, inline):
-    run(study, max_epochs=10)
-    study.with_name("mine.py").write_text("\n".join(BLOCKS))
-    with pytest.raises(GrokstoreError, match="another version of the module 'mine'"):
+def test_caches_constants_buffers_and_numpys_generator_pass_the_trial_and_resume(study, inline):
+    study.write_text(STUDY.replace("Summed", "Tidy").replace('"grad_norm", "mine:margin"', ""))
+    run(study, max_epochs=20)
+    np.testing.assert_equal(last_weights(run(study)), last_weights(run(study, "straight.h5")))
+
+
+TASK = """
+import numpy as np
+from helper import SHIFT
+
+def table(config):
+    return np.add.outer(range(7), range(7)) * SHIFT % 7
+"""
+SMALL = """
+[configs.{label}]
+operation = "task:table"
+width = 8
+mlp_width = 8
+
+[groups.{label}]
+configs = ["{label}"]
+seeds = {seeds}
+horizon = 20
+eval_every = 10
+"""
+
+
+@pytest.fixture
+def edited(tmp_path, inline):
+    """Trains the label "old" to its tenth epoch, and then edits a file."""
+
+    def edit(name, **options):
+        (tmp_path / "task.py").write_text(TASK)
+        (tmp_path / "helper.py").write_text("SHIFT = 1\n")
+        study = tmp_path / "study.toml"
+        study.write_text(SMALL.format(label="old", seeds=[1]))
+        run(study, **options)
+        (tmp_path / name).write_text((tmp_path / name).read_text() + "# an edit\n")
+        return study
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("module", "before", "label", "seeds", "options"),
+    [
+        ("task", {"max_epochs": 10}, "old", [1], {}),
+        ("task", {}, "old", [1, 2], {}),
+        ("task", {}, "new", [1], {}),
+        ("task", {}, "new", [1], {"reuse_only": True}),
+        ("helper", {}, "new", [2], {}),
+    ],
+)
+def test_edited_code_is_refused_until_the_user_vouches_for_it(edited, module, before, label, seeds, options):
+    study = edited(f"{module}.py", **before)
+    study.write_text(SMALL.format(label=label, seeds=seeds))
+    stored = study.with_name("runs.h5").read_bytes()
+    with pytest.raises(GrokstoreError, match=f"another version of the module '{module}'.*--harmless-edit"):
+        run(study, **options)
+    assert study.with_name("runs.h5").read_bytes() == stored
+
+    store = run(study, harmless_edit=True, **options)
+    manifest = store.manifest(store.runs(group=label, seed=seeds[-1]).run_id.item())
+    now = hashlib.sha256(study.with_name(f"{module}.py").read_bytes()).hexdigest()
+    then = store.manifest(store.runs(group="old", seed=1).run_id.item())["modules"][module]
+    assert now != then and {now, then} <= set(manifest["harmless_edits"]["task:table"])
+
+    study.write_text(SMALL.format(label=label, seeds=[*seeds, 3]))
+    assert set(run(study).runs(group=label).status) == {"complete"}  # once is enough
+    study.with_name("helper.py").write_text("SHIFT = 2  # another task\n")
+    with pytest.raises(GrokstoreError, match="another version of the module 'helper'"):
         run(study)
+
+
+def test_an_edited_function_trains_under_a_new_name(edited):
+    study = edited("task.py")
+    study.with_name("task.py").write_text(TASK.replace("table", "other").replace("add", "subtract"))
+    study.write_text(SMALL.format(label="new", seeds=[1]).replace("task:table", "task:other"))
+    losses = run(study).cube().test_loss.sel(epoch=20).to_series().dropna()
+    assert losses.nunique() == 2
 
 
 def test_a_store_alone_never_runs_the_code_that_it_names(study, inline, monkeypatch):

@@ -14,9 +14,9 @@ import grokstore
 from grokstore import stats
 from grokstore.study import Config, Protocol, Trajectory
 from grokstore.train import train
-from grokstore.train.execution.executors import DaskExecutor
-from grokstore.train.trajectory.loop import work_on
-from grokstore.train.trajectory.trace import extended, new_trace
+from grokstore.train.execution.executors.cluster import DaskExecutor
+from grokstore.train.trajectory.trace import extended, new_trace, next_work
+from grokstore.train.trajectory.work import Setup
 
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 STUDY = '[groups.g]\nconfigs = ["slow"]\nhorizon = 400\neval_every = 100\n'
@@ -98,7 +98,7 @@ def test_a_run_keeps_to_one_kind_of_dask_worker_while_any_is_left(lab, monkeypat
     traces = list(map(new_trace, runs))
 
     def submit(slot):
-        return pool.submit(slot, work_on(traces[slot], runs[slot], goal, goal, seconds=0, engine="plain"))
+        return pool.submit(slot, next_work(traces[slot], runs[slot], goal, goal, Setup("plain"), seconds=0))
 
     def collect(slot, future):
         lab.wait_for(lambda: pool.capacity() and future.done())

@@ -4,7 +4,8 @@ from pathlib import Path
 import grokstore
 from grokstore.study import Config, Protocol, Trajectory
 from grokstore.train.trajectory import loop, provenance
-from grokstore.train.trajectory.trace import extended, new_trace
+from grokstore.train.trajectory.trace import extended, new_trace, next_work
+from grokstore.train.trajectory.work import Setup
 
 
 def test_the_code_hash_covers_every_file_that_runs_in_training():
@@ -12,7 +13,7 @@ def test_the_code_hash_covers_every_file_that_runs_in_training():
     ran = set()
     sys.setprofile(lambda frame, event, argument: ran.add(frame.f_code.co_filename))
     try:
-        extended(new_trace(run), loop.advance(loop.work_on(new_trace(run), run, goal, goal)))
+        extended(new_trace(run), loop.advance(next_work(new_trace(run), run, goal, goal, Setup())))
     finally:
         sys.setprofile(None)
     package = Path(grokstore.__file__).parent

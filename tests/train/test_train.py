@@ -16,6 +16,7 @@ import grokstore
 from grokstore import stats
 from grokstore.errors import GrokstoreError, StoreError
 from grokstore.nn.data import split
+from grokstore.nn.faults import CaptureError, OutOfMemory
 from grokstore.nn.learner import Learner
 from grokstore.report.status import group_status
 from grokstore.runs import METRICS
@@ -23,13 +24,12 @@ from grokstore.store.disk.transaction import SNAPSHOT_SUFFIX, work_folder
 from grokstore.store.repository import Records
 from grokstore.study import Labels, StudyError, read_study
 from grokstore.train import load_model, train
-from grokstore.train.execution import scheduler
-from grokstore.train.execution.executors import DaskExecutor
-from grokstore.train.execution.snapshots import Claim
+from grokstore.train.execution import active_run
+from grokstore.train.execution.executors.cluster import DaskExecutor
+from grokstore.train.execution.snapshots import TrajectoryClaim
 from grokstore.train.replay import replay
 from grokstore.train.trajectory import provenance
 from grokstore.train.trajectory.entropy import attention_entropy
-from grokstore.train.trajectory.loop import OutOfMemory
 
 pytestmark = pytest.mark.usefixtures("pool")
 
@@ -96,7 +96,73 @@ def test_reuse_only_fills_what_is_covered_and_trains_nothing(lab, pool):
     lab.train(group="early", seed=2)
     pool.updates = 0
     assert lab.train(reuse_only=True).done == 3
-    assert (pool.updates, len(lab.results())) == (0, 3)
+    assert pool.updates == 0
+    stopped_at = lab.open().runs(group="early", seed=2).last_epoch.item()
+    begun = lab.open().runs(group="full", seed=2)
+    assert begun[["status", "last_epoch"]].values.tolist() == [["unfinished", stopped_at]]
+
+
+@pytest.mark.parametrize(
+    ("later", "reached"),
+    [
+        ("early_stop = false", None),
+        ("checkpoints = [30]", 20),
+        ("eval_every = 5", 1),
+        ("eval_every = 5\neval_first = false", 0),
+    ],
+)
+def test_reuse_brings_every_run_of_a_row_and_not_only_those_that_it_finishes(lab, later, reached):
+    first = '[groups.first]\nconfigs = ["quick", "slow"]\nseeds = [1]\n'
+    lab.groups(first)
+    lab.train()
+    lab.groups(first.replace("first", "later") + later)
+    lab.train("straight.h5")
+    lab.train(reuse_only=True)
+    store = lab.open()
+    quick = store.runs(group="later", config="quick").iloc[0]
+    stopped_at = store.runs(group="first", config="quick").last_epoch.item()
+    assert (quick.status, quick.last_epoch) == ("unfinished", stopped_at if reached is None else reached)
+    assert len(store.runs(group="later")) == 2
+    assert store.verify() == []
+    lab.train()
+    assert lab.results(group="later") == lab.results("straight.h5")
+
+
+@pytest.mark.parametrize(("protocol", "reached"), [("", 30), ("eval_every = 100\neval_first = false", 0)])
+def test_a_run_is_in_the_cube_as_unfinished_from_its_first_slice(lab, pool, protocol, reached):
+    def look(work):
+        if work.epoch == 74:
+            seen.append(lab.open().runs()[["status", "last_epoch"]].values.tolist())
+            assert stats.summary(lab.open().cube()).unfinished.item() == 2
+
+    lab.groups(SLOW + protocol)
+    seen, pool.before_slice = [], look
+    assert lab.train().done == 2
+    assert seen[0] == [["unfinished", reached]] * 2
+
+
+def test_a_long_run_is_brought_up_to_date_in_the_store(lab, pool, monkeypatch):
+    lab.groups(SLOW + "seeds = [1]")
+    lab.train("straight.h5")
+    monkeypatch.setattr(active_run, "REFRESH_SECONDS", 0)
+    seen = []
+    pool.before_slice = lambda work: seen.extend(lab.open().runs().last_epoch)
+    lab.train()
+    assert seen == [30, 70, 110, 140]
+    assert lab.results() == lab.results("straight.h5")
+
+
+def test_after_a_failed_capture_a_run_goes_on_without_a_graph(lab, pool, capsys):
+    def capture(work):
+        if work.setup.graphs:
+            raise CaptureError("operation not permitted", out_of_memory=False)
+
+    lab.groups(SLOW + "horizon = 50")
+    lab.train("straight.h5")
+    pool.before_slice = capture
+    assert lab.train().done == 2
+    assert lab.results() == lab.results("straight.h5")
+    assert capsys.readouterr().err.count("without a CUDA graph, which is slower: the capture") == 1
 
 
 @pytest.mark.parametrize("options", [{}, {"engine": "plain"}, {"depth": 2}], ids=str)
@@ -252,9 +318,10 @@ def test_a_third_signal_leaves_a_locked_store_and_loses_nothing(lab, pool, monke
 
     lab.groups(SLOW + "horizon = 50")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(scheduler, "commit_trace", locked)
+        patch.setattr(active_run, "commit_trace", locked)
         lab.train()
-    assert (len(lab.snapshots()), lab.results()) == (2, {})
+    assert len(lab.snapshots()) == 2
+    assert set(lab.open().runs().status) == {"unfinished"}
     pool.updates = 0
     assert (lab.train().done, pool.updates) == (2, 50 - pool.epochs)  # one slice was under way
 
@@ -274,7 +341,7 @@ def test_a_store_that_cannot_be_written_is_refused_before_training(lab, pool, mo
     lab.groups(SLOW + "horizon = 10")
     lab.train(seed=1)
     (lab.folder / "runs.h5.work").touch()
-    with pytest.raises(GrokstoreError, match="cannot keep runs in flight"):
+    with pytest.raises(GrokstoreError, match="Cannot keep runs in flight"):
         lab.train()
     (lab.folder / "runs.h5.work").unlink()
     monkeypatch.setenv("GROKSTORE_LOCK_TIMEOUT", "0")
@@ -375,13 +442,15 @@ def test_cheap_depths_come_first_within_each_round_of_seeds(lab, pool):
 
 
 def test_a_killed_command_loses_under_a_minute_of_any_run(lab, pool, monkeypatch):
-    clock, saved, save = [time.monotonic()], [time.monotonic()], Claim.save
+    clock, saved, save = [time.monotonic()], [time.monotonic()], TrajectoryClaim.save
 
     def take_a_clusters_slice(work):
         clock[0] += DaskExecutor.slice_seconds
 
-    monkeypatch.setattr(scheduler, "time", SimpleNamespace(monotonic=lambda: clock[0]))
-    monkeypatch.setattr(Claim, "save", lambda *arguments: (saved.append(clock[0]), save(*arguments)))
+    monkeypatch.setattr(active_run, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(
+        TrajectoryClaim, "save", lambda *arguments: (saved.append(clock[0]), save(*arguments))
+    )
     pool.before_slice = take_a_clusters_slice
     lab.groups(SLOW)
     lab.train(seed=1)
@@ -484,15 +553,23 @@ def test_a_wrong_option_is_refused_before_anything_is_written(lab, options, mess
     assert list(lab.folder.iterdir()) == [lab.study]
 
 
-def test_replay_tells_a_run_that_repeats_from_one_that_does_not(lab):
+def test_replay_tells_a_run_that_repeats_from_one_that_does_not(lab, monkeypatch):
     lab.groups(SLOW + "horizon = 50")
     lab.train(seed=1)
     lab.train(seed=2, max_epochs=20, engine="plain")
     assert replay(lab.open(), lab.open().runs().run_id[1]).repeats
     lab.train(seed=2)
-    same, mixed = (replay(lab.open(), run_id) for run_id in lab.open().runs().run_id)
-    assert same.repeats
+    assert all(replay(lab.open(), run_id).repeats for run_id in lab.open().runs().run_id)
+
+    evaluate = Learner.evaluate
+    monkeypatch.setattr(
+        Learner,
+        "evaluate",
+        lambda one: evaluate(one) | {"test_loss": 9.0} if one.epoch > 20 else evaluate(one),
+    )
+    mixed = replay(lab.open(), lab.open().runs().run_id[1])
     assert not mixed.repeats
+    assert "first differs at epoch 30" in mixed.message
     assert "resumed at epoch 20 on other code or hardware" in mixed.message
 
 

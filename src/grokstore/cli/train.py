@@ -59,7 +59,11 @@ def train(
     ] = None,
     reuse_only: Annotated[
         bool,
-        typer.Option("--reuse-only", help="Train nothing; fill the runs that stored trajectories cover."),
+        typer.Option("--reuse-only", help="Train nothing; take what stored trajectories have of the runs."),
+    ] = False,
+    harmless_edit: Annotated[
+        bool,
+        typer.Option("--harmless-edit", help="Vouch that an edit to your own code changes no result."),
     ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what is left and about how long it takes here.")
@@ -88,6 +92,7 @@ def train(
         scheduler=scheduler,
         shard=shard,
         reuse_only=reuse_only,
+        harmless_edit=harmless_edit,
         dry_run=dry_run,
     )
     _finish(outcome)

@@ -5,6 +5,7 @@ import ctypes
 import os
 import platform
 import re
+import subprocess
 import sys
 import threading
 from collections.abc import Iterator
@@ -15,10 +16,14 @@ from typing import Any
 import torch
 import torch.utils.deterministic
 from threadpoolctl import ThreadpoolController
+from torch import Tensor
 
 from grokstore.errors import GrokstoreError
+from grokstore.study import Config
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from <malloc.h>
+M_TRIM_THRESHOLD = -1  # from <malloc.h>
+M_MMAP_THRESHOLD = -3
+FLOAT64_LOSSES = ("cross-entropy-64", "stablemax")
 
 _configuring = threading.Lock()
 # Searched for once: the search can deadlock with another thread that loads a library.
@@ -61,8 +66,26 @@ def _like_cards(present: list[str]) -> list[str]:
     return [card for card in cards if card == cards[0] or describe(card) == describe(cards[0])]
 
 
+def require_support(config: Config, device: str) -> None:
+    """Refuse a config that this kind of device cannot compute."""
+    if device == "mps" and config.loss in FLOAT64_LOSSES:
+        raise GrokstoreError(
+            f"The loss {config.loss!r} is computed in float64, which mps does not have. Use --device cpu."
+        )
+
+
+def on_host(tensors: list[Tensor]) -> list[Tensor]:
+    """Copies in main memory, by one transfer: each would wait its turn on a shared card."""
+    if len({(x.dtype, x.device) for x in tensors}) > 1:
+        return [x.detach().cpu().clone() for x in tensors]
+    joined = torch.cat([x.flatten() for x in tensors]).cpu()
+    parts = torch.split(joined, [x.numel() for x in tensors])
+    return [part.view(x.shape).clone() for part, x in zip(parts, tensors, strict=True)]
+
+
 def free_memory(card: str) -> int:
     """The bytes that this process can still use. Asking opens a CUDA context, so only workers do."""
+    torch.cuda.set_device(card)
     return torch.cuda.mem_get_info(card)[0] + torch.cuda.memory_reserved(card)
 
 
@@ -94,6 +117,11 @@ def flushing_subnormals() -> Iterator[None]:
         torch.set_flush_denormal(before)
 
 
+def arithmetic_of(engine: str, device: str) -> contextlib.AbstractContextManager[None]:
+    """The context for an engine's work. The optimiser stays outside it: Adam squares tiny gradients."""
+    return flushing_subnormals() if device == "cpu" and engine != "plain" else contextlib.nullcontext()
+
+
 def configure(device: str) -> dict[str, Any]:
     """Set this process up to train on `device`, and return the settings for the manifest."""
     torch.set_num_threads(1)
@@ -102,7 +130,7 @@ def configure(device: str) -> dict[str, Any]:
     keep_freed_memory()
     torch.set_float32_matmul_precision("highest")  # no TF32 or bfloat16 inside a product
     settings: dict[str, Any] = {"threads": 1, "dtype": "float32", "tf32": False}
-    if device == "cpu":
+    if device != "mps" and not device.startswith("cuda"):
         # The CPU kernels are deterministic on one thread; PyTorch's switch would only slow allocation.
         return settings | {"cpu_capability": torch.backends.cpu.get_cpu_capability()}
     torch.use_deterministic_algorithms(True)
@@ -124,7 +152,23 @@ def describe(device: str) -> str:
     """The name of the hardware behind `device`."""
     if device.startswith("cuda"):
         return torch.cuda.get_device_name(device)
+    return _processor() if device == "cpu" else f"{_processor()} ({device})"
+
+
+@cache
+def _processor() -> str:
+    """The processor's model. Python's own name for it is "arm" or "aarch64" on every ARM chip."""
+    if platform.system() == "Darwin":
+        return subprocess.check_output(
+            ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True
+        ).strip()
     info = Path("/proc/cpuinfo")
-    named = re.search(r"^model name\s*: (.+)$", info.read_text(), re.MULTILINE) if info.exists() else None
-    processor = named[1] if named else platform.processor() or platform.machine()
-    return processor if device == "cpu" else f"{processor} ({device})"
+    text = info.read_text() if info.exists() else ""
+
+    def listed(key: str) -> list[str]:
+        return list(dict.fromkeys(re.findall(rf"^{key}\s*: (.+)$", text, re.MULTILINE)))
+
+    if parts := listed("CPU part"):  # Linux on ARM gives the maker's and the cores' numbers, and no name
+        return f"ARM implementer {'+'.join(listed('CPU implementer'))} part {'+'.join(parts)}"
+    names = listed("model name")
+    return names[0] if names else platform.machine()

@@ -16,24 +16,26 @@ class SharedLock:
     """Held by many threads at once, or by one alone. A thread that wants it alone goes first."""
 
     def __init__(self) -> None:
-        self._door, self._room, self._inside = threading.Lock(), threading.Condition(), 0
+        self._entry = threading.Lock()  # held by a thread that wants it alone, which keeps new sharers out
+        self._changed = threading.Condition()
+        self._sharers = 0
 
     @contextlib.contextmanager
     def shared(self) -> Iterator[None]:
-        with self._door, self._room:
-            self._inside += 1
+        with self._entry, self._changed:
+            self._sharers += 1
         try:
             yield
         finally:
-            with self._room:
-                self._inside -= 1
-                self._room.notify()
+            with self._changed:
+                self._sharers -= 1
+                self._changed.notify()
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
-        with self._door:
-            with self._room:
-                self._room.wait_for(lambda: not self._inside)
+        with self._entry:
+            with self._changed:
+                self._changed.wait_for(lambda: not self._sharers)
             yield
 
 
@@ -51,11 +53,12 @@ class Lane:
         """The context in which to touch the run's tensors."""
         return contextlib.nullcontext()
 
-    def capture(self, work: Callable[[], None]) -> None:
+    def capture(self, work: Callable[[], object]) -> None:
         """Record the kernels that `work` launches, without running them. It must have run before."""
         raise NotImplementedError
 
-    def replay(self, times: int) -> None:
+    def replay(self) -> None:
+        """Launch the recorded kernels once."""
         raise NotImplementedError
 
     def wait(self) -> None:
@@ -76,17 +79,21 @@ class CudaLane(Lane):
     captures = True
 
     def __init__(self, device: str) -> None:
-        self.stream, self.taken = torch.cuda.Stream(device), False
+        self._device = device
+        self.stream = torch.cuda.Stream(device)
+        self.taken = False
         self.thread: int | None = None  # the last to take it
         self._graph: torch.cuda.CUDAGraph | None = None
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
+        # Leaving a stream's context goes back to the thread's own card, and would open a context on it.
+        torch.cuda.set_device(self._device)
         # Autograd's own thread would serve every run on the card in turn, and lies outside a capture.
         with torch.cuda.stream(self.stream), torch.autograd.set_multithreading_enabled(False):
             yield
 
-    def capture(self, work: Callable[[], None]) -> None:
+    def capture(self, work: Callable[[], object]) -> None:
         self.wait()
         with _graphs.alone():
             free, total = torch.cuda.mem_get_info()
@@ -99,11 +106,10 @@ class CudaLane(Lane):
             finally:
                 self._graph.capture_end()
 
-    def replay(self, times: int) -> None:
+    def replay(self) -> None:
         assert self._graph is not None
-        for _ in range(times):
-            with _graphs.shared():
-                self._graph.replay()
+        with _graphs.shared():
+            self._graph.replay()
 
     def wait(self) -> None:
         done = torch.cuda.Event(blocking=True)  # reading a tensor would spin a core until then
@@ -123,8 +129,10 @@ def _cuda_lanes(device: str) -> list[CudaLane]:
 
 
 def take_lane(device: str) -> Lane:
+    """A lane that no other run has, until its `release`."""
     if not device.startswith("cuda"):
         return Lane()
+    torch.cuda.set_device(device)
     thread = threading.get_ident()
     with _leasing:
         free = [lane for lane in _cuda_lanes(device) if not lane.taken]
@@ -132,5 +140,6 @@ def take_lane(device: str) -> Lane:
             raise GrokstoreError(f"at most {MAX_RUNS_PER_CARD} runs can share {device}. Use fewer threads.")
         # A thread keeps to its stream, since cuBLAS takes a workspace for each pair of the two.
         lane = min(free, key=lambda lane: (lane.thread != thread, lane.thread is not None))
-        lane.taken, lane.thread = True, thread
+        lane.taken = True
+        lane.thread = thread
     return lane

@@ -1,168 +1,169 @@
-"""A model in training: its weights, its optimiser and its data."""
+"""A model in training, and its update."""
 
 import contextlib
-import copy
-import math
-import random
-import threading
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from grokstore.nn import metrics, models, optimizers
+from grokstore.nn import devices, models, optimizers, randomness
 from grokstore.nn.data import Batches, split
-from grokstore.nn.devices import flushing_subnormals
-from grokstore.nn.engines import ENGINES, Engine
-from grokstore.nn.engines.base import tile_size
+from grokstore.nn.engines import ENGINES
 from grokstore.nn.engines.check import checked
+from grokstore.nn.evaluation import Evaluator
 from grokstore.nn.lanes import take_lane
-from grokstore.nn.stepper import Stepper
-from grokstore.nn.transformer import Transformer
+from grokstore.nn.schedules import rate_factor, rate_varies
+from grokstore.nn.stepper import GraphStepper, Stepper
 from grokstore.runs import Arrays
 from grokstore.study import Trajectory
+from grokstore.study.config import is_own
 
-_drawing = threading.RLock()  # initial weights and dropout come from torch's one global generator
+EPOCH = "adam.step"  # the name in a stored state of the number of updates made, whatever the optimiser
+ADAM_STEPS = "adam.steps."  # before a weight's name: Adam's own count for it, left out where it is the epoch
 
 
 class Learner:
     """One trajectory in training. On a CUDA card it holds a stream and a graph until `close`.
 
-    Given the `state()` of another learner, it goes on bit for bit as that one would have,
-    provided the engine, machine and thread count are the same.
+    It sets its process up for repeatable runs. Given the `state()` of another learner, it goes on bit for
+    bit as that one would have, provided the engine and the machine are the same.
+
+    Args:
+        trajectory: What to train.
+        engine: "auto", or an engine's name.
+        device: Where to train it.
+        state: Where to go on from, or None to start.
+        graphs: Whether a CUDA graph may be used.
     """
 
     def __init__(
-        self, trajectory: Trajectory, engine: str = "auto", device: str = "cpu", state: Arrays | None = None
+        self,
+        trajectory: Trajectory,
+        engine: str = "auto",
+        device: str = "cpu",
+        state: Arrays | None = None,
+        *,
+        graphs: bool = True,
     ) -> None:
-        self.config, self._seed, self._device = trajectory.config, trajectory.seed, device
-        self.epoch = 0 if state is None else int(state["adam.step"].item())
+        self.config = trajectory.config
+        self._seed = trajectory.seed
+        self._device = device
+        devices.require_support(self.config, device)
+        devices.configure(device)
         self._lane = take_lane(device)
-        with contextlib.ExitStack() as undo, _drawing, self._lane.active():
+        with contextlib.ExitStack() as undo, randomness.generator_lock, self._lane.active():
             undo.callback(self.close)
             self.engine, problems = checked(engine, self.config, trajectory.depth, device)
             self.notices = list(problems)  # for the user: each fast path that failed its check
-            self._build(trajectory, device, state)
+            self._build(trajectory)
+            if state is not None:
+                self._load(state)
+            self._stepper = self._new_stepper(0 if state is None else int(state[EPOCH].item()), graphs)
             undo.pop_all()
 
-    def _build(self, trajectory: Trajectory, device: str, state: Arrays | None) -> None:
+    def _build(self, trajectory: Trajectory) -> None:
         config = self.config
-        self._network = models.seeded(config, trajectory.depth, trajectory.seed).to(device)
-        self.model, self.shape = self._network.module, self._network.shape
-        self._examples, self._held_out = (part.to(device) for part in split(config, trajectory.partition))
-        self._train = ENGINES[self.engine](self._network, self._examples)
+        self.network = models.seeded(config, trajectory.depth, trajectory.seed).to(self._device)
+        self.model = self.network.module
+        train, held_out = split(config, trajectory.partition)
+        self._examples = train.to(self._device)
+        self._held_out = held_out.to(self._device)
+        self._full_batch = ENGINES[self.engine](self.network, self._examples)
         self._batches = Batches(self._examples, config.batch_size, self._seed) if config.batch_size else None
-
         self._trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
-        self._stages = optimizers.stages(self._trained, config)
-        if state is not None:
-            self.model.load_state_dict({name: torch.tensor(state[name]) for name in self.model.state_dict()})
-            for stage in self._stages:
-                stage.load(state)
-        # A steady update is the same work each time, on tensors that can be rewound.
-        self._steady = not (self._batches or config.own_code or config.dropout) and all(
-            s.capturable for s in self._stages
-        )
-        changing = [*self._trained.values(), *(x for stage in self._stages for x in stage.tensors.values())]
-        self._stepper = Stepper(self.update, changing, self._lane)
-        graph = self._lane.captures and self._steady and not config.warmup and self.engine != "plain"
-        if graph and (problem := self._stepper.use_graph()):
-            self.notices.append(f"Training without a CUDA graph on {device}, which is slower: {problem}.")
+        self.stages = optimizers.stages(self._trained, config)
+        self._rate_factor: optimizers.Factor = 1.0
+
+    def _load(self, state: Arrays) -> None:
+        self.model.load_state_dict({name: torch.tensor(state[name]) for name in self.model.state_dict()})
+        counts = {ADAM_STEPS + name: state[EPOCH][0] for name in self._trained}
+        for stage in self.stages:
+            stage.load(counts | state)
+
+    def _new_stepper(self, made: int, graphs: bool) -> Stepper:
+        """One that replays a graph, if updates differ in nothing but their rate and the graph is right."""
+        alike = not (self._batches or randomness.draws(self.config))
+        capturable = self.engine != "plain" and all(stage.capturable for stage in self.stages)
+        if self._lane.captures and alike and capturable:
+            if rate_varies(self.config):  # also where no graph is used in the end, so the bits are the same
+                self._rate_factor = torch.ones((), device=self._device)
+            if graphs:
+                state = [*self._trained.values(), *(x for s in self.stages for x in s.tensors.values())]
+                stepper = GraphStepper(self._set_rate, self.update, self._lane, made, state)
+                if stepper.capture():
+                    return stepper
+                self.notices.append(
+                    f"Training without a CUDA graph on {self._device}, which is slower: "
+                    "its updates are not the eager ones."
+                )
+        return Stepper(self._set_rate, self.update, self._lane, made)
 
     def close(self) -> None:
         self._lane.release()
         vars(self).clear()  # the stepper refers back here, so the memory would wait for a collection
 
     @property
+    def epoch(self) -> int:
+        """The number of updates made."""
+        return self._stepper.made
+
+    @property
     def route(self) -> str:
         """How updates are launched: "graph" or "eager"."""
         return self._stepper.route
-
-    def step(self, most: int = 1, seconds: float = 0.0) -> None:
-        """Make one update, or as many as take about `seconds`, up to `most` and up to one that diverges."""
-        steady = self._steady and self.epoch >= self.config.warmup
-        with self._lane.active(), self._random_state():
-            self.epoch += self._stepper.stride(most if steady else 1, seconds)
-
-    @contextlib.contextmanager
-    def _random_state(self) -> Iterator[None]:
-        """The user's code draws from the seed and the epoch alone, so dropout resumes exactly."""
-        if not (self.config.own_code or self.config.dropout):
-            yield
-            return
-        with _drawing, torch.random.fork_rng(devices=[]):
-            self._reseed()
-            yield
-
-    def _reseed(self) -> None:
-        seed = random.Random(f"{self._seed}@{self.epoch}").getrandbits(32)
-        (torch.default_generator if self._device == "cpu" else torch).manual_seed(seed)
-
-    def _arithmetic(self) -> contextlib.AbstractContextManager[None]:
-        """The context for an engine's work. The optimiser stays outside it: Adam squares tiny gradients."""
-        fast = self._device == "cpu" and self.engine != "plain"
-        return flushing_subnormals() if fast else contextlib.nullcontext()
 
     def diverged(self) -> bool:
         """Whether the loss that the last update differentiated was not finite."""
         return self._stepper.diverged
 
-    def update(self) -> Tensor:
-        """One update, in place and without reading from the device. Returns the loss."""
+    def step(self, most: int = 1, seconds: float = 0.0) -> None:
+        """Make one update, or as many as take about `seconds`, up to `most` and up to one that diverges."""
+        with self._lane.active():
+            self._stepper.stride(most, seconds)
+
+    def _set_rate(self, number: int) -> None:
+        if isinstance(self._rate_factor, Tensor):
+            self._rate_factor.fill_(rate_factor(self.config, number))
+        else:
+            self._rate_factor = rate_factor(self.config, number)
+
+    def update(self, number: int) -> Tensor:
+        """Make this update, counted from 1, without reading from the device. Returns its loss."""
         for weight in self._trained.values():
             weight.grad = None
-        engine = (
-            ENGINES[self.engine](self._network, self._batches[self.epoch]) if self._batches else self._train
-        )
-        with self._arithmetic():
-            loss = engine.backward()
-        warmth = min(1.0, (self.epoch + 1) / max(self.config.warmup, 1))
-        with torch.no_grad():
-            for stage in self._stages:
-                stage.step(warmth)
+        engine = self._full_batch
+        if self._batches:
+            engine = ENGINES[self.engine](self.network, self._batches[number - 1])
+        with self._seeded(number - 1):
+            with devices.arithmetic_of(self.engine, self._device):
+                loss = engine.backward()
+            with torch.no_grad():
+                for stage in self.stages:
+                    stage.step(self._rate_factor)
         return loss
 
-    def measure(self, metric: str) -> dict[str, float]:
-        """The values of one of `metrics.METRICS`, or of the user's own."""
-        with self._lane.active(), _drawing, torch.random.fork_rng(devices=[]):
-            self._reseed()
-            model = copy.deepcopy(self._network).eval()
-            model.zero_grad()
-            return metrics.measure(metric, model, self._examples, self._held_out)
+    def _seeded(self, epoch: int) -> contextlib.AbstractContextManager[None]:
+        if randomness.draws(self.config):
+            return randomness.seeded(self._seed, epoch, self._device)
+        return contextlib.nullcontext()
 
-    @torch.no_grad()
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        """What measures this model, at whatever epoch it has reached."""
+        return Evaluator(
+            self.network,
+            self._examples,
+            self._held_out,
+            self.engine,
+            self._full_batch,
+            self._device,
+            self._lane,
+            lambda: randomness.seeded(self._seed, self.epoch, self._device),
+        )
+
     def evaluate(self) -> dict[str, float]:
-        """Accuracy and cross-entropy (without any penalty) on both sets, and the L2 norm of all weights."""
-        with self._lane.active(), self._random_state():
-            self._network.eval()
-            with self._arithmetic():
-                train_acc, train_loss = _score(self._train)
-                test_acc, test_loss = _score(self._test)
-            self._network.train()
-            weights = _on_host(list(self.model.parameters()))
-        squares = math.fsum(weight.double().square().sum().item() for weight in weights)
-        return {
-            "train_acc": train_acc,
-            "test_acc": test_acc,
-            "train_loss": train_loss,
-            "test_loss": test_loss,
-            "weight_norm": math.sqrt(squares),
-        }
-
-    @torch.no_grad()
-    def attention_entropy(self) -> float:
-        """The plain model's attention entropy, averaged over the held-out examples. NaN if it has none."""
-        if not isinstance(model := self._network, Transformer):
-            return math.nan
-        tiles = self._held_out.tiles(tile_size(model, 512))
-        with self._lane.active():
-            model.eval()
-            entropies = [model.attention_entropy(self._held_out.tokens[tile]) for tile in tiles]
-            model.train()
-            return torch.cat(entropies).cpu().double().mean().item()
+        return self.evaluator.scores()
 
     def weights(self) -> Arrays:
         """Copies of the weights, under their checkpoint names."""
@@ -170,35 +171,14 @@ class Learner:
 
     def state(self) -> Arrays:
         """All that is needed to go on: the weights, the optimiser's state and the number of updates."""
-        states = {name: x for stage in self._stages for name, x in stage.state().items()}
-        return self._arrays(self.model.state_dict() | states) | {"adam.step": np.array([self.epoch])}
+        tensors = self.model.state_dict()
+        for stage in self.stages:
+            tensors |= stage.state()
+        if not is_own(self.config.model):  # every weight has then had every update
+            tensors = {name: x for name, x in tensors.items() if not name.startswith(ADAM_STEPS)}
+        return self._arrays(tensors) | {EPOCH: np.array([self.epoch])}
 
     def _arrays(self, tensors: dict[str, Tensor]) -> Arrays:
         with self._lane.active():
-            return {
-                name: x.detach().numpy()
-                for name, x in zip(tensors, _on_host(list(tensors.values())), strict=True)
-            }
-
-    @cached_property
-    def _test(self) -> Engine:
-        return ENGINES[self.engine](self._network, self._held_out)
-
-
-def _score(engine: Engine) -> tuple[float, float]:
-    """Accuracy and mean cross-entropy on an engine's examples."""
-    correct, losses = [], []
-    for logits, targets in engine.predictions():
-        best, answers = logits.max(-1)
-        correct.append((answers == targets) & ~best.isnan())
-        losses.append(F.cross_entropy(logits, targets, reduction="none"))
-    accuracy = int(torch.cat(correct).sum()) / len(engine.examples)
-    return accuracy, torch.cat(losses).cpu().double().mean().item()
-
-
-def _on_host(tensors: list[Tensor]) -> list[Tensor]:
-    """Copies in main memory, by one transfer: each would wait its turn on a shared card."""
-    if len({(x.dtype, x.device) for x in tensors}) > 1:
-        return [x.detach().cpu().clone() for x in tensors]
-    parts = torch.split(torch.cat([x.flatten() for x in tensors]).cpu(), [x.numel() for x in tensors])
-    return [part.view(x.shape).clone() for part, x in zip(parts, tensors, strict=True)]
+            copies = devices.on_host(list(tensors.values()))
+        return {name: copy.detach().numpy() for name, copy in zip(tensors, copies, strict=True)}

@@ -1,8 +1,10 @@
-"""What happens to the gradient in an update: Grokfast, orthogonal gradients, and then the optimiser."""
+"""Build an update from stages: the filters of the gradient, and then the optimiser.
+
+study/optimizers.py has the optimisers' names and settings.
+"""
 
 import json
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,13 @@ from torch.optim.adam import adam
 from torch.optim.adamw import adamw
 
 from grokstore.errors import GrokstoreError
+from grokstore.nn.schedules import rate_varies
 from grokstore.runs import Arrays
 from grokstore.study import Config, own_code
 from grokstore.study.config import is_own
 
 Weights = Mapping[str, Tensor]  # the trained ones, by name
+Factor = float | Tensor  # of the learning rate. Under a CUDA graph, one that varies is a tensor on the card
 TINY = 1e-30
 
 
@@ -26,11 +30,12 @@ class Stage:
     capturable = True  # all its state is in `tensors`, and a step reads nothing back from the device
 
     def __init__(self, weights: Weights, config: Config) -> None:
-        self.weights, self.config = weights, config
+        self.weights = weights
+        self.config = config
         self.tensors: dict[str, Tensor] = {}  # its state, under the names in a store
 
-    def step(self, warmth: float) -> None:
-        """`warmth` is the share of the learning rate that the warm-up has reached."""
+    def step(self, rate_factor: Factor) -> None:
+        """Do this stage's part of one update, whose rate is `learning_rate` times `rate_factor`."""
         raise NotImplementedError
 
     def state(self) -> dict[str, Tensor]:
@@ -45,6 +50,7 @@ class Stage:
         return {name: weight.grad for name, weight in self.weights.items() if weight.grad is not None}
 
     def buffers(self, prefix: str, scalar: bool = False) -> dict[str, Tensor]:
+        """New state that starts at zero: for each weight, a tensor of its shape or a single number."""
         made = {name: w.new_zeros(() if scalar else w.shape) for name, w in self.weights.items()}
         self.tensors |= {f"{prefix}.{name}": tensor for name, tensor in made.items()}
         return made
@@ -55,24 +61,23 @@ class Grokfast(Stage):
 
     def __init__(self, weights: Weights, config: Config) -> None:
         super().__init__(weights, config)
-        self.means, self.memories = (
-            self.buffers("grokfast.mean"),
-            self.buffers("grokfast.memory", scalar=True),
-        )
+        self.means = self.buffers("grokfast.mean")
+        self.memories = self.buffers("grokfast.memory", scalar=True)  # α, or 0 before the first update
 
-    def step(self, warmth: float) -> None:
+    def step(self, rate_factor: Factor) -> None:
         for name, gradient in self.gradients().items():
             self.means[name].lerp_(gradient, 1 - self.memories[name])
-            self.memories[name].fill_(self.config.grokfast_alpha)  # it is 0 before the first update
+            self.memories[name].fill_(self.config.grokfast_alpha)
             self.weights[name].grad = gradient.add(self.means[name], alpha=self.config.grokfast)
 
 
 class Orthogonal(Stage):
     """Prieto et al. 2025: remove each gradient's part along its weights, and restore its length."""
 
-    def step(self, warmth: float) -> None:
+    def step(self, rate_factor: Factor) -> None:
         for name, gradient in self.gradients().items():
-            w, g = self.weights[name].flatten(), gradient.flatten()
+            w = self.weights[name].flatten()
+            g = gradient.flatten()
             across = g - w.dot(g) / (w.dot(w) + TINY) * w
             self.weights[name].grad = (across * (g.norm() / (across.norm() + TINY))).view_as(gradient)
 
@@ -82,35 +87,26 @@ class Adam(Stage):
 
     def __init__(self, weights: Weights, config: Config) -> None:
         super().__init__(weights, config)
-        self.means, self.squares = self.buffers("adam.exp_avg"), self.buffers("adam.exp_avg_sq")
-        self.steps = self.buffers("adam.steps", scalar=True)
+        self.means = self.buffers("adam.exp_avg")
+        self.squares = self.buffers("adam.exp_avg_sq")
+        self.steps = self.buffers("adam.steps", scalar=True)  # how many updates each weight has had
 
-    def state(self) -> dict[str, Tensor]:
-        """In a built-in model every weight has had every update, so its count is not stored."""
-        own = is_own(self.config.model)
-        return {name: x for name, x in self.tensors.items() if own or not name.startswith("adam.steps.")}
-
-    def load(self, state: Arrays) -> None:
-        super().load({f"adam.steps.{name}": state["adam.step"][0] for name in self.weights} | state)
-
-    def step(self, warmth: float) -> None:
-        config, gradients = self.config, self.gradients()
-        weights, means, squares, steps = (
-            [each[name] for name in gradients]
-            for each in (self.weights, self.means, self.squares, self.steps)
-        )
-        (adam if config.optimizer == "adam" else adamw)(
-            weights,
-            list(gradients.values()),
-            means,
-            squares,
-            [],
-            steps,
+    def step(self, rate_factor: Factor) -> None:
+        config = self.config
+        gradients = self.gradients()
+        function = adam if config.optimizer == "adam" else adamw
+        function(
+            params=[self.weights[name] for name in gradients],
+            grads=list(gradients.values()),
+            exp_avgs=[self.means[name] for name in gradients],
+            exp_avg_sqs=[self.squares[name] for name in gradients],
+            max_exp_avg_sqs=[],
+            state_steps=[self.steps[name] for name in gradients],
             fused=True,
             amsgrad=False,
             beta1=config.betas[0],
             beta2=config.betas[1],
-            lr=config.learning_rate * warmth,
+            lr=config.learning_rate * rate_factor,  # type: ignore[arg-type]
             weight_decay=config.weight_decay,
             eps=config.adam_eps,
             maximize=False,
@@ -124,12 +120,17 @@ class Sgd(Stage):
         super().__init__(weights, config)
         self.velocities = self.buffers("sgd.momentum")
 
-    def step(self, warmth: float) -> None:
+    def step(self, rate_factor: Factor) -> None:
         config = self.config
+        rate = config.learning_rate * rate_factor
         for name, gradient in self.gradients().items():
-            weight, velocity = self.weights[name], self.velocities[name]
+            weight = self.weights[name]
+            velocity = self.velocities[name]
             velocity.mul_(config.momentum).add_(gradient.add(weight, alpha=config.weight_decay))
-            weight.add_(velocity, alpha=-config.learning_rate * warmth)
+            if isinstance(rate, Tensor):
+                weight.addcmul_(velocity, rate, value=-1)
+            else:
+                weight.add_(velocity, alpha=-rate)
 
 
 class TorchOptimizer(Stage):
@@ -145,42 +146,51 @@ class TorchOptimizer(Stage):
             raise GrokstoreError(f"{config.optimizer} must return a torch.optim.Optimizer.")
         self.rates = [group.get("lr", 0.0) for group in self.optimizer.param_groups]
 
-    def step(self, warmth: float) -> None:
+    def step(self, rate_factor: Factor) -> None:
         with own_code.reporting_errors(self.config.optimizer):
-            if self.config.warmup:
+            if rate_varies(self.config):  # otherwise the optimiser is free to set its own
                 for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
-                    group["lr"] = rate * warmth
+                    group["lr"] = rate * rate_factor
             self.optimizer.step()
 
     def state(self) -> dict[str, Tensor]:
-        tensors: dict[str, Tensor] = {}
-
-        def plain(value: Any) -> Any:
-            if isinstance(value, Tensor):
-                tensors[name := f"optimizer.{len(tensors)}"] = value
-                return {"tensor": name}
-            if isinstance(value, dict):
-                return {"dict": [[key, plain(item)] for key, item in value.items()]}
-            return {"list": list(map(plain, value))} if isinstance(value, list | tuple) else value
-
         with own_code.reporting_errors(self.config.optimizer):
-            text = json.dumps(plain(self.optimizer.state_dict())).encode()
-        return tensors | {"optimizer.json": torch.tensor(list(text), dtype=torch.uint8)}
+            return _as_tensors(self.optimizer.state_dict())
 
     def load(self, state: Arrays) -> None:
-        def rich(value: dict[str, Any]) -> Any:
-            ((kind, content),) = value.items()
-            return (
-                torch.tensor(state[content])
-                if kind == "tensor"
-                else dict(content)
-                if kind == "dict"
-                else content
-            )
+        with own_code.reporting_errors(self.config.optimizer):
+            self.optimizer.load_state_dict(_as_state_dict(state))
 
-        self.optimizer.load_state_dict(
-            json.loads(np.asarray(state["optimizer.json"]).tobytes(), object_hook=rich)
-        )
+
+def _as_tensors(state_dict: dict[str, Any]) -> dict[str, Tensor]:
+    """An optimiser's tensors, and one more that holds the rest of its state as JSON."""
+    tensors: dict[str, Tensor] = {}
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            name = f"optimizer.{len(tensors)}"
+            tensors[name] = value
+            return {"tensor": name}
+        if isinstance(value, dict):
+            return {"dict": [[key, encode(item)] for key, item in value.items()]}
+        if isinstance(value, list | tuple):
+            return {"list": list(map(encode, value))}
+        return value
+
+    text = json.dumps(encode(state_dict)).encode()
+    return tensors | {"optimizer.json": torch.tensor(list(text), dtype=torch.uint8)}
+
+
+def _as_state_dict(state: Arrays) -> dict[str, Any]:
+    """The inverse of `_as_tensors`."""
+
+    def decode(value: dict[str, Any]) -> Any:
+        if "tensor" in value:
+            return torch.tensor(state[value["tensor"]])
+        return dict(value["dict"]) if "dict" in value else value["list"]
+
+    state_dict: dict[str, Any] = json.loads(np.asarray(state["optimizer.json"]).tobytes(), object_hook=decode)
+    return state_dict
 
 
 def _muon(weights: Weights, config: Config) -> list[Stage]:
@@ -190,13 +200,17 @@ def _muon(weights: Weights, config: Config) -> list[Stage]:
     }
     if not inner:
         raise GrokstoreError(f"Muon needs matrices under `blocks` or `hidden`, and {config.model} has none.")
-    muon = partial(torch.optim.Muon, lr=config.learning_rate, weight_decay=config.weight_decay)
-    return [
-        TorchOptimizer(inner, config, lambda matrices, _: muon(matrices, adjust_lr_fn="match_rms_adamw")),
-        Adam({name: weight for name, weight in weights.items() if name not in inner}, config),
-    ]
+    rest = {name: weight for name, weight in weights.items() if name not in inner}
+
+    def make(matrices: list[Tensor], config: Config) -> torch.optim.Optimizer:
+        return torch.optim.Muon(
+            matrices, config.learning_rate, config.weight_decay, adjust_lr_fn="match_rms_adamw"
+        )
+
+    return [TorchOptimizer(inner, config, make), Adam(rest, config)]
 
 
+# Any of PyTorch's fits as: lambda weights, config: [TorchOptimizer(weights, config, make)]
 OPTIMIZERS: dict[str, Callable[[Weights, Config], list[Stage]]] = {
     "adamw": lambda weights, config: [Adam(weights, config)],
     "adam": lambda weights, config: [Adam(weights, config)],
@@ -206,8 +220,12 @@ OPTIMIZERS: dict[str, Callable[[Weights, Config], list[Stage]]] = {
 
 
 def stages(weights: Weights, config: Config) -> list[Stage]:
-    filters = [(config.grokfast, Grokfast), (config.orthogonal_gradients, Orthogonal)]
-    before = [stage(weights, config) for wanted, stage in filters if wanted]
+    """The stages of this config's update, in order."""
+    filters: list[Stage] = []
+    if config.grokfast:
+        filters.append(Grokfast(weights, config))
+    if config.orthogonal_gradients:
+        filters.append(Orthogonal(weights, config))
     if is_own(config.optimizer):
-        return [*before, TorchOptimizer(weights, config, own_code.resolve(config.optimizer))]
-    return [*before, *OPTIMIZERS[config.optimizer](weights, config)]
+        return [*filters, TorchOptimizer(weights, config, own_code.resolve(config.optimizer))]
+    return [*filters, *OPTIMIZERS[config.optimizer](weights, config)]

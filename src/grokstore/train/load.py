@@ -8,7 +8,7 @@ from grokstore.errors import GrokstoreError
 from grokstore.runs import Origin, Run
 from grokstore.store.store import Store
 from grokstore.study import Config, own_code
-from grokstore.train.preflight import changed_modules, sources_of
+from grokstore.train.planning.edits import changed_modules, sources_of
 
 if TYPE_CHECKING:
     from torch import nn
@@ -52,9 +52,11 @@ def load_network(store: Store, run: Run, epoch: int | None, study: StudyFile) ->
 
     if run.origin != Origin.TRAINED:
         raise GrokstoreError(f"{run.labels} was {run.origin}. Load `store.checkpoint()` into your own model.")
-    config, weights = Config(**run.settings), store.checkpoint(run.labels.run_id, epoch)
-    own_code.adopt(sources := sources_of(config.own_code, study))
-    for module in changed_modules(run.provenance.get("modules"), sources):
+    config = Config(**run.settings)
+    weights = store.checkpoint(run.labels.run_id, epoch)
+    sources = sources_of(config.own_code, study)
+    own_code.adopt(sources)
+    for module in changed_modules(run.provenance, sources):
         warnings.warn(f"the module {module!r} has changed since {run.labels} was trained", stacklevel=3)
     network = models.seeded(config, run.labels.depth, run.labels.seed)
     try:

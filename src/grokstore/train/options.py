@@ -1,6 +1,8 @@
 """The values of training options, as people type them."""
 
+import math
 import re
+from dataclasses import dataclass
 
 from grokstore.errors import GrokstoreError
 from grokstore.study import Cell
@@ -9,6 +11,38 @@ ENGINE_NAMES = ("auto", "triton", "fused", "hybrid", "tiled", "lookup", "plain")
 
 _UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _PART = r"(\d+(?:\.\d+)?)\s*([dhms])\s*"
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `train` that say how to train, and not what. See there."""
+
+    max_epochs: int | None
+    jobs: int | None
+    device: str
+    engine: str
+    scheduler: str | None
+    reuse_only: bool
+    harmless_edit: bool
+
+    def __post_init__(self) -> None:
+        if self.engine not in ENGINE_NAMES:
+            raise GrokstoreError(f"unknown engine {self.engine!r}. Choose from: {', '.join(ENGINE_NAMES)}")
+        if self.jobs is not None and self.jobs < 1:
+            raise GrokstoreError(f"--jobs must be at least 1, not {self.jobs}")
+        if self.scheduler is not None and "," in self.device:
+            raise GrokstoreError("with --scheduler, name one device, and give each worker its own card")
+
+    @property
+    def epoch_limit(self) -> float:
+        return math.inf if self.max_epochs is None or self.reuse_only else self.max_epochs
+
+    def devices(self) -> list[str]:
+        if self.scheduler is not None or self.device == "cpu":  # a cluster's workers check their own
+            return [self.device]
+        from grokstore.nn.devices import parse_devices  # loads torch
+
+        return parse_devices(self.device)
 
 
 def parse_duration(value: str | float) -> float:
@@ -25,6 +59,7 @@ def parse_duration(value: str | float) -> float:
 
 
 def parse_shard(text: str) -> tuple[int, int]:
+    """I and N, from "I/N"."""
     match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise GrokstoreError(f"the shard {text!r} must be I/N with I from 1 to N, as in 1/8")

@@ -1,87 +1,44 @@
-"""Check the user's own code before any training: that it is there, is unchanged, and works."""
+"""Refuse, before any run starts, what would fail once it does."""
 
 import contextlib
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 from grokstore.errors import GrokstoreError
-from grokstore.runs import METRICS, Origin
 from grokstore.store.names import check_metric_names
-from grokstore.store.store import Store
-from grokstore.study import Cell, Trajectory, own_code
 from grokstore.study.own_code import Sources
+from grokstore.train.execution.executors import local, tasks
 from grokstore.train.planning.plan import Job
 
 
-def sources_of(
-    names: Iterable[str], study: str | os.PathLike[str] | None, data_files: Mapping[str, str] | None = None
-) -> Sources:
-    folder = None if study is None else str(Path(study).expanduser().resolve().parent)
-    return replace(own_code.find_sources(names, folder), data_files=data_files or {})
+def check_engine_and_device(jobs: Sequence[Job], engine: str, device: str) -> None:
+    """Refuse an engine or a device that cannot train all of these jobs."""
+    if engine == "auto" and device == "cpu":
+        return
+    from grokstore.nn.devices import require_support  # loads torch
+    from grokstore.nn.engines import choose
+
+    for config, depth in dict.fromkeys((job.trajectory.config, job.trajectory.depth) for job in jobs):
+        require_support(config, device)
+        choose(engine, config, depth, device)
 
 
-def changed_modules(then: object, sources: Sources) -> list[str]:
-    """The modules whose source is not what a manifest's `modules` says."""
-    hashes = then if isinstance(then, dict) else {}
-    return [module for module, digest in hashes.items() if sources.hashes.get(module, digest) != digest]
-
-
-def require_unchanged(job: Job, sources: Sources) -> None:
-    for segment in job.trace.provenance["segments"] if job.trace else ():
-        for module in changed_modules(segment.get("modules"), sources.only(_names(job.cells))):
-            raise GrokstoreError(
-                f"{job.cells[0].labels} was started with another version of the module {module!r}, and is "
-                "not continued under changed code. Restore that version, drop the run, or use another store."
-            )
-
-
-def notices(store: Store, cells: Sequence[Cell], sources: Sources) -> list[str]:
-    """New runs would stand beside ones that other code made. An edit elsewhere in the file is harmless."""
-    labels = {cell.labels.config for cell in cells if cell.own_code}
-    index = store.records.index() if labels else {}
-    one_each = {run.labels.config: key for key, run in index.items() if run.origin == Origin.TRAINED}
-    return [
-        f"The module {module!r} has changed since runs of {label} were stored. If that changes what it "
-        "computes, give the new runs another name for it."
-        for label in sorted(labels & one_each.keys())
-        for module in changed_modules(store.manifest(one_each[label]).get("modules"), sources)
-    ]
-
-
-def try_out(jobs: Sequence[Job], sources: Sources) -> None:
-    """Make one update and one evaluation of each model with such code, in a worker on the CPU."""
-    from grokstore.train.execution.executors import LocalExecutor, WorkerLost  # loads torch
-
-    kinds = {
+def try_out(jobs: Sequence[Job], sources: Sources, on_cpu: local.LocalExecutor | None) -> None:
+    """Try each model that has the user's own code, in a worker of `on_cpu` or else in one of its own."""
+    distinct = {
         (cell.config, cell.labels.depth, cell.protocol.metrics): cell
         for job in jobs
         for cell in job.cells
         if cell.own_code
     }
-    with contextlib.closing(LocalExecutor(1, ["cpu"])) as executor:
-        for cell in kinds.values():
+    if not distinct:
+        return
+    with contextlib.ExitStack() as stack:
+        executor = on_cpu or stack.enter_context(contextlib.closing(local.LocalExecutor(1, ["cpu"])))
+        for cell in distinct.values():
+            trial = partial(tasks.try_out, cell.trajectory, cell.protocol.metrics, sources)
             try:
-                (names,) = executor.each(partial(_try, cell.trajectory, cell.protocol.metrics, sources), 1)
+                (names,) = executor.in_each_slot(trial, 1)
                 check_metric_names(names)
-            except (GrokstoreError, WorkerLost, RuntimeError) as error:
+            except GrokstoreError as error:
                 raise GrokstoreError(f"{cell.labels.config} cannot be trained: {error}") from None
-
-
-def _names(cells: Iterable[Cell]) -> list[str]:
-    return [name for cell in cells for name in cell.own_code]
-
-
-def _try(trajectory: Trajectory, metrics: Sequence[str], sources: Sources, device: str) -> list[str]:
-    from grokstore.train.trajectory import loop
-
-    own_code.adopt(sources)
-    with contextlib.closing(loop.new_learner(trajectory, "plain", device)) as learner:
-        learner.step()
-        loop.measure(learner, learner.state())
-        names = [name for metric in metrics for name in learner.measure(metric)]
-    if twice := [name for name in names if names.count(name) + (name in METRICS) > 1]:
-        raise GrokstoreError(f"two metrics are called {twice[0]!r}. Rename yours.")
-    return names

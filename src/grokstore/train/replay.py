@@ -1,5 +1,6 @@
 """Retrain a stored run, and say whether it repeats."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,74 +8,47 @@ from typing import Any
 
 from grokstore.errors import GrokstoreError
 from grokstore.nn import devices
-from grokstore.runs import Arrays, Origin
+from grokstore.nn.faults import CaptureError
+from grokstore.runs import Arrays, Origin, Run, Trace
 from grokstore.store.schema.hashes import arrays_hash
 from grokstore.store.store import Store
 from grokstore.study import Config, Protocol, Study, Trajectory, read_study
+from grokstore.study.own_code import Sources
 from grokstore.train.execution.display import Display
-from grokstore.train.execution.executors import LocalExecutor, WorkerLost
-from grokstore.train.preflight import sources_of
+from grokstore.train.execution.executors import WorkerLost, local
+from grokstore.train.planning.edits import sources_of
 from grokstore.train.trajectory import provenance
-from grokstore.train.trajectory.loop import work_on
-from grokstore.train.trajectory.trace import extended, new_trace
+from grokstore.train.trajectory.trace import extended, new_trace, next_work
 from grokstore.train.trajectory.view import view
+from grokstore.train.trajectory.work import Setup
 
 
 @dataclass(frozen=True)
 class Replay:
+    """Whether a run repeated, and a sentence that says so."""
+
     repeats: bool
     message: str
 
 
 def replay(store: Store, run_id: str, study: Path | None = None) -> Replay:
-    """Train the run again on its own engine and kind of device, up to the first difference."""
+    """Train the run again on its own engines and kind of device, up to the first difference."""
     run = store.records.get_run(run_id)
     if run.origin != Origin.TRAINED:
         raise GrokstoreError(f"{run.labels} was {run.origin}, so there is nothing to retrain")
-    trajectory = Trajectory(Config(**run.settings), *run.labels[2:])
+    last = run.history.last_epoch
+    if not last:
+        raise GrokstoreError(f"{run.labels} has no evaluation yet, so there is nothing to compare")
+    trajectory = Trajectory(Config(**run.settings), run.labels.seed, run.labels.partition, run.labels.depth)
     protocol = Protocol.of(run.protocol)
-    file = read_study(study) if study else Study({}, {})
-    cells = [cell for group in file.groups.values() for cell in group.cells()]
-    names = [*trajectory.config.own_code, *protocol.own_code]
-    if not {name for cell in cells for name in cell.own_code}.issuperset(names):
-        raise GrokstoreError(
-            f"{run.labels} runs the code {names[0]}. Give the study file that names it, with --study."
-        )
-    if trajectory.config.has_own_data and trajectory.config.data_sha256 not in {
-        cell.config.data_sha256 for cell in cells
-    }:
-        raise GrokstoreError(
-            f"{run.labels} was trained on {trajectory.config.dataset}. Give a study file that names that "
-            "data, unchanged, with --study."
-        )
-    last, sources = run.history.last_epoch, sources_of(names, study, file.data_files)
-    executor = LocalExecutor(1, devices.parse_devices(run.provenance["device"]))
-    trace, differs = new_trace(trajectory), None
+    sources = _trusted_sources(run, trajectory.config, protocol, study)
     try:
-        with Display(quiet=False, overall=False) as display:
-            display.start(trace, run.labels, last)
-            while (seen := view(trace, protocol)) and not seen.finished and trace.epoch < last:
-                work = work_on(
-                    trace,
-                    trajectory,
-                    (),
-                    (protocol,),
-                    max_epochs=last,
-                    seconds=executor.slice_seconds,
-                    engine=run.provenance["engine"],
-                    sources=sources,
-                )
-                trace = extended(trace, executor.submit(0, work).result())
-                display.update(trace)
-                now = view(trace, protocol)
-                if (differs := run.history.first_difference((now or trace).history)) is not None:
-                    break
-    except WorkerLost as error:
+        trace = _retrain(run, trajectory, protocol, sources)
+    except (WorkerLost, CaptureError) as error:
         raise GrokstoreError(f"cannot retrain {run.labels}: {error}") from None
-    finally:
-        executor.close()
 
-    if differs is not None:
+    seen = view(trace, protocol)
+    if (differs := run.history.first_difference((seen or trace).history)) is not None:
         finding = f"its history first differs at epoch {differs:,}"
     elif not seen or (seen.history.last_epoch, seen.status) != (last, run.status):
         finding = f"it ended differently, at epoch {trace.epoch:,}"
@@ -84,6 +58,49 @@ def replay(store: Store, run_id: str, study: Path | None = None) -> Replay:
         return Replay(True, f"{run.labels} repeats bit for bit, to epoch {last:,}.")
     cause = _cause(run.provenance, trace.provenance["segments"][0])
     return Replay(False, f"{run.labels} does not repeat: {finding}. {cause}")
+
+
+def _trusted_sources(run: Run, config: Config, protocol: Protocol, study: Path | None) -> Sources:
+    """The run's own code and data, which the study file must name too."""
+    file = read_study(study) if study else Study({}, {})
+    cells = [cell for group in file.groups.values() for cell in group.cells()]
+    names = [*config.own_code, *protocol.own_code]
+    trusted = {name for cell in cells for name in cell.own_code}
+    for name in names:
+        if name not in trusted:
+            raise GrokstoreError(
+                f"{run.labels} runs the code {name}. Give the study file that names it, with --study."
+            )
+    if config.has_own_data and config.data_sha256 not in {cell.config.data_sha256 for cell in cells}:
+        raise GrokstoreError(
+            f"{run.labels} was trained on {config.dataset}. Give a study file that names that data, "
+            "unchanged, with --study."
+        )
+    return sources_of(names, study, file.data_files)
+
+
+def _retrain(run: Run, trajectory: Trajectory, protocol: Protocol, sources: Sources) -> Trace:
+    """A new trace, as far as the run's last epoch or its first difference from the run."""
+    last = run.history.last_epoch
+    segments = {0: run.provenance}  # by their first epoch
+    segments |= {segment["from_epoch"]: segment for segment in run.provenance.get("resumed_with", [])}
+    trace = new_trace(trajectory)
+    executor = local.LocalExecutor(1, devices.parse_devices(run.provenance["device"]))
+    with contextlib.closing(executor), Display(quiet=False, overall=False) as display:
+        display.start(trace, run.labels, last)
+        while trace.epoch < last:
+            segment = segments[max(start for start in segments if start <= trace.epoch)]
+            end = min((start for start in segments if start > trace.epoch), default=last)
+            same_device = segment["device"] == run.provenance["device"]
+            engine = segment["engine"] if same_device else "auto"
+            setup = Setup(engine, sources=sources, graphs=segment.get("route") == "graph")
+            work = next_work(trace, trajectory, (), (protocol,), setup, end, executor.slice_seconds)
+            trace = extended(trace, executor.submit(0, work).result())
+            display.update(trace)
+            seen = view(trace, protocol)
+            if not seen or seen.finished or run.history.first_difference(seen.history) is not None:
+                break
+    return trace
 
 
 def _cause(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:

@@ -11,6 +11,8 @@ from grokstore.train.execution.display import duration
 
 
 class Check(BaseModel):
+    """One claim about training on this machine, and whether it held."""
+
     config: str
     depth: int
     claim: str
@@ -27,6 +29,7 @@ class Speed(BaseModel):
     plain_ms: float
     alone_ms: float
     together_ms: float  # with all the jobs at once
+    product_share: float | None = None  # on a CPU: an update's FLOP/s over the fastest product's
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -36,6 +39,8 @@ class Speed(BaseModel):
 
 
 class GroupTime(BaseModel):
+    """How long one of the built-in groups would take here."""
+
     group: str
     runs: int
     likely_seconds: float  # if runs cross when the paper's did
@@ -43,10 +48,13 @@ class GroupTime(BaseModel):
 
 
 class Benchmark(BaseModel):
+    """All that `grokstore benchmark` prints."""
+
     hardware: str
     torch: str
     processors: int
     jobs: int
+    product_gflops: float | None = None  # of one core's fastest float32 product
     checks: list[Check]
     speeds: list[Speed]
     groups: list[GroupTime]
@@ -58,19 +66,33 @@ class Benchmark(BaseModel):
             verdict = "ok    " if check.passed else "FAILED"
             console.print(f"{verdict} {check.config}, depth {check.depth}: {check.claim}", soft_wrap=True)
         console.print("\nMilliseconds of one core or card for an epoch")
-        speeds = [
-            [s.config, s.engine + ("+graph" if s.route == "graph" else ""), str(s.depth)]
-            + [f"{ms:,.{3 if ms < 10 else 1}f}" for ms in (s.plain_ms, s.alone_ms, s.together_ms)]
-            + [f"{s.speed_up:.1f}×"]
-            for s in self.speeds
-        ]
-        numbers = ["Depth", "Plain", "Alone", f"{self.jobs} at once", "Speed-up"]
-        console.print(_table(["Config", "Engine"], numbers, speeds))
+        console.print(self._speed_table())
+        if self.product_gflops:
+            console.print(
+                f"Share: of the core's fastest float32 product, {self.product_gflops:,.0f} GFLOP/s."
+            )
         console.print("\nThe time that each group would take")
         times = [
-            [g.group, str(g.runs), duration(g.likely_seconds), duration(g.most_seconds)] for g in self.groups
+            [group.group, str(group.runs), duration(group.likely_seconds), duration(group.most_seconds)]
+            for group in self.groups
         ]
         console.print(_table(["Group"], ["Runs", "Crossing as in the paper", "If none stops early"], times))
+
+    def _speed_table(self) -> Table:
+        numbers = ["Depth", "Plain", "Alone", f"{self.jobs} at once", "Speed-up"]
+        if self.product_gflops:
+            numbers.append("Share")
+        rows = []
+        for speed in self.speeds:
+            engine = f"{speed.engine}+graph" if speed.route == "graph" else speed.engine
+            times = map(milliseconds, (speed.plain_ms, speed.alone_ms, speed.together_ms))
+            share = [] if speed.product_share is None else [f"{speed.product_share:.0%}"]
+            rows.append([speed.config, engine, str(speed.depth), *times, f"{speed.speed_up:.1f}×", *share])
+        return _table(["Config", "Engine"], numbers, rows)
+
+
+def milliseconds(value: float) -> str:
+    return f"{value:,.3f}" if value < 10 else f"{value:,.1f}"
 
 
 def _table(labels: list[str], numbers: list[str], rows: Iterable[list[str]]) -> Table:

@@ -8,39 +8,53 @@ from typing import NamedTuple
 
 import torch
 
+from grokstore.nn import devices
 from grokstore.nn.data import split
+from grokstore.nn.engines.cpu import products
+from grokstore.nn.learner import Learner
 from grokstore.nn.transformer import Transformer
 from grokstore.store.schema.hashes import arrays_hash
 from grokstore.study import Trajectory
-from grokstore.train.trajectory.loop import STRIDE_SECONDS, new_learner
+from grokstore.train.trajectory.loop import STRIDE_SECONDS
 
 
 class Trained(NamedTuple):
+    """Where a few updates led."""
+
     losses: tuple[float, float]  # on the training and the held-out examples
     state_sha256: str
     notices: list[str]
 
 
-def train_briefly(trajectory: Trajectory, engine: str, stretches: tuple[int, ...], device: str) -> Trained:
+def train_briefly(
+    trajectory: Trajectory, engine: str, graphs: bool, stretches: tuple[int, ...], device: str
+) -> Trained:
     """Make so many updates in turn, each time with a new learner that resumes from the last one's state."""
     state = None
     for updates in stretches:
-        with contextlib.closing(new_learner(trajectory, engine, device, state)) as learner:
+        with contextlib.closing(Learner(trajectory, engine, device, state, graphs=graphs)) as learner:
             end = learner.epoch + updates
             while learner.epoch < end:
                 learner.step(end - learner.epoch, STRIDE_SECONDS)
-            state, metrics = learner.state(), learner.evaluate()
+            state = learner.state()
+            metrics = learner.evaluate()
             trained = Trained(
                 (metrics["train_loss"], metrics["test_loss"]), arrays_hash(state), learner.notices
             )
     return trained
 
 
+def product_rate(_device: str) -> float:
+    return products.product_rate()
+
+
 def plain_epoch_seconds(trajectory: Trajectory, seconds: float, device: str) -> float:
     """The mean time of an epoch of plain PyTorch, over about `seconds`."""
-    epoch, wait = _plain_epoch(trajectory, device), torch.get_device_module(device).synchronize
+    epoch = plain_epoch(trajectory, device)
+    wait = torch.get_device_module(device).synchronize
     wait()
-    started, epochs = time.perf_counter(), 0
+    started = time.perf_counter()
+    epochs = 0
     while not epochs or time.perf_counter() - started < seconds:
         epoch()
         epochs += 1
@@ -49,8 +63,12 @@ def plain_epoch_seconds(trajectory: Trajectory, seconds: float, device: str) -> 
 
 
 @lru_cache(maxsize=1)
-def _plain_epoch(trajectory: Trajectory, device: str) -> Callable[[], None]:
-    """An epoch as one would write it without this package: the whole batch, and nothing read back."""
+def plain_epoch(trajectory: Trajectory, device: str) -> Callable[[], None]:
+    """An epoch as one would write it without this package: the whole batch, and nothing read back.
+
+    It gets the allocator setting that our workers have, which any program could take.
+    """
+    devices.keep_freed_memory()
     if device.startswith("cuda"):
         torch.cuda.set_device(device)
     config = trajectory.config

@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Self
 
@@ -17,10 +18,18 @@ _LINE_SECONDS = 60
 
 
 def duration(seconds: float) -> str:
+    """A time in the largest unit that suits it, as in "2.0 hours"."""
     for unit, size in (("months", 30.4 * 86_400), ("days", 86_400), ("hours", 3_600), ("minutes", 60)):
         if seconds >= 1.5 * size:
             return f"{seconds / size:,.{1 if seconds < 10 * size else 0}f} {unit}"
     return counted(max(round(seconds), 1), "second")
+
+
+@dataclass
+class _RunBar:
+    task: progress.TaskID
+    name: str
+    line_at: float  # when its last plain line was printed
 
 
 class Display:
@@ -44,8 +53,9 @@ class Display:
             refresh_per_second=2,
         )
         self._overall = self._bars.add_task("All runs", total=0, visible=overall, numbers="", note="")
-        self._runs: dict[str, tuple[progress.TaskID, str, float]] = {}
-        self._finished = self._total = 0
+        self._runs: dict[str, _RunBar] = {}  # by a trace's copy
+        self._finished = 0
+        self._total = 0
         self._said: set[str] = set()
         self._forecast_at = -math.inf
 
@@ -76,7 +86,8 @@ class Display:
 
     def time_left(self, likely_seconds: float, most_seconds: float) -> None:
         """A run that fails to cross takes many times the likely figure, so the longest stands beside it."""
-        likely, most = duration(likely_seconds), duration(most_seconds)
+        likely = duration(likely_seconds)
+        most = duration(most_seconds)
         bound = "" if likely == most else f"max {most}"
         self._bars.update(self._overall, numbers=f"{likely} left", note=bound)
         if not self._live and time.monotonic() - self._forecast_at >= _LINE_SECONDS:
@@ -85,7 +96,7 @@ class Display:
             self.say(f"About {likely} left, at the speed so far{longest}.")
 
     def start(self, trace: Trace, labels: Labels, last_epoch: int) -> None:
-        bar = self._bars.add_task(
+        task = self._bars.add_task(
             f"{labels.group}/{labels.config}",
             total=last_epoch,
             completed=trace.epoch,
@@ -93,24 +104,25 @@ class Display:
             note="",
         )
         name = str(labels)
-        self._runs[trace.copy] = bar, name, time.monotonic()
+        self._runs[trace.copy] = _RunBar(task, name, time.monotonic())
         if not self._live:
             self.say(f"{name}: {f'resumed at epoch {trace.epoch:,}' if trace.epoch else 'started'}")
 
     def update(self, trace: Trace) -> None:
-        bar, name, said = self._runs[trace.copy]
+        bar = self._runs[trace.copy]
         note = f"test {trace.history['test_acc'][-1]:.1%}" if trace.history.last_epoch else ""
-        self._bars.update(bar, completed=trace.epoch, note=note)
-        if not self._live and time.monotonic() - said >= _LINE_SECONDS:
-            self._runs[trace.copy] = bar, name, time.monotonic()
-            self.say(f"{name}: epoch {trace.epoch:,} {note}")
+        self._bars.update(bar.task, completed=trace.epoch, note=note)
+        if not self._live and time.monotonic() - bar.line_at >= _LINE_SECONDS:
+            bar.line_at = time.monotonic()
+            self.say(f"{bar.name}: epoch {trace.epoch:,} {note}")
 
     def end(self, trace: Trace) -> None:
-        self._bars.remove_task(self._runs.pop(trace.copy)[0])
+        self._bars.remove_task(self._runs.pop(trace.copy).task)
 
     def stored(self, run: Run) -> None:
         self.count(1)
-        accuracy = "" if run.status == "diverged" else f", test {run.history['test_acc'][-1]:.1%}"
+        last = run.history["test_acc"][-1]
+        accuracy = "" if math.isnan(last) else f", test {last:.1%}"
         self.say(
             f"[{self._finished}/{self._total}] {run.labels}: "
             f"{run.status} at epoch {run.history.last_epoch:,}{accuracy}"

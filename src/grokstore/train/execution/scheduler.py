@@ -1,285 +1,278 @@
-"""Keeps an executor busy with slices of work, and the store and snapshots up to date with the results."""
+"""Keep an executor busy with slices of work, and hand each result to its run."""
 
 import contextlib
 import itertools
-import math
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Mapping
+from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import dataclass, field, replace
 
 from grokstore.errors import GrokstoreError
-from grokstore.runs import Trace
+from grokstore.nn.faults import CaptureError, OutOfMemory
 from grokstore.store.disk.transaction import work_folder
 from grokstore.store.store import Store
-from grokstore.study import Cell, Protocol
-from grokstore.study.own_code import Sources
+from grokstore.study import Cell, Config, Protocol
+from grokstore.train.execution.active_run import ActiveRun
 from grokstore.train.execution.display import Display
 from grokstore.train.execution.executors import Executor
+from grokstore.train.execution.forecast import Forecast
+from grokstore.train.execution.probe import PROBE_SECONDS, Probe
 from grokstore.train.execution.recovery import recover
-from grokstore.train.execution.snapshots import Claim, Snapshot
+from grokstore.train.execution.snapshots import TrajectoryClaim
 from grokstore.train.execution.stopping import Stop
 from grokstore.train.planning import cost
-from grokstore.train.planning.commit import commit_cells, commit_trace, commit_untrained
-from grokstore.train.planning.pace import Pace
+from grokstore.train.planning.commit import commit_cells, commit_untrained
+from grokstore.train.planning.edits import CodeVersions
 from grokstore.train.planning.plan import Job, make_plan
-from grokstore.train.trajectory.loop import OutOfMemory, work_on
 from grokstore.train.trajectory.provenance import describe
-from grokstore.train.trajectory.trace import Progress, extended, in_memory, new_trace, watching
+from grokstore.train.trajectory.trace import extended, new_trace, next_work, resumed
+from grokstore.train.trajectory.work import Progress, Setup, Work
 
-SNAPSHOT_SECONDS = 25.0
 _GRACE_SECONDS = 60.0  # how long a stop waits for slices under way
 _ATTEMPTS = 3  # of one slice
 _POLL_SECONDS = 0.5
-_FORECAST_SECONDS = 5.0
-
-
-@dataclass(eq=False)
-class _Flight:
-    """A run in training."""
-
-    claim: Claim
-    slot: int
-    snapshot: Snapshot  # its cells are those not yet stored as finished
-    name: str
-    job: Job
-    future: Future[Progress] = field(default_factory=Future)  # of the slice under way
-    saved_at: float = field(default_factory=time.monotonic)
-    answered_at: float = field(default_factory=time.monotonic)  # or started
-    failures: int = 0
-
-
-def _resumed(trace: Trace, protocols: tuple[Protocol, ...]) -> Trace:
-    """A stored trace, with the weights of its pause kept for good if a group has since asked for them."""
-    if any(trace.provenance["provisional"] in protocol.checkpoints for protocol in protocols):
-        trace = replace(trace, provenance={**trace.provenance, "provisional": None})
-    return in_memory(trace)
+_LEAST_SECONDS_TO_PROBE = 120.0  # of the time limit
 
 
 @dataclass
 class Scheduler:
+    """Trains a queue of jobs into a store, and keeps what was trained whatever happens."""
+
     store: Store
     executor: Executor
     protocols: Mapping[str, tuple[Protocol, ...]]  # by trajectory: those of every group that shows it
     max_epochs: float
-    engine: str
-    device: str
+    setup: Setup
+    versions: CodeVersions
     stop: Stop
     display: Display
-    sources: Sources
-    admit: Callable[[Job], None] = lambda job: None  # raises if a job may not go on
-    trained: set[str] = field(default_factory=set)
-    _queue: deque[Job] = field(default_factory=deque)
-    _flights: list[_Flight] = field(default_factory=list)
-    _failed: list[str] = field(default_factory=list)
-    _fatal: Exception | None = None
-    _full: set[int] = field(default_factory=set)  # slots that are left empty, for lack of memory
-    _warm: set[int] = field(default_factory=set)  # slots whose worker has loaded, so that slices can be timed
-    _pace: Pace = field(default_factory=Pace)
-    _forecast_at: float = -math.inf
+    trained: set[str] = field(default_factory=set)  # the trajectories that have been advanced
+
+    def __post_init__(self) -> None:
+        self._queue: deque[Job] = deque()
+        self._active: list[ActiveRun] = []
+        self._failures: list[str] = []
+        self._fatal: Exception | None = None
+        self._idle_slots: set[int] = set()  # for lack of memory
+        self._without_graph: set[Config] = set()
+        self._forecast = Forecast(self.display, self.max_epochs)
+        self._probes: dict[int, tuple[Job, Probe]] = {}  # by the slot that each has borrowed from a run
 
     def run(self, jobs: list[Job]) -> None:
-        """Train until the jobs are done or it is time to stop. What was trained is kept, whatever happens."""
+        """Train until the jobs are done or it is time to stop."""
         self._queue.extend(jobs)
         try:
-            while (self._queue or self._flights) and not self._stopping:
-                self._fill()
+            while (self._queue or self._active) and not self._stopping:
+                self._fill_slots()
                 self._collect()
-                self._forecast()
+                self._show_in_store()
+                if self._forecast.due and (self._queue or self._active):
+                    active = [run.job for run in self._active]
+                    self._forecast.update(active, self._queue, self.executor.processors())
             self._drain()
         finally:
-            with contextlib.ExitStack() as each:  # one failure must not lose the other runs
-                for flight in self._flights:
-                    each.callback(self._land, flight)
+            with contextlib.ExitStack() as afterwards:  # one failure must not lose the other runs
+                for run in self._active:
+                    afterwards.callback(self._end, run)
                 self.executor.close()
         if self._fatal:
             raise self._fatal
-        if self._failed:
-            raise GrokstoreError("some runs failed, and the others are stored:\n" + "\n".join(self._failed))
+        if self._failures:
+            raise GrokstoreError("some runs failed, and the others are stored:\n" + "\n".join(self._failures))
 
     @property
     def _stopping(self) -> bool:
         return bool(self.stop.reason or self._fatal)
 
+    @property
+    def _sharing(self) -> float:
+        """How many runs are on each core or card."""
+        return max(1.0, len(self._active) / self.executor.processors())
+
     def _drain(self) -> None:
-        if self._flights and self.stop.signals:
+        """Wait for the slices under way."""
+        if self._active and self.stop.signals:
             self.display.say("Stopping, and storing the runs in flight. A second Ctrl-C hurries that.")
         deadline = time.monotonic() + _GRACE_SECONDS
-        while self._flights and len(self.stop.signals) < 2 and time.monotonic() < deadline:
+        while self._active and len(self.stop.signals) < 2 and time.monotonic() < deadline:
             self._collect()
 
-    def _fill(self) -> None:
+    # Starting runs and slices
+
+    def _fill_slots(self) -> None:
         slots = self.executor.capacity()
-        capacity = max(slots - len(self._full), min(slots, 1))
-        if not capacity:
+        if not slots:
             self.display.say_once("Waiting for a worker to join the scheduler.")
-        busy: list[Job] = []
-        while self._queue and len(self._flights) < capacity and not self._stopping:
+            return
+        capacity = max(slots - len(self._idle_slots), 1)
+        waiting: list[Job] = []
+        while self._queue and len(self._active) < capacity and not self._stopping:
             job = self._queue.popleft()
-            if claim := Claim.take(work_folder(self.store.path), job.trajectory.id):
+            if claim := TrajectoryClaim.take(work_folder(self.store.path), job.trajectory.id):
                 self._start(claim, job.cells)
             else:
-                busy.append(job)
-        self._queue.extendleft(reversed(busy))
-        if busy and not self._flights:
+                waiting.append(job)
+        self._queue.extendleft(reversed(waiting))
+        if waiting and not self._active:
             self.display.say_once("Waiting for runs that another command is training into this store.")
 
-    def _start(self, claim: Claim, cells: list[Cell]) -> None:
+    def _start(self, claim: TrajectoryClaim, cells: list[Cell]) -> None:
         """Plan these cells afresh, since another command may have trained them meanwhile."""
         with contextlib.ExitStack() as undo:
             undo.callback(claim.release)
             recover(self.store, claim, self.display)
-            plan = make_plan(self.store, cells, self.max_epochs)
+            plan = self.versions.admitted(make_plan(self.store, cells, self.max_epochs))
             commit_untrained(self.store, plan)
-            self.display.count(len(cells) - sum(len(job.cells) for job in plan.jobs))
+            self.display.count(len(cells) - plan.cells_to_train)
             if not plan.jobs:
                 return
             job, *later = plan.jobs
-            self.admit(job)
             self._queue.extendleft(later)
             protocols = self.protocols[job.trajectory.id]
-            trace = _resumed(job.trace, protocols) if job.trace else new_trace(job.trajectory)
-            taken = {other.slot for other in self._flights} | self._full
+            trace = resumed(job.trace, protocols) if job.trace else new_trace(job.trajectory)
+            trace = self.versions.stamped(trace, job.cells)
+            taken = {run.slot for run in self._active} | self._idle_slots
             slot = next(slot for slot in itertools.count() if slot not in taken)
-            snapshot = Snapshot(job.trajectory, trace, job.cells, protocols)
-            flight = _Flight(claim, slot, snapshot, str(job.cells[0].labels), job)
+            run = ActiveRun(claim, slot, job.trajectory, trace, job.cells, protocols)
             self.display.start(trace, job.cells[0].labels, cost.last_epoch(job, self.max_epochs))
-            self._flights.append(flight)
+            self._active.append(run)
             undo.pop_all()
-        self._submit(flight)
+        self._submit_slice(run)
 
-    def _submit(self, flight: _Flight) -> None:
-        now = flight.snapshot
-        work = work_on(
-            now.trace,
-            now.trajectory,
-            now.protocols,
-            tuple(cell.protocol for cell in now.cells),
-            max_epochs=self.max_epochs,
-            seconds=min(self.executor.slice_seconds, self.stop.seconds_left),
-            engine=self.engine,
-            device=self.device,
-            sources=self.sources,
-        )
+    def _setup_for(self, config: Config) -> Setup:
+        return replace(self.setup, graphs=config not in self._without_graph)
+
+    def _submit_slice(self, run: ActiveRun) -> None:
+        seconds = min(self.executor.slice_seconds, self.stop.seconds_left)
+        setup = self._setup_for(run.trajectory.config)
+        work = next_work(run.trace, run.trajectory, run.protocols, run.goals, setup, self.max_epochs, seconds)
+        self._submit(run, work)
+
+    def _submit_probe(self, run: ActiveRun, job: Job) -> None:
+        """Time a job that is still waiting, in this run's slot and between two of its slices."""
+        probe = Probe.of(job, self._setup_for(job.trajectory.config))
+        self._probes[run.slot] = job, probe
+        self._submit(run, probe.work(PROBE_SECONDS))
+
+    def _submit(self, run: ActiveRun, work: Work) -> None:
         try:
-            flight.future = self.executor.submit(flight.slot, work)
+            run.future = self.executor.submit(run.slot, work)
         except Exception as error:
-            self._fatal = self._fatal or GrokstoreError(f"cannot hand work to a worker: {error}")
-            self._land(flight)
+            self._abort(run, GrokstoreError(f"cannot hand work to a worker: {error}"))
+
+    # Taking in results
 
     def _collect(self) -> None:
-        if not self._flights and self._queue:
+        if not self._active and self._queue:
             time.sleep(_POLL_SECONDS)
-        wait([flight.future for flight in self._flights], _POLL_SECONDS, FIRST_COMPLETED)
-        for flight in [flight for flight in self._flights if flight.future.done()]:
+        wait([run.future for run in self._active], _POLL_SECONDS, FIRST_COMPLETED)
+        for run in [run for run in self._active if run.future.done()]:
+            if run.slot in self._probes:
+                self._after_probe(run, *self._probes.pop(run.slot))
+                continue
             try:
-                progress = flight.future.result()
+                progress = run.future.result()
             except OutOfMemory as error:
-                self._make_room(flight, str(error))
+                self._make_room(run, str(error))
+            except CaptureError as error:
+                self._after_failed_capture(run, error)
             except GrokstoreError as error:  # a refusal, which every other run would meet too
-                self._fatal = self._fatal or error
-                self._land(flight)
+                self._abort(run, error)
             except Exception as error:
-                self._retry(flight, str(error) or f"its work was lost ({type(error).__name__})")
+                self._retry(run, str(error) or f"its work was lost ({type(error).__name__})")
             else:
-                self._continue(flight, progress)
+                self._after_slice(run, progress)
 
-    def _forecast(self) -> None:
-        jobs = [*(replace(flight.job, trace=flight.snapshot.trace) for flight in self._flights), *self._queue]
-        if jobs and self._pace and time.monotonic() - self._forecast_at >= _FORECAST_SECONDS:
-            likely, most = (
-                self._pace.seconds_left(
-                    [(job.trajectory, epochs(job, self.max_epochs)) for job in jobs],
-                    self.executor.processors(),
-                )
-                for epochs in (cost.likely_epochs, cost.most_epochs)
-            )
-            self.display.time_left(likely, most)
-            self._forecast_at = time.monotonic()
-
-    def _make_room(self, flight: _Flight, cause: str) -> None:
-        """Store the run and put it back in the queue, and go on with one fewer at once."""
-        if len(self._flights) == 1:
-            self._full.clear()  # it does not fit alone, which says nothing about the other runs
-            self._retry(flight, f"{cause}, even for this run alone")
+    def _after_slice(self, run: ActiveRun, progress: Progress) -> None:
+        run.trace = extended(run.trace, progress)
+        run.failures = 0
+        self.trained.add(run.trajectory.id)
+        self._forecast.pace.record(run.trajectory, progress.timing, self._sharing)
+        for notice in (*progress.notices, describe(progress.environment)):
+            self.display.say_once(notice)
+        self.display.update(run.trace)
+        if not run.goals or run.trace.epoch >= self.max_epochs or self._stopping:
+            self._end(run)
             return
-        self._full.add(flight.slot)
-        self._land(flight)
-        self._queue.appendleft(replace(flight.job, cells=flight.snapshot.cells))
+        try:
+            for stored in run.keep_progress(self.store):
+                self.display.stored(stored)
+        except (GrokstoreError, OSError) as error:
+            self._abort(run, GrokstoreError(f"cannot save {run.name}: {error}"))
+            return
+        if self._forecast.to_probe and self.stop.seconds_left >= _LEAST_SECONDS_TO_PROBE:
+            self._submit_probe(run, self._forecast.to_probe.pop())
+        else:
+            self._submit_slice(run)
+
+    def _after_probe(self, run: ActiveRun, job: Job, probe: Probe) -> None:
+        with contextlib.suppress(Exception):  # the job itself will meet the same failure, and report it
+            self._forecast.pace.record(probe.trajectory, run.future.result().timing, self._sharing)
+        self._forecast.probed(job)
+        if self._stopping:
+            self._end(run)
+        else:
+            self._submit_slice(run)
+
+    def _show_in_store(self) -> None:
+        """Store the runs in training as unfinished. Else a reader would see only those that end soonest."""
+        due = [run for run in self._active if run.due_in_store]
+        if not due or self._stopping:
+            return
+        try:
+            commit_cells(self.store, [(cell, run.trace) for run in due for cell in run.cells])
+        except (GrokstoreError, OSError) as error:
+            self._fatal = GrokstoreError(f"cannot store {due[0].name}: {error}")
+        for run in due:
+            run.shown_at = time.monotonic()
+
+    # Failures
+
+    def _make_room(self, run: ActiveRun, cause: str) -> None:
+        """Store the run and put it back in the queue, and go on with one fewer at once."""
+        if len(self._active) == 1:
+            self._idle_slots.clear()  # it does not fit alone, which says nothing about the other runs
+            self._retry(run, f"{cause}, even for this run alone")
+            return
+        self._idle_slots.add(run.slot)
+        self._end(run)
+        self._queue.appendleft(run.job)
         self.display.say_once(f"{cause}. Going on with fewer runs at once; nothing is lost.")
 
-    def _retry(self, flight: _Flight, cause: str) -> None:
-        flight.failures += 1
-        if flight.failures == _ATTEMPTS:
-            self._failed.append(f"{flight.name}: {cause}")
-        if flight.failures == _ATTEMPTS or self._stopping:
-            self._land(flight)
-        else:
-            self.display.say(f"{flight.name}: {cause}; going on from epoch {flight.snapshot.trace.epoch:,}")
-            self._submit(flight)
-
-    def _continue(self, flight: _Flight, progress: Progress) -> None:
-        before = flight.snapshot
-        trace = extended(before.trace, progress)
-        flight.snapshot, flight.failures = replace(before, trace=trace), 0
-        self.trained.add(trace.trajectory_id)
-        self._report(flight, progress, progress.epoch - before.trace.epoch)
-        open_goals = watching(trace, {cell.protocol for cell in before.cells})
-        if not open_goals or trace.epoch >= self.max_epochs or self._stopping:
-            self._land(flight)
+    def _after_failed_capture(self, run: ActiveRun, error: CaptureError) -> None:
+        """The executor gives the slot a fresh worker, in which the run goes on."""
+        if error.out_of_memory:
+            self._make_room(run, f"{self.setup.device} is out of memory")
             return
-        finished = [cell for cell in before.cells if cell.protocol not in open_goals]
-        try:
-            if finished or time.monotonic() - flight.saved_at >= SNAPSHOT_SECONDS:
-                flight.claim.save(flight.snapshot)
-                flight.saved_at = time.monotonic()
-            if finished:
-                for run in commit_cells(self.store, [(cell, trace) for cell in finished]):
-                    self.display.stored(run)
-                left = [cell for cell in before.cells if cell not in finished]
-                flight.snapshot = replace(flight.snapshot, cells=left)
-        except (GrokstoreError, OSError) as error:
-            self._fatal = self._fatal or GrokstoreError(f"cannot save {flight.name}: {error}")
-            self._land(flight)
+        self._without_graph.add(run.trajectory.config)
+        self.display.say_once(f"Training without a CUDA graph, which is slower: {error}.")
+        self._retry(run, "its worker was replaced")
+
+    def _retry(self, run: ActiveRun, cause: str) -> None:
+        run.failures += 1
+        if run.failures == _ATTEMPTS:
+            self._failures.append(f"{run.name}: {cause}")
+        if run.failures == _ATTEMPTS or self._stopping:
+            self._end(run)
         else:
-            self._submit(flight)
+            self.display.say(f"{run.name}: {cause}; going on from epoch {run.trace.epoch:,}")
+            self._submit_slice(run)
 
-    def _report(self, flight: _Flight, progress: Progress, epochs: int) -> None:
-        took, flight.answered_at = time.monotonic() - flight.answered_at, time.monotonic()
-        if flight.slot in self._warm:
-            sharing = max(1.0, len(self._flights) / self.executor.processors())
-            self._pace.record(flight.job.trajectory, epochs, took / sharing)
-        self._warm.add(flight.slot)
-        for notice in progress.notices:
-            self.display.say_once(notice)
-        self.display.say_once(describe(progress.environment))
-        self.display.update(flight.snapshot.trace)
+    def _abort(self, run: ActiveRun, error: GrokstoreError) -> None:
+        """Stop the whole command, for the first such error."""
+        self._fatal = self._fatal or error
+        self._end(run)
 
-    def _land(self, flight: _Flight) -> None:
-        """Store a run as far as it has got. If that fails, its snapshot stays for the next command."""
-        now, kept = flight.snapshot, "It is kept in"
-        self._flights.remove(flight)
+    def _end(self, run: ActiveRun) -> None:
+        """Store a run as far as it has got, and free its slot and its claim."""
+        self._active.remove(run)
+        self._probes.pop(run.slot, None)
         try:
-            if now.trace.epoch:
-                try:
-                    flight.claim.save(now)
-                except OSError:  # the commit may still fit
-                    kept = "An earlier snapshot is in"
-                if self.stop.at_once:
-                    return
-                for run in commit_trace(self.store, now.trajectory, now.trace, now.cells, now.protocols):
-                    self.display.stored(run)
-                flight.claim.discard()
-        except (GrokstoreError, OSError) as error:
-            rest = (
-                f"{kept} {flight.claim.path}, and the next `grokstore train` stores it."
-                if flight.claim.path.exists()
-                else "No snapshot could be written either, so it will go on from what the store has."
-            )
-            self._fatal = self._fatal or GrokstoreError(
-                f"cannot store {flight.name}: {str(error).rstrip('.')}. {rest}"
-            )
+            for stored in run.store(None if self.stop.at_once else self.store):
+                self.display.stored(stored)
+        except GrokstoreError as error:
+            self._fatal = self._fatal or error
         finally:
-            flight.claim.release()
-            self.display.end(now.trace)
+            run.claim.release()
+            self.display.end(run.trace)

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 
 class Stop:
+    """The time limit of a command, and the signals that it has had."""
+
     def __init__(self, seconds: float) -> None:
         self._deadline = time.monotonic() + seconds
         self.signals: list[signal.Signals] = []

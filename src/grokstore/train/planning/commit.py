@@ -12,22 +12,24 @@ from grokstore.store.store import Store
 from grokstore.study import Cell, Group, Protocol, Trajectory
 from grokstore.train.planning.plan import Plan
 from grokstore.train.trajectory.trace import trimmed
-from grokstore.train.trajectory.view import ENTROPY, cut, defers_entropy, view
+from grokstore.train.trajectory.view import ENTROPY, beginning, cut, defers_entropy, view
 
 
-def commit_cells(store: Store, sources: list[tuple[Cell, Trace]]) -> list[Run]:
-    """Cut each cell's run from its trace and store it, unless the store has a longer one."""
+def commit_cells(store: Store, sources: list[tuple[Cell, Trace]], *, final: bool = False) -> list[Run]:
+    """Cut each cell's run from its trace and store it, unless the store has as much of it.
+
+    A `final` trace has its last entropy measured, and so replaces an unfinished run of equal length too.
+    """
     runs = []
     with store.transaction():
         index = store.records.index()
         # Since these cells were planned, another command may have given their group its own protocol.
         refuse_conflicts([cell for cell, _ in sources], index, shorter=True)
         for cell, trace in sources:
-            seen = view(trace, cell.protocol)
-            if seen is None or not seen.history.last_epoch:
-                continue
+            seen = view(trace, cell.protocol) or beginning(trace, cell.protocol)
             if stored := index.get(cell.labels.run_id):
-                further = seen.finished or seen.history.last_epoch > stored.last_epoch
+                gain = seen.history.last_epoch - stored.last_epoch
+                further = seen.finished or gain > 0 or (final and gain == 0)
                 if stored.origin != Origin.TRAINED or stored.done(cell.protocol.horizon) or not further:
                     continue
             runs.append(cut(trace, cell, seen))
@@ -51,20 +53,20 @@ def commit_trace(
     """Store a trace and its cells in one commit."""
     trace = trimmed(_with_entropy(trace, trajectory), protocols)
     with store.transaction():
-        runs = commit_cells(store, [(cell, trace) for cell in cells])
+        runs = commit_cells(store, [(cell, trace) for cell in cells], final=True)
         store.records.put_trace(trace)
     return runs
 
 
-def commit_untrained(store: Store, plan: Plan) -> int:
-    """Store the cells of a plan that need no training, and count them."""
-    if not plan.covered and not plan.outlived:
-        return 0
+def commit_untrained(store: Store, plan: Plan) -> None:
+    """Store what a plan's cells have without any training, in one commit."""
+    if not (plan.covered or plan.outlived or plan.begun):
+        return
     with store.transaction():
         for cell in plan.outlived:
             run = store.records.get_run(cell.labels.run_id)
             store.records.put_run(replace(run, protocol=cell.protocol.settings()))
-        return len(plan.outlived) + len(commit_cells(store, plan.covered))
+        commit_cells(store, [*plan.covered, *plan.begun])
 
 
 def _with_entropy(trace: Trace, trajectory: Trajectory) -> Trace:

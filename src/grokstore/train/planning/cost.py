@@ -1,63 +1,54 @@
-"""How much work a job is: to order jobs, to split them into shards, and to estimate the time left."""
+"""How much work a job is, in epochs and in arithmetic: to order jobs, and to split them into shards."""
 
-import csv
 import heapq
 import math
-import zlib
 from collections import Counter
 from collections.abc import Iterable
-from functools import cache
-from importlib.resources import files
+from functools import lru_cache
 
-from grokstore.study import Cell, Config, Trajectory, paper
+from grokstore.study import Cell, Config, Trajectory
+from grokstore.study.lengths import likely_length
 from grokstore.train.planning.plan import Job
 
-Kind = tuple[int, ...]
+OVERRUN = 1.25  # a run that has outlived its hint is expected to go on to this multiple of its epoch
 
 
 def epoch_flops(trajectory: Trajectory) -> float:
-    """The matrix products of one epoch, forward and backward, on the fast engines."""
-    config, depth = trajectory.config, trajectory.depth
-    block = config.width * (4 * config.width + 2 * config.mlp_width)  # for one position
+    """The arithmetic in the matrix products of one update, forward and backward, on the fast engines."""
+    return _epoch_flops(trajectory.config, trajectory.depth)
+
+
+@lru_cache(maxsize=4096)
+def _epoch_flops(config: Config, depth: int) -> float:
     examples = min(config.batch_size or config.train_size, config.train_size)
-    if config.dataset:  # on the plain engine, where every position passes through every block
-        positions = config.shape.positions
-        if config.model == "transformer":
-            return 6.0 * examples * depth * positions * (block + 2 * positions * config.width)
-        return 6.0 * examples * config.parameters(depth)
-    if config.model == "mlp":
-        return 6.0 * examples * config.mlp_width * ((depth - 1) * config.mlp_width + config.shape.classes)
-    if config.penalty:
-        weights = 3 * depth * block
-    elif depth == 1:
-        weights = config.width * config.mlp_width
-    else:
-        weights = (3 * depth - 2) * block
-    return 6.0 * examples * (weights + config.width * config.shape.classes)
-
-
-def kind(trajectory: Trajectory) -> Kind:
-    """Runs of one kind take about the same time for each flop."""
-    size = round(math.log2(epoch_flops(trajectory)))
-    config = trajectory.config
-    route = (
-        config.model,
-        config.activation,
-        config.norm_position,
-        config.loss,
-        config.optimizer,
-        config.causal,
+    weights_used = (
+        _mlp_weights(config, depth) if config.model == "mlp" else _transformer_weights(config, depth)
     )
-    other = zlib.crc32(repr((route, bool(config.batch_size), config.orthogonal_gradients)).encode())
-    return min(trajectory.depth, 2), bool(config.penalty), size, other
+    return 6.0 * examples * weights_used  # a product and a sum, once forward and twice backward
 
 
-@cache
-def _published_epochs() -> dict[tuple[Config, int], float]:
-    configs = paper().configs
-    with (files("grokstore") / "data" / "published.csv").open(encoding="utf-8") as file:
-        rows = [row for row in csv.DictReader(file) if row["statistic"] == "rmst"]
-    return {(configs[row["config"]], int(row["depth"])): float(row["value"]) for row in rows}
+def _mlp_weights(config: Config, depth: int) -> int:
+    """The weights that one example is multiplied by. On a table, the first layer is a lookup."""
+    first = config.shape.positions if config.dataset else 0
+    return config.mlp_width * (first + (depth - 1) * config.mlp_width + config.shape.classes)
+
+
+def _transformer_weights(config: Config, depth: int) -> int:
+    """The weights that one example is multiplied by, counted once for each position."""
+    positions = config.shape.positions
+    projection = config.width**2
+    mlp_layer = config.width * config.mlp_width
+    readout = config.width * config.shape.classes
+    first_block = positions * mlp_layer  # all before its activation is looked up
+    whole_block = positions * (4 * projection + 2 * mlp_layer)
+    if config.dataset:  # on the plain engine, where nothing is left out
+        return depth * (whole_block + 2 * positions**2 * config.width) + readout
+    if config.penalty:  # which reads every position of every block
+        return first_block + (depth - 1) * whole_block + readout
+    if depth == 1:
+        return mlp_layer + readout
+    last_block = 2 * positions * projection + 2 * projection + 2 * mlp_layer  # one query
+    return first_block + (depth - 2) * whole_block + last_block + readout
 
 
 def last_epoch(job: Job, max_epochs: float) -> int:
@@ -71,11 +62,11 @@ def most_epochs(job: Job, max_epochs: float) -> float:
 
 
 def likely_epochs(job: Job, max_epochs: float = math.inf) -> float:
-    """The epochs left, if a run of the paper stops early a little after the paper's crossed."""
+    """The epochs left, if the run stops early when the built-in study expects it to."""
     end = float(last_epoch(job, max_epochs))
-    published = _published_epochs().get((job.trajectory.config, job.trajectory.depth))
-    if published and all(cell.protocol.early_stop for cell in job.cells):
-        end = min(end, 1.25 * max(published, job.epoch))
+    hint = likely_length(job.trajectory.config, job.trajectory.depth)
+    if hint and all(cell.protocol.early_stop for cell in job.cells):
+        end = min(end, max(hint, OVERRUN * job.epoch))
     return max(end - job.epoch, 0.0)
 
 
@@ -88,18 +79,16 @@ def ordered(jobs: Iterable[Job], cells: Iterable[Cell], max_epochs: float) -> li
 
     Within a round, shallow models and short runs go first.
     """
-    rounds: Counter[tuple[str, str, int]] = Counter()
-    place = {}
-    for labels in (cell.labels for cell in cells):
-        place[labels] = rounds[row := (labels.group, labels.config, labels.depth)]
-        rounds[row] += 1
+    seen: Counter[tuple[str, str, int]] = Counter()
+    round_of = {}
+    for cell in cells:
+        row = (cell.labels.group, cell.labels.config, cell.labels.depth)
+        round_of[cell.labels] = seen[row]
+        seen[row] += 1
 
     def key(job: Job) -> tuple[int, int, float]:
-        return (
-            min(place[cell.labels] for cell in job.cells),
-            job.trajectory.depth,
-            likely_flops(job, max_epochs),
-        )
+        first_round = min(round_of[cell.labels] for cell in job.cells)
+        return first_round, job.trajectory.depth, likely_flops(job, max_epochs)
 
     return sorted(jobs, key=key)
 
@@ -112,19 +101,12 @@ def shard(cells: list[Cell], index: int, count: int) -> list[Cell]:
     jobs: dict[str, Job] = {}
     for cell in cells:
         jobs.setdefault(cell.trajectory.id, Job(cell.trajectory, None)).cells.append(cell)
-    loads = [(0.0, number) for number in range(1, min(count, len(jobs)) + 1)]
+    flops = {name: likely_flops(job) for name, job in jobs.items()}
+    loads = [(0.0, number) for number in range(1, min(count, len(flops)) + 1)]
     mine = set()
-    for name in sorted(jobs, key=lambda name: (-likely_flops(jobs[name]), name)):
-        load, number = loads[0]
-        heapq.heapreplace(loads, (load + likely_flops(jobs[name]), number))
-        if number == index:
+    for name in sorted(flops, key=lambda name: (-flops[name], name)):
+        load, lightest = loads[0]
+        heapq.heapreplace(loads, (load + flops[name], lightest))
+        if lightest == index:
             mine.add(name)
     return [cell for cell in cells if cell.trajectory.id in mine]
-
-
-def makespan(times: Iterable[float], processors: int) -> float:
-    """When the last job ends, if each in turn goes to the first processor that is free."""
-    ends = [0.0] * processors
-    for seconds in times:
-        heapq.heapreplace(ends, ends[0] + seconds)
-    return max(ends)

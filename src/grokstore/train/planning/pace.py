@@ -1,37 +1,132 @@
-"""The time left in a `train` command, from the speed of its own slices."""
+"""The one estimator of training time. A dry run, a command in training and the benchmark all feed it."""
 
+import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from grokstore.study import Trajectory
+from grokstore.study import Config, Trajectory
 from grokstore.train.planning import cost
+from grokstore.train.planning.plan import Job
+from grokstore.train.trajectory.work import Timing
+
+DEEPEST_TIMED = 3  # from this depth on, a model's time follows its arithmetic
+_CHOICES = (  # the settings that choose the code of an update, and those of which only "any or none" does
+    *("model", "norm", "norm_position", "attention", "activation", "causal", "loss", "optimizer"),
+    "orthogonal_gradients",
+)
+_SWITCHES = ("penalty", "batch_size", "dropout", "dataset")
+
+
+class Kind(NamedTuple):
+    """Runs of one kind take about the same time for each unit of arithmetic."""
+
+    settings: tuple[object, ...]
+    depth: int
+    size: int  # the binary logarithm of an update's arithmetic
+
+
+class Estimate(NamedTuple):
+    """Seconds of wall-clock time."""
+
+    likely: float  # if runs stop early when the built-in study expects them to
+    longest: float  # if none stops early
+
+
+def stand_in(trajectory: Trajectory) -> Trajectory:
+    """The shallowest run of this one's kind, which is the quickest to time."""
+    return replace(trajectory, depth=min(trajectory.depth, DEEPEST_TIMED))
+
+
+def kind_of(trajectory: Trajectory) -> Kind:
+    return _kind(trajectory.config, min(trajectory.depth, DEEPEST_TIMED))
+
+
+@lru_cache(maxsize=4096)
+def _kind(config: Config, depth: int) -> Kind:
+    choices = [getattr(config, name) for name in _CHOICES]
+    switches = [bool(getattr(config, name)) for name in _SWITCHES]
+    size = round(math.log2(cost.epoch_flops(Trajectory(config, 0, 0, depth))))
+    return Kind((*choices, *switches), depth, size)
+
+
+@dataclass
+class _Rate:
+    """The seconds that something has taken, over the arithmetic of as many updates as it was done times."""
+
+    seconds: float = 0.0
+    flops: float = 0.0
+
+    def add(self, seconds: float, flops: float) -> None:
+        self.seconds += seconds
+        self.flops += flops
+
+    @property
+    def seconds_per_flop(self) -> float:
+        return self.seconds / self.flops if self.flops else 0.0
+
+
+class _Rates:
+    def __init__(self) -> None:
+        self.start = _Rate()
+        self.update = _Rate()
+        self.evaluation = _Rate()
 
 
 class Pace:
+    """How fast each kind of run has gone, and from that the time that some jobs would take."""
+
     def __init__(self) -> None:
-        self._totals: dict[cost.Kind, NDArray[np.float64]] = defaultdict(
-            lambda: np.zeros(2)
-        )  # seconds, flops
+        self._rates: dict[Kind, _Rates] = defaultdict(_Rates)
+        self._timed: dict[Kind, _Rates] = {}  # those that have had an update timed
 
     def __bool__(self) -> bool:
-        return bool(self._totals)
+        return bool(self._timed)
 
-    def record(self, trajectory: Trajectory, epochs: int, seconds: float) -> None:
-        """Note that so many epochs took `seconds` of one core or card."""
-        self._totals[cost.kind(trajectory)] += seconds, epochs * cost.epoch_flops(trajectory)
+    def knows(self, trajectory: Trajectory) -> bool:
+        return kind_of(trajectory) in self._timed
 
-    def seconds_left(self, runs: Iterable[tuple[Trajectory, float]], processors: int) -> float:
-        """The time for these runs and their epochs, in this order. Something must have been recorded."""
-        return cost.makespan([epochs * self._epoch_seconds(run) for run, epochs in runs], processors)
+    def record(self, trajectory: Trajectory, timing: Timing, sharing: float = 1.0) -> None:
+        """Take in the timing of a slice, during which `sharing` runs were on its core or card."""
+        flops = cost.epoch_flops(trajectory)
+        rates = self._rates[kind_of(trajectory)]
+        rates.start.add(timing.start_seconds / sharing, timing.starts * flops)
+        rates.update.add(timing.update_seconds / sharing, timing.updates * flops)
+        rates.evaluation.add(timing.evaluation_seconds / sharing, timing.evaluations * flops)
+        if timing.updates:
+            self._timed[kind_of(trajectory)] = rates
 
-    def _epoch_seconds(self, trajectory: Trajectory) -> float:
-        """By flops, from the most similar kind of run that has been timed."""
-        own = cost.kind(trajectory)
-        seconds, flops = self._totals[
-            min(self._totals, key=lambda kind: (kind[-1] != own[-1], math.dist(kind[:-1], own[:-1])))
-        ]
-        return float(seconds / flops) * cost.epoch_flops(trajectory)
+    def seconds(self, job: Job, epochs: float) -> float:
+        """The time of so many epochs of a job on one core or card. Some kind must have been timed."""
+        rates = self._nearest(kind_of(job.trajectory))
+        spacing = min(cell.protocol.eval_every for cell in job.cells)
+        per_flop = (
+            rates.start.seconds_per_flop
+            + rates.update.seconds_per_flop * epochs
+            + rates.evaluation.seconds_per_flop * math.ceil(epochs / spacing)
+        )
+        return per_flop * cost.epoch_flops(job.trajectory)
+
+    def estimate(self, jobs: Sequence[Job], max_epochs: float, processors: int) -> Estimate:
+        """The time of these jobs, started in this order."""
+        likely = [self.seconds(job, cost.likely_epochs(job, max_epochs)) for job in jobs]
+        longest = [self.seconds(job, cost.most_epochs(job, max_epochs)) for job in jobs]
+        return Estimate(makespan(likely, processors), makespan(longest, processors))
+
+    def _nearest(self, kind: Kind) -> _Rates:
+        def distance(other: Kind) -> tuple[int, int, int]:
+            unlike = sum(a != b for a, b in zip(kind.settings, other.settings, strict=True))
+            return abs(kind.depth - other.depth), unlike, abs(kind.size - other.size)
+
+        return self._timed.get(kind) or self._timed[min(self._timed, key=distance)]
+
+
+def makespan(times: Iterable[float], processors: int) -> float:
+    """When the last job ends, if each in turn goes to the first processor that is free."""
+    ends = [0.0] * processors
+    for seconds in times:
+        heapq.heapreplace(ends, ends[0] + seconds)
+    return max(ends)

@@ -24,53 +24,75 @@ class Job:
 
 @dataclass
 class Plan:
+    """Some cells, sorted by what they need."""
+
     done: list[Cell] = field(default_factory=list)  # stored, as far as was asked
     imported: list[Cell] = field(default_factory=list)  # held by a history from elsewhere
     outlived: list[Cell] = field(default_factory=list)  # ended before a horizon that has since been raised
     covered: list[tuple[Cell, Trace]] = field(default_factory=list)  # to be cut from a stored trace
     jobs: list[Job] = field(default_factory=list)
+    # Those of the jobs' cells that are not stored, though a stored trace has their beginning. They are
+    # stored as unfinished: which traces finish a cell depends on how they went, so the covered ones alone
+    # would be a biased sample.
+    begun: list[tuple[Cell, Trace]] = field(default_factory=list)
+
+    @property
+    def cells_to_train(self) -> int:
+        return sum(len(job.cells) for job in self.jobs)
 
 
 def make_plan(store: Store | None, cells: list[Cell], max_epochs: float) -> Plan:
     """Sort cells by what they need. A cell that the store has with other settings is refused."""
     index = store.records.index(cell.labels.run_id for cell in cells) if store else {}
     refuse_conflicts(cells, index)
-    plan, rest = Plan(), []
+    plan = Plan()
+    open_cells = []
     for cell in cells:
         stored = index.get(cell.labels.run_id)
         if stored is None:
-            rest.append(cell)
+            open_cells.append(cell)
         elif stored.origin != Origin.TRAINED:
             plan.imported.append(cell)
-        elif stored.done(cell.protocol.horizon):
-            (plan.done if stored.protocol["horizon"] == cell.protocol.horizon else plan.outlived).append(cell)
+        elif not stored.done(cell.protocol.horizon):
+            (plan.done if stored.last_epoch >= max_epochs else open_cells).append(cell)
+        elif stored.protocol["horizon"] == cell.protocol.horizon:
+            plan.done.append(cell)
         else:
-            (plan.done if stored.last_epoch >= max_epochs else rest).append(cell)
+            plan.outlived.append(cell)
 
-    traces = store.records.traces({cell.trajectory.id for cell in rest}) if store else {}
+    traces = store.records.traces({cell.trajectory.id for cell in open_cells}) if store else {}
     jobs: dict[tuple[str, str | None], Job] = {}
-    for cell in rest:
+    for cell in open_cells:
         copies = traces.get(cell.trajectory.id, [])
-        ambiguous = store and len(copies) > 1 and cell.labels.run_id in index
-        own = store.records.get_run(cell.labels.run_id).history if store and ambiguous else None
-        trace, finished = _best_copy(cell, copies, own)
+        is_stored = cell.labels.run_id in index
+        history = None
+        if store and is_stored and len(copies) > 1:
+            history = store.records.get_run(cell.labels.run_id).history
+        trace, finished = _best_copy(cell, copies, history)
         if trace and (finished or trace.epoch >= max_epochs):
             plan.covered.append((cell, trace))
-        else:
-            key = cell.trajectory.id, trace.copy if trace else None
-            jobs.setdefault(key, Job(cell.trajectory, trace)).cells.append(cell)
+            continue
+        key = cell.trajectory.id, trace.copy if trace else None
+        jobs.setdefault(key, Job(cell.trajectory, trace)).cells.append(cell)
+        if copies and not is_stored:
+            plan.begun.append((cell, trace or max(copies, key=lambda copy: copy.epoch)))
     plan.jobs = list(jobs.values())
     return plan
 
 
-def _best_copy(cell: Cell, copies: list[Trace], own: History | None) -> tuple[Trace | None, bool]:
-    """The copy to take a cell from, and whether it finishes the cell. The cell's own copy comes first."""
-    usable = [
-        (own is None or own.first_difference(seen.history) is None, seen.finished, trace.epoch, trace)
-        for trace in copies
-        if (seen := view(trace, cell.protocol)) and (seen.finished or trace.state is not None)
-    ]
-    if not usable:
+def _best_copy(cell: Cell, copies: list[Trace], stored: History | None) -> tuple[Trace | None, bool]:
+    """The copy to take a cell from, and whether it finishes the cell.
+
+    One that agrees with the cell's stored history comes first, then one that finishes it, then the longest.
+    """
+    ranks = {}
+    for trace in copies:
+        seen = view(trace, cell.protocol)
+        if seen and (seen.finished or trace.state is not None):
+            agrees = stored is None or stored.first_difference(seen.history) is None
+            ranks[trace] = (agrees, seen.finished, trace.epoch)
+    if not ranks:
         return None, False
-    _, finished, _, trace = max(usable, key=lambda option: option[:3])
-    return trace, finished
+    best = max(ranks, key=ranks.__getitem__)
+    _, finished, _ = ranks[best]
+    return best, finished

@@ -5,7 +5,8 @@ import contextlib
 import torch
 from threadpoolctl import threadpool_limits
 
-from grokstore.nn.learner import Learner
+from grokstore.nn import evaluation, models
+from grokstore.nn.data import split
 from grokstore.runs import Arrays
 from grokstore.study import Trajectory
 
@@ -20,6 +21,7 @@ def attention_entropy(trajectory: Trajectory, weights: Arrays) -> float:
         torch.set_num_threads(1)
         torch.set_default_dtype(torch.float32)
         torch.set_float32_matmul_precision("highest")
-        learner = Learner(trajectory, "plain")
-        learner.model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-        return learner.attention_entropy()
+        network = models.seeded(trajectory.config, trajectory.depth, trajectory.seed)
+        network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        _, held_out = split(trajectory.config, trajectory.partition)
+        return evaluation.attention_entropy(network, held_out)

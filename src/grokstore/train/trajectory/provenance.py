@@ -1,23 +1,27 @@
 """What a manifest says about the code and machine behind a run."""
 
 import hashlib
-import inspect
 import platform
 from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from grokstore import nn, runs, stats, study
-from grokstore.nn import devices
+VOUCHED = "harmless_edits"  # in a manifest: for each "module:name", the source hashes that compute the same
 
 
 def hashed_files() -> list[Path]:
-    """Every source file that can change a recorded number. They are found by import, so a move is safe."""
-    folders = [Path(file).parent for file in (*map(inspect.getfile, (nn, stats, study)), __file__)]
-    return [Path(inspect.getfile(runs)), *(path for each in folders for path in sorted(each.rglob("*.py")))]
+    """Every source file that can change a recorded number. They are found by name, so a move is noticed."""
+    files = []
+    for name in ("runs", "nn", "stats", "study", "train.trajectory"):
+        spec = find_spec(f"grokstore.{name}")
+        assert spec and spec.origin, name
+        origin = Path(spec.origin)
+        files += sorted(origin.parent.rglob("*.py")) if spec.submodule_search_locations else [origin]
+    return files
 
 
 def _hash_code() -> str:
@@ -39,6 +43,8 @@ def _versions(engine: str) -> dict[str, str]:
 
 def environment(engine: str, route: str, device: str) -> dict[str, Any]:
     """Apply the device's runtime settings to this thread, and describe everything that shapes rounding."""
+    from grokstore.nn import devices  # loads torch, which only a worker needs
+
     return {
         "code_sha256": CODE_SHA256,
         "engine": engine,

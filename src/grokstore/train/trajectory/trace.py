@@ -1,37 +1,34 @@
 """Start a trace, add each slice of training to it, and prepare it for storing."""
 
+import math
 import secrets
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import replace
 
-from grokstore.runs import Arrays, History, Trace
+from grokstore.runs import History, Trace
 from grokstore.study import Protocol, Status, Trajectory
+from grokstore.train.trajectory import provenance
 from grokstore.train.trajectory.view import view
-
-
-@dataclass(frozen=True)
-class Progress:
-    """What one slice of work added to a trace."""
-
-    epoch: int
-    diverged: bool
-    history: History
-    checkpoints: dict[int, Arrays]
-    provisional: int | None  # a checkpoint that is there only because it is the latest evaluation
-    state: Arrays
-    environment: Mapping[str, Any]
-    seconds: float
-    notices: tuple[str, ...]  # for the user: each fast path that failed its check
+from grokstore.train.trajectory.work import Progress, Setup, Work
 
 
 def new_trace(trajectory: Trajectory) -> Trace:
-    provenance = {"segments": [], "seconds": 0.0, "provisional": None}
-    return Trace(trajectory.id, secrets.token_hex(8), 0, False, History.of({}), {}, None, provenance)
+    """A trace at epoch 0.
+
+    Its provenance has `segments`, one for each environment that has trained it, and `provisional`, the
+    epoch of a checkpoint that is kept only because it is the latest evaluation.
+    """
+    start = {"segments": [], "seconds": 0.0, "provisional": None}
+    return Trace(trajectory.id, secrets.token_hex(8), 0, False, History.of({}), {}, None, start)
 
 
-def in_memory(trace: Trace) -> Trace:
-    """A stored trace with its arrays read, so that later changes to the store cannot reach it."""
+def resumed(trace: Trace, protocols: Iterable[Protocol]) -> Trace:
+    """A stored trace with its arrays read, so that later changes to the store cannot reach it.
+
+    The weights of its pause are kept for good if a group has since asked for them.
+    """
+    if any(trace.provenance["provisional"] in protocol.checkpoints for protocol in protocols):
+        trace = replace(trace, provenance={**trace.provenance, "provisional": None})
     state = None if trace.state is None else dict(trace.state)
     return replace(trace, checkpoints=dict(trace.checkpoints), state=state)
 
@@ -42,9 +39,36 @@ def watching(trace: Trace, protocols: Iterable[Protocol]) -> tuple[Protocol, ...
     return tuple(protocol for protocol, seen in views.items() if seen and not seen.finished)
 
 
+def next_work(
+    trace: Trace,
+    trajectory: Trajectory,
+    protocols: Iterable[Protocol],
+    goals: tuple[Protocol, ...],
+    setup: Setup,
+    max_epochs: float = math.inf,
+    seconds: float = math.inf,
+) -> Work:
+    """The next slice of a trace. It records for `protocols` and `goals`, and ends when the goals have."""
+    recording = watching(trace, dict.fromkeys([*protocols, *goals]))
+    metrics = [name for protocol in recording for name in protocol.own_code]
+    return Work(
+        trajectory=trajectory,
+        copy=trace.copy,
+        epoch=trace.epoch,
+        state=None if trace.state is None else dict(trace.state),
+        protocols=recording,
+        goals=goals,
+        max_epochs=max_epochs,
+        seconds=seconds,
+        setup=replace(setup, sources=setup.sources.only([*trajectory.config.own_code, *metrics])),
+        code_sha256=provenance.CODE_SHA256,
+    )
+
+
 def extended(trace: Trace, progress: Progress) -> Trace:
     """The trace with one more slice of training."""
-    checkpoints, provisional = dict(trace.checkpoints), trace.provenance["provisional"]
+    checkpoints = dict(trace.checkpoints)
+    provisional = trace.provenance["provisional"]
     if progress.checkpoints:
         checkpoints.pop(provisional, None)
         provisional = progress.provisional
@@ -59,6 +83,7 @@ def extended(trace: Trace, progress: Progress) -> Trace:
         checkpoints=checkpoints | progress.checkpoints,
         state=progress.state,
         provenance={
+            **trace.provenance,
             "segments": segments,
             "seconds": trace.provenance["seconds"] + progress.seconds,
             "provisional": provisional,
@@ -67,7 +92,7 @@ def extended(trace: Trace, progress: Progress) -> Trace:
 
 
 def trimmed(trace: Trace, protocols: Iterable[Protocol]) -> Trace:
-    """The trace without its Adam moments, if no protocol could want more even at a longer horizon."""
+    """The trace without its optimiser's state, if no protocol could want more even at a longer horizon."""
     views = [view(trace, protocol) for protocol in protocols]
     wanted = any(seen and seen.status in (Status.UNFINISHED, Status.COMPLETE) for seen in views)
     return trace if wanted and not trace.diverged else replace(trace, state=None)

@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from grokstore.runs import METRICS, History, Run, Trace, metric_names
 from grokstore.study import Cell, Config, Protocol, Status
+from grokstore.train.trajectory.provenance import VOUCHED
 
-_TRAIN_ACC, _TEST_ACC, _TRAIN_LOSS, ENTROPY = (
-    METRICS.index(name) for name in ("train_acc", "test_acc", "train_loss", "attention_entropy")
-)
+ENTROPY = METRICS.index("attention_entropy")
 
 
 @dataclass(frozen=True)
@@ -39,68 +38,90 @@ def trace_columns(metric: str, values: Mapping[str, float]) -> dict[str, float]:
 
 def ends(protocol: Protocol, history: History) -> NDArray[np.bool_]:
     """For each evaluation, whether a run under this protocol would end there."""
-    values = history.values
-    ended: NDArray[np.bool_] = np.isnan(values[:, _TRAIN_LOSS]) | (history.epochs == protocol.horizon)
+    ended: NDArray[np.bool_] = np.isnan(history["train_loss"]) | (history.epochs == protocol.horizon)
     if (level := protocol.stop_accuracy) is not None:
-        ended |= (values[:, _TRAIN_ACC] > level) & (values[:, _TEST_ACC] > level)
+        ended |= (history["train_acc"] > level) & (history["test_acc"] > level)
     return ended
 
 
 def view(trace: Trace, protocol: Protocol) -> View | None:
     """The run as it would be under this protocol alone. None if the trace lacks one of its records."""
-    grid = np.array(protocol.evaluations(), dtype=np.int64)
-    due = grid[grid < trace.epoch] if trace.diverged else grid[grid <= trace.epoch]
-    whole = np.full(len(trace.history.epochs), True)
-    for metric in protocol.metrics:
-        whole &= (trace.history[f"{metric}|"] == 1) | np.isnan(trace.history["train_loss"])
-    recorded = np.isin(due, trace.history.epochs[whole])
-    epochs = due if recorded.all() else due[: recorded.argmin()]
-    parts = {column: column.partition("|") for column in trace.history.names}
-    further = {
-        name: column for column, (metric, _, name) in parts.items() if name and metric in protocol.metrics
-    }
-    names = metric_names(further)
-    columns = [trace.history.names.index(further.get(name, name)) for name in names]
-    values = trace.history.values[np.searchsorted(trace.history.epochs, epochs)].take(columns, axis=1)
-
-    if (last := np.flatnonzero(ends(protocol, History(epochs, values)))).size:
-        epochs, values = epochs[: last[0] + 1], values[: last[0] + 1]
-        if np.isnan(values[-1, _TRAIN_LOSS]):
+    history, whole = _recorded(trace, protocol)
+    if (last := np.flatnonzero(ends(protocol, history))).size:
+        history = history.rows(slice(last[0] + 1))
+        if np.isnan(history["train_loss"][-1]):
             status = Status.DIVERGED
         else:
-            status = Status.COMPLETE if epochs[-1] == protocol.horizon else Status.STOPPED
-    elif not recorded.all():
+            status = Status.COMPLETE if history.last_epoch == protocol.horizon else Status.STOPPED
+    elif not whole:
         return None
     elif trace.diverged:
         status = Status.DIVERGED
-        epochs = np.append(epochs, trace.epoch)
-        values = np.vstack([values, np.full(len(names), np.nan)])
+        history = history.updated(History.of({trace.epoch: {}}))
     else:
         status = Status.UNFINISHED
 
-    history = History(epochs, values, names)
     kept = {epoch for epoch in protocol.checkpoints if epoch <= history.last_epoch}
     if status is not Status.UNFINISHED or history.last_epoch in trace.checkpoints:
         kept.add(history.last_epoch)
-    if not kept <= set(trace.checkpoints):
-        return None
-    values[~np.isin(epochs, list(kept)), ENTROPY] = np.nan
-    return View(status, history, sorted(kept))
+    return _view(status, history, kept) if kept <= set(trace.checkpoints) else None
+
+
+def beginning(trace: Trace, protocol: Protocol) -> View:
+    """An unfinished run, up to the first record that the protocol asks for and the trace lacks."""
+    history, _ = _recorded(trace, protocol)
+    missing = np.isin(history.epochs, list(set(protocol.checkpoints) - set(trace.checkpoints)))
+    if (stops := np.flatnonzero(missing | ends(protocol, history))).size:
+        history = history.rows(slice(stops[0]))
+    kept = {epoch for epoch in protocol.checkpoints if epoch <= history.last_epoch}
+    return _view(Status.UNFINISHED, history, kept)
+
+
+def _view(status: Status, history: History, kept: set[int]) -> View:
+    """Attention entropy is shown only where there is a checkpoint."""
+    values = history.values.copy()
+    values[~np.isin(history.epochs, list(kept)), ENTROPY] = np.nan
+    return View(status, History(history.epochs, values, history.names), sorted(kept))
+
+
+def _recorded(trace: Trace, protocol: Protocol) -> tuple[History, bool]:
+    """The protocol's evaluations up to the first that the trace lacks, and whether it lacks none so far."""
+    grid = np.array(protocol.evaluations(), dtype=np.int64)
+    due = grid[grid < trace.epoch] if trace.diverged else grid[grid <= trace.epoch]
+    has_metrics = np.full(len(trace.history.epochs), True)
+    for metric in protocol.metrics:
+        has_metrics &= (trace.history[f"{metric}|"] == 1) | np.isnan(trace.history["train_loss"])
+    recorded = np.isin(due, trace.history.epochs[has_metrics])
+    epochs = due if recorded.all() else due[: recorded.argmin()]
+
+    columns = {}  # of the trace, by their names in the run
+    for position, column in enumerate(trace.history.names):
+        metric, bar, name = column.partition("|")
+        if not bar:
+            columns[column] = position
+        elif name and metric in protocol.metrics:
+            columns[name] = position
+    names = metric_names(columns)
+    rows = trace.history.values[np.searchsorted(trace.history.epochs, epochs)]
+    return History(epochs, rows.take([columns[name] for name in names], axis=1), names), bool(recorded.all())
 
 
 def cut(trace: Trace, cell: Cell, seen: View) -> Run:
     """The run to store for a cell, with its own copy of the history and checkpoints."""
-    segments = [part for part in trace.provenance["segments"] if part["from_epoch"] < seen.history.last_epoch]
-    environment = {key: value for key, value in segments[0].items() if key != "from_epoch"}
-    seconds = trace.provenance["seconds"] * seen.history.last_epoch / trace.epoch
+    last = seen.history.last_epoch
+    first, *later = trace.provenance["segments"]
+    provenance = {key: value for key, value in first.items() if key != "from_epoch"}
+    provenance["resumed_with"] = [segment for segment in later if segment["from_epoch"] < last]
+    if VOUCHED in trace.provenance:
+        provenance[VOUCHED] = trace.provenance[VOUCHED]
     return Run(
         labels=cell.labels,
         trajectory_id=trace.trajectory_id,
         settings=cell.config.model_dump(mode="json"),
         protocol=cell.protocol.settings(),
         status=seen.status,
-        history=seen.history,
+        history=seen.history if last else History.unstarted(),
         checkpoints={epoch: trace.checkpoints[epoch] for epoch in seen.checkpoints},
-        provenance=environment | {"resumed_with": segments[1:]},
-        seconds=round(seconds, 3),
+        provenance=provenance,
+        seconds=round(trace.provenance["seconds"] * last / trace.epoch, 3),
     )

@@ -4,6 +4,7 @@ It ends when they close, so it never outlives the command by more than one slice
 """
 
 import contextlib
+import gc
 import sys
 import threading
 from multiprocessing.connection import Connection
@@ -21,8 +22,11 @@ def serve(descriptor: int) -> None:
 
 
 def main() -> None:
+    gc.disable()
     import grokstore.train.trajectory.loop  # noqa: F401 (before the threads, which would all import it at once)
 
+    gc.freeze()  # PyTorch's million objects stay for good, so no collection need go through them
+    gc.enable()
     sys.setswitchinterval(0.0005)  # a run that has kernels to launch must not wait 5 ms for the GIL
     first, *others = map(int, sys.argv[1:])
     for descriptor in others:
