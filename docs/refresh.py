@@ -59,6 +59,9 @@ def main():
         first = grokstore.stats.outcomes(store.cube(group="nanda")).iloc[0]
         measures = grokstore.train.progress_measures(store, first.run_id)
         save("field/nanda", figures.progress_measures, measures, crossing=first.crossing)
+        inside = grokstore.train.activations(store, first.run_id)
+        save("inside/attention", figures.attention, inside, 2.1)
+        save("inside/neurons", figures.neurons, inside, 1.8)
 
 
 if __name__ == "__main__":

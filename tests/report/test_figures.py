@@ -227,7 +227,7 @@ def test_a_cube_without_the_figures_subject_is_refused(four, function, message):
 
 
 def test_an_empty_cube_and_an_ambiguous_one_are_refused(empty_store, partial_store):
-    for name in set(figures.__all__) - {"progress_measures"}:
+    for name in set(figures.__all__) - {"attention", "neurons", "progress_measures"}:
         with pytest.raises(ValueError, match="no runs"):
             draw(getattr(figures, name), empty_store.cube())
     with pytest.raises(ValueError, match="shows one group"):

@@ -190,7 +190,7 @@ def test_the_geometry_of_a_one_hot_mlp_is_that_of_its_first_columns(lab, study):
         assert opened.verify() == []
     assert cube.fve_top5.sel(epoch=20) == pytest.approx(stats.fourier_fve(cube.token_embedding).item())
     assert cube.effective_dim.sel(epoch=20) == pytest.approx(stats.effective_dim(cube.token_embedding).item())
-    assert len(progress_measures(store, run_id).frequency) == 3
+    assert progress_measures(store, run_id).checkpoint.values.tolist() == [20]
 
 
 def test_a_level_for_early_stopping(lab, pool):

@@ -1,10 +1,15 @@
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
 
 from grokstore.errors import GrokstoreError
-from grokstore.train import activations, load_model, progress_measures
+from grokstore.report import figures
+from grokstore.train import ablate, activations, load_model, progress_measures
 
 
 def trained(lab, settings, group=""):
@@ -58,10 +63,96 @@ def test_progress_measures_are_a_least_squares_projection(lab, pool, operation):
     ):
         expected = F.cross_entropy(torch.tensor(table[rows]), torch.tensor(targets[rows])).item()
         assert found[name].sel(checkpoint=20).item() == pytest.approx(expected)
-    assert (
-        found.checkpoint.values.tolist() == [10, 20, 30]
-        and progress_measures(store, run_id).sizes["frequency"] == 5
+    assert found.checkpoint.values.tolist() == [10, 20, 30]
+    last = found.sel(checkpoint=30)
+    assert ablate(store, run_id, frequencies=[2, 3]).train_loss == last.excluded_loss
+    assert ablate(store, run_id, frequencies=[2, 3], only=True).test_loss == last.restricted_loss
+
+
+@pytest.mark.parametrize("replace_with", ["mean", "zero"])
+@pytest.mark.parametrize("model", ["transformer", "mlp"])
+def test_removing_neurons_is_editing_the_weights_that_read_them(lab, pool, model, replace_with):
+    store, run_id = trained(lab, f'model = "{model}"\ncausal = {str(model != "mlp").lower()}', "depths = [2]")
+    inside = activations(store, run_id)
+    edited = load_model(store, run_id)
+    reader = edited.hidden[1] if model == "mlp" else edited.blocks[0].mlp_out
+    removed = [1, 5, 6]
+    means = torch.tensor(inside.mlp.sel(layer=0, neuron=removed).mean(["a", "b"]).values)
+    shift = means @ reader.weight.data[:, removed].T * (replace_with == "mean")
+    reader.weight.data[:, removed] = 0
+    reader.register_forward_hook(lambda _module, _input, output: output + shift)
+    expected = held_out_loss(edited, inside)
+    assert expected != pytest.approx(ablate(store, run_id).test_loss.item(), rel=1e-5)
+    others = {0: sorted(set(range(12)) - set(removed))}
+    for options in ({"neurons": {0: removed}}, {"neurons": others, "only": True}):
+        found = ablate(store, run_id, replace_with=replace_with, **options)
+        assert found.test_loss.item() == pytest.approx(expected, rel=1e-6)
+
+
+def held_out_loss(model, inside):
+    a, b = np.nonzero(~inside.trained.values)
+    logits = model(torch.tensor(np.column_stack([a, b, np.full_like(a, 11)])))
+    return F.cross_entropy(logits, torch.tensor(inside.target.values[a, b])).item()
+
+
+def test_removing_a_head_is_zeroing_its_values_and_removing_nothing_gives_the_stored_scores(lab, pool):
+    store, run_id = trained(lab, "label_noise = 0.3")
+    edited = load_model(store, run_id)
+    edited.blocks[0].output.weight.data[:, 4:8] = 0
+    found = ablate(store, run_id, heads=[1], replace_with="zero")
+    assert found.test_loss.item() == pytest.approx(
+        held_out_loss(edited, activations(store, run_id)), rel=1e-6
     )
+    final = store.manifest(run_id)["final"]
+    for name, value in ablate(store, run_id).items():
+        assert value.item() == pytest.approx(final[name], rel=1e-5)
+    for options, message in [
+        ({"heads": [4]}, "0 to 3, not 4"),
+        ({"neurons": {1: [0]}}, "layers are 0 to 0"),
+        ({"neurons": [True, False]}, "whole numbers"),
+        ({"frequencies": [1.5]}, "whole numbers"),
+        ({"only": True}, "Name some"),
+    ]:
+        with pytest.raises(GrokstoreError, match=message):
+            ablate(store, run_id, **options)
+
+
+@pytest.mark.parametrize("operation", ["mul", "a*a + b"])
+def test_the_figures_show_the_values_over_all_pairs(lab, pool, operation):
+    inside = activations(*trained(lab, f'operation = "{operation}"'))
+    order = [pow(2, k, 11) for k in range(10)] if operation == "mul" else list(range(11))
+    shown = inside.sel(layer=0, a=order, b=order)
+    head = figures.attention(inside, key="b").child_axes[2]
+    np.testing.assert_array_equal(head.images[0].get_array(), shown.attention.sel(head=2, query="=", key="b"))
+    neuron = figures.neurons(inside, neurons=[7]).child_axes[0]
+    np.testing.assert_array_equal(neuron.images[0].get_array(), shown.mlp.sel(neuron=7, position="="))
+    assert neuron.get_xlabel() == ("log b" if operation == "mul" else "b")
+    assert len(figures.neurons(inside).child_axes) == 6 + 1  # and the colour bar
+    plt.close("all")
+
+
+@pytest.mark.filterwarnings("ignore")  # those of the other library
+@pytest.mark.parametrize(
+    ("recipe", "settings"),
+    [
+        (0, ""),
+        (0, 'norm = "layernorm"\nnorm_position = "pre"\ncausal = true\nactivation = "gelu"'),
+        (0, 'norm = "rmsnorm"\nnorm_position = "pre"\nbiases = "all"\nunit_readout = true\nlogit_scale = 5'),
+        (1, 'norm = "sphere"'),
+        (1, 'model = "mlp"'),
+    ],
+)
+def test_the_manuals_recipes_for_transformer_lens_give_equal_logits(lab, pool, recipe, settings):
+    pytest.importorskip("transformer_lens")
+    store, run_id = trained(lab, settings, "depths = [2]")
+    page = (Path(__file__).parents[2] / "docs" / "inside.md").read_text("utf-8")
+    code = re.findall(r"```py\n(.*?)```", page.partition("## TransformerLens")[2], re.S)
+    namespace = {"store": store, "run_id": run_id}
+    exec(code[0] + code[1 + recipe], namespace)
+    expected = activations(store, run_id).logits.values.reshape(-1, 11)
+    logits = namespace["logits"].detach()
+    np.testing.assert_allclose(logits[:, -1] if logits.ndim == 3 else logits, expected, atol=1e-5)
+    assert len(namespace["cache"]) > 2
 
 
 def test_a_task_without_a_cycle_has_no_progress_measures(lab, pool):

@@ -7,6 +7,7 @@ from grokstore.stats import _accessor  # noqa: F401
 from grokstore.stats._align import align
 from grokstore.stats._arguments import StatsWarning
 from grokstore.stats._bootstrap import crossed_bootstrap
+from grokstore.stats._circuits import key_frequencies, neuron_frequencies
 from grokstore.stats._crossing import accuracy, first_crossing, fourier_timing, grokking_delay
 from grokstore.stats._factorial import factorial_effects
 from grokstore.stats._geometry import (
@@ -44,9 +45,11 @@ __all__ = [
     "geometry",
     "grokking_delay",
     "kaplan_meier",
+    "key_frequencies",
     "logrank",
     "matched_difference",
     "matched_endpoints",
+    "neuron_frequencies",
     "norm_cv",
     "outcomes",
     "paired_advantage",

@@ -9,6 +9,7 @@ import xarray as xr
 from grokstore.stats import (
     _align,
     _bootstrap,
+    _circuits,
     _crossing,
     _factorial,
     _geometry,
@@ -108,6 +109,9 @@ class Accessor:
     fourier_spectrum = _on_tables(_geometry.fourier_spectrum)
     norm_cv = _on_tables(_geometry.norm_cv)
     variance_rank = _on_tables(_geometry.variance_rank)
+
+    key_frequencies = _on_cube(_circuits.key_frequencies)
+    neuron_frequencies = _on_cube(_circuits.neuron_frequencies)
 
     attention_entropy = _on_variable(_geometry.attention_entropy)
     crossed_bootstrap = _on_variable(_bootstrap.crossed_bootstrap)

@@ -8,9 +8,9 @@ from grokstore.train.load import load_model
 from grokstore.train.outcome import Outcome
 
 if TYPE_CHECKING:
-    from grokstore.train.inside import activations, progress_measures
+    from grokstore.train.inside import ablate, activations, progress_measures
 
-__all__ = ["Outcome", "activations", "load_model", "progress_measures", "train"]
+__all__ = ["Outcome", "ablate", "activations", "load_model", "progress_measures", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -52,10 +52,10 @@ class Log:
 def read_logs(path: Path, reading: Reading, files: Sequence[Path] = ()) -> list[Log]:
     """The runs in a file. `files` stand for it where one run is spread over several."""
     where = ""
+    logs: list[Log] = []
     try:
         sheets, digest = read_sheets(files or [path], reading)
         runs = [run for sheet in sheets for run in runs_of(sheet, reading)]
-        logs = []
         for run in runs:
             if len(runs) > 1:
                 where = f"in its run {shown(run.run or dict(run.facts) or len(logs) + 1)}, "

@@ -20,6 +20,7 @@ from grokstore.report.figures._curves import (
     relapses,
 )
 from grokstore.report.figures._factorial import factorial
+from grokstore.report.figures._pairs import attention, neurons
 from grokstore.report.figures._partitions import partitions
 from grokstore.report.figures._phases import phase_diagram
 from grokstore.report.figures._progress import progress_measures
@@ -30,6 +31,7 @@ from grokstore.report.figures._sweeps import depth, soft_penalty
 
 __all__ = [
     "aligned_curves",
+    "attention",
     "crossings",
     "depth",
     "effective_dim",
@@ -38,6 +40,7 @@ __all__ = [
     "kaplan_meier",
     "learning_curves",
     "metric_curves",
+    "neurons",
     "partitions",
     "phase_diagram",
     "progress_measures",

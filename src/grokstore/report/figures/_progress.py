@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from grokstore.report.figures._axes import DOTTED, given_or_new
 from grokstore.report.figures._colours import BLUE, VERMILION
 from grokstore.report.figures._legend import entry, finish
+from grokstore.text import listing
 
 LINES = {
     "train_loss": ("train loss", VERMILION, "--"),
@@ -43,7 +44,8 @@ def progress_measures(measures: xr.Dataset, ax: Axes | None = None, crossing: fl
     if crossing is not None:
         ax.axvline(crossing, **DOTTED)
         entry(ax, "first crossing", **DOTTED)
-    entry(ax, f"k = {', '.join(map(str, measures['frequency'].values))}", linestyle="")
+    keys = listing(measures["frequency"].values, most=8)
+    entry(ax, f"k = {keys}" if keys else "no key frequency", linestyle="")
     ax.set_yscale("log", nonpositive="mask")
     ax.set(xlabel="Epoch", ylabel="Cross-entropy", xlim=(0, None))
     return finish(ax)
