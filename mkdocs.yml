@@ -23,7 +23,7 @@ nav:
   - Home: index.md
   - Start: [own-question.md, walkthrough.md, glossary.md]
   - Train: [training.md, own-loop.md, study-files.md, data.md, extending.md, engines.md]
-  - Analyse: [cube.md, statistics.md, sweeps.md, inside.md, reports.md, figures.md]
+  - Analyse: [cube.md, statistics.md, sweeps.md, inside.md, measure.md, reports.md, figures.md]
   - Keep: [store.md, durability.md, import-export.md]
   - Results: [study.md, replication.md, field.md]
   - Reference: [api/store.md, api/train.md, api/stats.md, api/figures.md, environment.md, layout.md]

@@ -126,6 +126,11 @@ class History:
         return self.values[:, self.names.index(metric)]
 
     @property
+    def further_names(self) -> tuple[str, ...]:
+        """The metrics beyond `METRICS`."""
+        return self.names[len(METRICS) :]
+
+    @property
     def last_epoch(self) -> int:
         return int(self.epochs[-1]) if len(self.epochs) else 0
 
@@ -147,6 +152,10 @@ class History:
             at = epochs.searchsorted(part.epochs)
             values[at] = np.where(np.isnan(part.values), values[at], part.values)
         return History(epochs, values, names)
+
+    def contains(self, other: "History") -> bool:
+        """Whether this history has every value of the other."""
+        return self.updated(other).value_count == self.value_count and self.first_difference(other) is None
 
     def first_difference(self, other: "History") -> int | None:
         """The first epoch at which both histories measured a metric and got different values."""

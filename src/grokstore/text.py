@@ -23,6 +23,14 @@ def counted(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun if number == 1 else plural}"
 
 
+def duration(seconds: float) -> str:
+    """A time in the largest unit that suits it, as in "2.0 hours"."""
+    for unit, size in (("months", 30.4 * 86_400), ("days", 86_400), ("hours", 3_600), ("minutes", 60)):
+        if seconds >= 1.5 * size:
+            return f"{seconds / size:,.{1 if seconds < 10 * size else 0}f} {unit}"
+    return counted(max(round(seconds), 1), "second")
+
+
 def listing(items: Iterable[object], separator: str = ", ", most: int = 4) -> str:
     """The distinct items in order, cut to `most` if there are many: "a, b, c, d, and 12 more"."""
     names = list(dict.fromkeys(map(str, items)))

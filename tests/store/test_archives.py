@@ -71,6 +71,7 @@ def test_format_3_is_read_as_it_was_written():
     assert store.verify() == [] and (cube.status, cube.diverged_at, cube.lr) == ("diverged", 2_051, 0.001)
     assert cube.train_loss.sel(epoch=[4, 2_050, 2_052]).values.tolist() == [0.25, 3, np.inf]
     assert store.replaced_values(cube.run_id).to_numpy().tolist() == [[2_050, "train_loss", 2]]
+    assert cube.length.sel(epoch=2_050) == 5
     (attempt,) = store.attempts().attempt_id
     assert len(store.history(attempt)) == 2_060 and store.checkpoint(attempt)["embed"][3, 1] == 49
 

@@ -73,7 +73,7 @@ def test_a_selection_drops_unused_labels_and_epochs(full):
 @pytest.mark.parametrize(
     ("selection", "message"),
     [
-        ({"config": "bsae"}, "Did you mean 'base'.*'base', 'mine', 'wide'"),
+        ({"config": "bsae"}, "Did you mean 'base'.*base, mine, wide"),
         ({"seed": "1"}, "seed '1'.*1, 2, 9"),
         ({"seed": slice(1, 2)}, "No stored run has seed slice"),
         ({"group": "a", "seed": 9}, "with group 'a' has seed 9. Those have: 1, 2"),

@@ -54,7 +54,7 @@ def diverged(run):
         (lambda run: run(epochs=LONG, noise=1), r"train_acc at epoch 1 \(0.13\d+ against 0.23\d+\)"),
         (lambda run: run(size=9), "weights at epoch 400"),
         (lambda run: run(weight_decay=0.0), r"config 'c': weight_decay \(1.0 against 0.0\)"),
-        (lambda run: replace(run(), protocol={**run().protocol, "early_stop": True}), "early_stop"),
+        (lambda run: replace(run(), protocol={**run().protocol, "threshold": 0.9}), "threshold"),
         (lambda run: diverged(run()), "unfinished at epoch 400 against diverged at epoch 400"),
         (lambda run: diverged(run(epochs=(1, 77))), "against diverged at epoch 77"),
         (lambda run: replace(run(epochs=LONG, saved=()), settings={}, provenance={}), "from elsewhere"),
@@ -128,3 +128,16 @@ def test_a_copy_that_went_two_ways_is_kept_as_two(make_store, make_run, make_tra
         copies = ours.records.traces([short.trajectory_id])[short.trajectory_id]
         assert [trace.epoch for trace in copies] == [400, 600]
     assert ours.verify() == []
+
+
+def test_shards_from_either_side_of_an_edit_are_not_pooled(make_store, make_run):
+    def shard(seed, digest, **provenance):
+        run = make_run(seed=seed, loss="mine:smoothed")
+        return make_store(str(seed), replace(run, provenance={"modules": {"mine": digest}, **provenance}))
+
+    ours, theirs = shard(1, "old"), shard(2, "new")
+    with pytest.raises(StoreError, match="different versions of the module 'mine'"):
+        ours.merge(theirs)
+    assert len(ours.runs()) == 1 and ours.merge(shard(3, "old")).added == 1
+    assert ours.merge(theirs, harmless_edit=True).added == 1
+    assert shard(4, "old").merge(shard(5, "new", harmless_edits={"mine:smoothed": ["new", "old"]})).added == 1

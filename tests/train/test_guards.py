@@ -3,6 +3,7 @@
 import pytest
 
 from grokstore.errors import GrokstoreError
+from grokstore.store import in_flight
 from grokstore.train import train
 
 GROUP = '[groups.g]\nconfigs = ["slow"]\nseeds = [{seed}]\nhorizon = {horizon}\neval_every = {every}\n'
@@ -20,15 +21,15 @@ def meanwhile(lab, pool, text, **options):
 
 
 def test_the_second_protocol_to_reach_a_group_is_refused_at_its_commit(lab, pool):
-    lab.groups(GROUP.format(seed=1, horizon=40, every=10))
-    meanwhile(lab, pool, GROUP.format(seed=2, horizon=40, every=20))
-    with pytest.raises(GrokstoreError, match="eval_every is 20 there and 10 here"):
+    lab.groups(GROUP.format(seed=1, horizon=40, every=20))
+    meanwhile(lab, pool, GROUP.format(seed=2, horizon=40, every=10))
+    with pytest.raises(GrokstoreError, match="eval_every is 10 there and 20 here"):
         lab.train()
     assert lab.open().runs().seed.tolist() == [2]
     assert train(lab.folder / "runs.h5", group="g").done == 1
 
     pool.updates = 0  # what the refused command trained is kept, for a group of another name
-    lab.groups(GROUP.format(seed=1, horizon=40, every=10).replace("groups.g", "groups.h"))
+    lab.groups(GROUP.format(seed=1, horizon=40, every=20).replace("groups.g", "groups.h"))
     assert (lab.train().done, pool.updates) == (1, 0)
 
 
@@ -46,3 +47,18 @@ def test_a_horizon_raised_by_another_command_is_no_conflict(lab, pool):
     lab.train()
     lab.groups(GROUP.format(seed="1, 2", horizon=60, every=10))
     assert lab.train().done == 2
+
+
+def test_a_run_in_training_can_be_watched(lab, pool, monkeypatch):
+    monkeypatch.setattr(in_flight, "INTERVAL", 0)
+    path = lab.folder / "runs.h5"
+    seen = []
+    pool.before_slice = lambda work: seen.append(
+        (in_flight.runs_in_flight(path), in_flight.trained_so_far(path))
+    )
+    lab.groups(GROUP.format(seed=1, horizon=80, every=10))
+    lab.train()
+    (last,), histories = seen[-1]
+    assert (last.epoch, last.horizon, last.curve[-1][0]) == (74, 80, 70) and last.seconds_left > 0
+    assert last.test_acc == lab.open().cube().test_acc.sel(epoch=70) and not in_flight.runs_in_flight(path)
+    assert histories[last.labels].last_epoch >= 30

@@ -255,8 +255,8 @@ def test_a_diverged_run_is_flagged_and_the_others_go_on(lab):
     ("change", "message"),
     [
         ("horizon = 10", "group 'g'.*horizon is 20 there and 10 here"),
-        ("horizon = 20\neval_every = 5\nseeds = [7]", "eval_every is 10 there and 5 here"),
-        ("horizon = 40\ncheckpoints = [10]", r"checkpoints is \[\] there and \[10\] here"),
+        ("horizon = 20\neval_every = 20\nseeds = [7]", "eval_every is 10 there and 20 here"),
+        ("horizon = 40\nearly_stop = 0.97", "early_stop is true there and 0.97 here"),
     ],
 )
 def test_another_protocol_under_the_same_labels_is_refused(lab, change, message):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import grokstore
-from grokstore.cli import exchange, report, store, train
+from grokstore.cli import exchange, measure, report, store, train
 from grokstore.errors import GrokstoreError
 from grokstore.text import printable
 
@@ -15,6 +15,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(train.demo)
 app.command()(train.train)
 app.command()(train.benchmark)
+app.command()(measure.measure)
 app.command()(report.status)
 app.add_typer(report.app, name="report")
 app.command()(store.verify)

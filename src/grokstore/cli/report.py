@@ -10,6 +10,7 @@ import typer
 
 from grokstore.cli.options import DEFAULT_STORE, Groups, StoreOption, StudyOption, Where, conditions
 from grokstore.cli.report_store import Example, store_to_report
+from grokstore.errors import GrokstoreError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -216,12 +217,22 @@ def html(
 
 def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Follow the runs in flight, trained or logged, until Ctrl-C.")
+    ] = False,
     store: StoreOption = None,
     example: ExampleOption = None,
     study: StudyOption = None,
     where: Where = None,
 ) -> None:
     """Show how many runs of each group are done."""
+    if watch:
+        from grokstore.report import watch as watching
+
+        if example or where:
+            raise GrokstoreError("--watch shows every run in flight, so it takes no --example or --where.")
+        watching.watch((store or DEFAULT_STORE).expanduser(), as_json=as_json)
+        return
     from grokstore.report.status import print_json, print_table, warn_of_conflicts
     from grokstore.store.overview import unstored
 

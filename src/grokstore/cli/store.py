@@ -85,6 +85,9 @@ def merge(
         Side | None,
         typer.Option(case_sensitive=False, help="In a conflict, keep this store's run or the other's."),
     ] = None,
+    harmless_edit: Annotated[
+        bool, typer.Option("--harmless-edit", help="The stores' versions of your own code compute the same.")
+    ] = False,
     store: StoreOption = None,
 ) -> None:
     """Add the runs of other stores, keeping the longer of two copies that agree. Safe to repeat."""
@@ -92,7 +95,7 @@ def merge(
 
     sources = [grokstore.open(other) for other in others]  # first, so that a wrong name creates nothing
     target = grokstore.open(store or DEFAULT_STORE, "a")
-    merged = target.merge(*sources, keep=keep.value if keep else None)
+    merged = target.merge(*sources, keep=keep.value if keep else None, harmless_edit=harmless_edit)
     _say(
         f"{target.path}: {counted(merged.added, 'run')} added, {merged.updated:,} updated, "
         f"{merged.unchanged:,} already there."

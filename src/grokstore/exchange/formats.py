@@ -43,7 +43,7 @@ def write_outcomes(cube: xr.Dataset, out: BinaryIO) -> None:
 
 def write_histories(store: Store, runs: pd.DataFrame, out: BinaryIO) -> None:
     """A row for each evaluation of each run."""
-    stored = {run_id: store.records.get_run(run_id) for run_id in runs["run_id"]}
+    stored = {run_id: store.records.get_run(run_id, measured=True) for run_id in runs["run_id"]}
     names = metric_names(name for run in stored.values() for name in run.history.names)
     for number, (run_id, run) in enumerate(stored.items()):
         labels = {name: _as_text(value) for name, value in run.labels._asdict().items()}

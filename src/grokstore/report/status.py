@@ -27,11 +27,11 @@ _COLUMNS = ("runs", "done", "unfinished", "missing", "diverged")
 
 
 def count_runs(results: Results, name: str) -> Counts:
-    """A run that reached a horizon which its group has since raised is unfinished."""
+    """A run is unfinished again once its group asks for a later horizon, or to record more."""
     group = results.planned.get(name)
     runs = results.stored.get(name, [])
-    horizon = group.protocol.horizon if group else 0
-    count = Counter("done" if run.done(horizon) else "unfinished" for run in runs)
+    done = [run.satisfies(group.protocol) if group else run.done(0) for run in runs]
+    count = Counter(done=sum(done), unfinished=len(done) - sum(done))
     count["diverged"] = sum(run.status == Status.DIVERGED for run in runs)
     if group:
         count["missing"] = len({cell.labels for cell in group.cells()} - {run.labels for run in runs})

@@ -1,4 +1,7 @@
-"""Abandoned attempts: what a run was before a restart. They stay in the store, and out of the cube."""
+"""Abandoned attempts: what a run was before it was restarted, or trained again.
+
+They stay in the store, and out of the cube.
+"""
 
 from datetime import UTC, datetime
 from pathlib import Path

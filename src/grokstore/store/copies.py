@@ -9,7 +9,7 @@ from grokstore.runs import History, Origin
 from grokstore.store.schema.checkpoints import KEPT
 from grokstore.store.schema.documents import origin_of
 from grokstore.store.schema.record_table import Document
-from grokstore.store.schema.settings import protocol_difference
+from grokstore.store.schema.settings import protocol_difference, refines
 from grokstore.study import Status
 
 
@@ -33,6 +33,11 @@ class Copy:
     def weights(self) -> dict[str, str]:
         """The hash of each checkpoint, by its epoch."""
         return {epoch: entry["sha256"] for epoch, entry in self.document["checkpoints"].items()}
+
+    def refines(self, other: "Copy") -> bool:
+        """Whether both were trained, and this one under a protocol that only records more."""
+        both_trained = self.trained and other.trained
+        return both_trained and refines(self.document["protocol"], other.document["protocol"])
 
     @property
     def end(self) -> str:
@@ -106,7 +111,10 @@ def _evaluations(history: History) -> int:
 def _trained_difference(ours: Copy, theirs: Copy) -> str:
     """The end of the shorter copy may be an evaluation, or hold a metric, that the longer passed by."""
     if differs := protocol_difference(ours.document["protocol"], theirs.document["protocol"]):
-        return differs
+        kept, dropped = _ranked(ours, theirs)
+        under_way = dropped.refines(kept) and dropped.document["status"] == Status.UNFINISHED
+        if not (kept.refines(dropped) or under_way):
+            return differs
     epoch = ours.history.first_difference(theirs.history)
     if epoch is None:
         return ""
@@ -144,6 +152,7 @@ def _ranked(ours: Copy, theirs: Copy) -> tuple[Copy, Copy]:
         return (
             *reach,
             copy.trained,
+            copy.refines(theirs if copy is ours else ours),
             len(copy.history.names),
             0 if copy.trained else copy.history.value_count,
             len(run["checkpoints"]),

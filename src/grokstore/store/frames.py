@@ -8,6 +8,7 @@ import pandas as pd
 
 from grokstore.store.cube.build import PER_CELL, cell_values
 from grokstore.store.logger.draft import Replaced, read_replaced
+from grokstore.store.measures import with_measures
 from grokstore.store.schema import documents
 from grokstore.store.schema.session import Session
 from grokstore.store.schema.settings import DEFAULT_SETTINGS, described, params_of
@@ -70,6 +71,8 @@ def attempts(session: Session, selection: Mapping[str, Any]) -> pd.DataFrame:
 def history(session: Session, key: str) -> pd.DataFrame:
     table, row, document = session.run_or_attempt(key)
     (stored,) = table.histories([row], [document])
+    if table is session.runs:
+        (stored,) = with_measures(session, [table.key(row)], [stored])
     frame = pd.DataFrame(stored.values, pd.Index(stored.epochs, name="epoch"), list(stored.names))
     if documents.is_unstarted(document):
         frame = frame.iloc[:0]

@@ -8,7 +8,7 @@ from typing import Any
 from grokstore.errors import StoreError
 from grokstore.runs import Origin
 from grokstore.store.repository import RunInfo
-from grokstore.store.schema.settings import DEFAULT_SETTINGS, up_to
+from grokstore.store.schema.settings import DEFAULT_SETTINGS, unrefined, up_to
 from grokstore.study import Cell
 from grokstore.study.differences import differences
 
@@ -16,7 +16,8 @@ from grokstore.study.differences import differences
 def refuse_conflicts(cells: Iterable[Cell], index: Mapping[str, RunInfo], *, shorter: bool = False) -> None:
     """Raise unless each config label keeps one set of settings, and each group one protocol.
 
-    A cell may have a longer horizon than the stored runs of its group and, if `shorter`, a shorter one.
+    A cell may record more than the stored runs of its group, which are then trained again. It may have a
+    longer horizon and, if `shorter`, a shorter one.
     """
     cells = list(cells)
     trained = [run for run in index.values() if run.origin == Origin.TRAINED]
@@ -43,7 +44,9 @@ def _check_protocols(cells: list[Cell], trained: list[RunInfo], *, shorter: bool
         asked = protocol.settings()
         for stored in followed[group]:
             horizon = min(stored["horizon"], asked["horizon"]) if shorter else stored["horizon"]
-            _require_equal(f"group {group!r}", up_to(stored, horizon), up_to(asked, horizon))
+            _require_equal(
+                f"group {group!r}", up_to(stored, horizon), up_to(unrefined(asked, stored), horizon)
+            )
 
 
 def _require_equal(subject: str, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:

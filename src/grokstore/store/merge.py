@@ -1,24 +1,28 @@
 """Merging stores. Of two copies of a run one is kept whole; they are never spliced."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
 from grokstore.errors import StoreError
+from grokstore.store import measures
 from grokstore.store.copies import Copy, combined, conflict
 from grokstore.store.merge_attempts import merge_attempts, settle_restarts
+from grokstore.store.merge_code import refuse_mixed_code
 from grokstore.store.schema.documents import labels_of, name_key, trace_key
 from grokstore.store.schema.record_table import Document
 from grokstore.store.schema.session import Session, reading
-from grokstore.store.schema.settings import config_difference, protocol_difference
-from grokstore.study import Group
+from grokstore.store.schema.settings import config_difference, protocol_difference, refines
+from grokstore.study import Group, Protocol
 from grokstore.text import listing
 
 Keep = Literal["ours", "theirs"]
 Copies = Mapping[str, Copy]  # by run_id
+Protocols = dict[Protocol, set[str]]  # with the run_ids that follow each
 Clashes = Mapping[tuple[str, str], str]
 """From ("config" or "group", its label) to how the two stores differ on what that label stands for."""
 
@@ -36,7 +40,7 @@ class Merged:
     took_theirs: int = 0
 
 
-def merge(ours: Session, others: Sequence[Path], keep: Keep | None) -> Merged:
+def merge(ours: Session, others: Sequence[Path], keep: Keep | None, harmless_edit: bool) -> Merged:
     if keep not in (None, "ours", "theirs"):
         raise StoreError(f'keep may be "ours" or "theirs", not {keep!r}.')
     counts: Counter[str] = Counter()
@@ -52,6 +56,9 @@ def merge(ours: Session, others: Sequence[Path], keep: Keep | None) -> Merged:
                 others_there = {run_id: copy for run_id, copy in there.items() if run_id not in restarted}
                 counts.update(_merge_runs(ours, theirs, here, others_there, clashes, keep))
                 merge_attempts(ours, theirs)
+                if not harmless_edit:
+                    refuse_mixed_code(_documents(here), _documents(there), ours.runs.documents())
+                measures.merge(ours, theirs, keep)
                 _merge_traces(ours, theirs)
                 disputed = {copy.document["group"] for copy in there.values() if _under(copy, clashes)}
                 _merge_groups(ours, theirs, disputed, keep)
@@ -66,21 +73,44 @@ def _copies(session: Session) -> dict[str, Copy]:
     }
 
 
+def _documents(copies: Copies) -> list[Document]:
+    return [copy.document for copy in copies.values()]
+
+
 def _clashes(ours: Session, theirs: Session, here: Copies, there: Copies) -> Clashes:
     found = {}
     for config in theirs.configs.documents():
         if known := ours.configs.get(name_key(config["config"])):
             found["config", config["config"]] = config_difference(known, config)
-    our_protocols = _protocols(here)
-    for group, protocol in _protocols(there).items():
-        found["group", group] = protocol_difference(our_protocols.get(group, protocol), protocol)
+    our_groups = _protocols(here)
+    for group, protocols in _protocols(there).items():
+        found["group", group] = _group_difference(our_groups.get(group, {}), protocols)
     return {label: differs for label, differs in found.items() if differs}
 
 
-def _protocols(copies: Copies) -> dict[str, Document]:
-    """Each group's protocol, from the trained run with its longest horizon."""
-    runs = [copy.document for copy in copies.values() if copy.trained]
-    return {run["group"]: run["protocol"] for run in sorted(runs, key=lambda run: run["protocol"]["horizon"])}
+def _protocols(copies: Copies) -> dict[str, Protocols]:
+    """For each group, the protocols of its trained runs."""
+    groups: dict[str, Protocols] = defaultdict(lambda: defaultdict(set))
+    for run_id, copy in copies.items():
+        if copy.trained:
+            groups[copy.document["group"]][Protocol.of(copy.document["protocol"])].add(run_id)
+    return groups
+
+
+def _group_difference(ours: Protocols, theirs: Protocols) -> str:
+    """How a group's protocols differ, unless it is only that the group is being trained again."""
+    for our_protocol, their_protocol in product(ours.keys() - theirs.keys(), theirs.keys() - ours.keys()):
+        differs = protocol_difference(our_protocol.settings(), their_protocol.settings())
+        ours_gives_way = _gives_way(our_protocol, ours[our_protocol], their_protocol, theirs)
+        theirs_gives_way = _gives_way(their_protocol, theirs[their_protocol], our_protocol, ours)
+        if differs and not (ours_gives_way or theirs_gives_way):
+            return differs
+    return ""
+
+
+def _gives_way(old: Protocol, old_runs: set[str], new: Protocol, new_side: Protocols) -> bool:
+    """Whether `new` only records more than `old`, in a store that has all the old runs' labels too."""
+    return refines(new.settings(), old.settings()) and old_runs <= set().union(*new_side.values())
 
 
 def _under(copy: Copy, labels: Collection[tuple[str, str]]) -> bool:

@@ -11,12 +11,15 @@ import numpy as np
 
 from grokstore.errors import StoreError
 from grokstore.runs import Origin, Run, Trace
+from grokstore.store import attempts
+from grokstore.store.measures import with_measures
 from grokstore.store.schema import documents
+from grokstore.store.schema.hashes import arrays_hash
 from grokstore.store.schema.record_table import Document
 from grokstore.store.schema.session import Session, reading, writing
-from grokstore.store.schema.settings import described, params_of
+from grokstore.store.schema.settings import described, params_of, refines
 from grokstore.store.stored_arrays import Incoming, StoredCheckpoints, StoredState
-from grokstore.study import Labels, Status
+from grokstore.study import Labels, Protocol, Status
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,14 @@ class RunInfo:
         """Whether training on to this horizon would add nothing to the history."""
         return self.status in (Status.STOPPED, Status.DIVERGED) or self.last_epoch >= horizon
 
+    def outdated(self, protocol: Protocol) -> bool:
+        """Whether this protocol records more than the run did, so that the run is to be trained again."""
+        return self.origin == Origin.TRAINED and refines(protocol.settings(), self.protocol)
+
+    def satisfies(self, protocol: Protocol) -> bool:
+        """Whether nothing is left to train for the run under this protocol."""
+        return self.done(protocol.horizon) and not self.outdated(protocol)
+
     def done(self, horizon: float) -> bool:
         """Whether the run is finished under this horizon. One from elsewhere is held only to its own."""
         return self.status != Status.UNFINISHED and (self.origin != Origin.TRAINED or self.reached(horizon))
@@ -86,11 +97,27 @@ class Records:
         with self.writing() as session:
             session.put_run(document, history, incoming.load)
 
-    def get_run(self, run_id: str) -> Run:
-        """A cell. Its checkpoints are read on access; a slim store lists none."""
+    def replace_run(self, run: Run) -> None:
+        """Store a cell that was trained again. The old one stays as an attempt, unless this has all of it."""
+        with self.writing() as session:
+            row, old = session.run(run.labels.run_id)
+            (history,) = session.runs.histories([row], [old])
+            old_weights = {entry["sha256"] for entry in old["checkpoints"].values()}
+            new_weights = set(map(arrays_hash, run.checkpoints.values()))
+            if not (run.history.contains(history) and old_weights <= new_weights):
+                attempts.abandon(session, run.labels.run_id)
+            self.put_run(run)
+
+    def get_run(self, run_id: str, *, measured: bool = False) -> Run:
+        """A cell. Its checkpoints are read on access; a slim store lists none.
+
+        With `measured`, its history also has the metrics that were measured afterwards.
+        """
         with reading(self.path) as session:
             row, document = session.run(run_id)
             (history,) = session.runs.histories([row], [document])
+            if measured:
+                (history,) = with_measures(session, [session.runs.key(row)], [history])
         return Run(
             documents.labels_of(document),
             document["trajectory_id"],

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 from grokstore.errors import StoreError
 from grokstore.runs import FRACTIONS, LossEnd, divergence, is_main_loss
 from grokstore.store.add_history import checked_horizon
+from grokstore.store.in_flight import Reporter
 from grokstore.store.logger import sigterm, values
 from grokstore.store.logger.draft import Draft, Read, Row
 from grokstore.store.logger.opening import claim_run, open_run
@@ -66,11 +67,14 @@ class RunLogger:
         if self._used or is_open(self._path):
             raise StoreError("Use each log_run once, and outside any transaction: it makes its own commits.")
         with ExitStack() as cleanup:
-            cleanup.callback(claim_run(self._path, self._labels).release)
+            claim = claim_run(self._path, self._labels)
+            cleanup.callback(claim.release)
             draft, stored = open_run(self._path, self._labels, self._horizon, self._params)
             self._continue(draft)
             self._diverged_at = documents.diverged_at(stored)
-            self._writer = Writer(self._path, draft, stored)
+            self._writer = Writer(
+                self._path, draft, stored, Reporter(claim.path, self._labels, self._horizon)
+            )
             cleanup.callback(self._writer.close)
             sigterm.protect(self._writer)
             cleanup.callback(sigterm.release, self._writer)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from grokstore.errors import StoreError
 from grokstore.runs import Arrays
-from grokstore.store import attempts, overview, rewrite
+from grokstore.store import attempts, measures, overview, rewrite
 from grokstore.store.merge import Keep, Merged, merge
 from grokstore.store.repository import Records
 from grokstore.store.schema import documents
@@ -171,7 +171,9 @@ class Store:
             'fused'
         """
         with reading(self.path) as session:
-            return documents.manifest(session.run_or_attempt(run_id)[2])
+            _, _, run = session.run_or_attempt(run_id)
+            measured = measures.manifest(session, run)
+        return documents.manifest(run) | ({"measures": measured} if measured else {})
 
     def history(self, run_id: str) -> pd.DataFrame:
         """Every value that is stored of a run or an abandoned attempt, with a row for each epoch.
@@ -400,7 +402,9 @@ class Store:
         """
         return verify(self.path, progress)
 
-    def merge(self, *others: str | os.PathLike[str] | Store, keep: Keep | None = None) -> Merged:
+    def merge(
+        self, *others: str | os.PathLike[str] | Store, keep: Keep | None = None, harmless_edit: bool = False
+    ) -> Merged:
         """Add the runs of other stores, in one commit. It is safe to repeat.
 
         Where one copy of a run is a prefix of the other, the longer is kept. Other values, settings or
@@ -410,6 +414,7 @@ class Store:
         Args:
             *others: Stores, or their paths.
             keep: Whose copy to keep in a conflict.
+            harmless_edit: Vouch that the stores' versions of your own code compute the same.
 
         Returns:
             Counts of the runs that were added, updated and so on.
@@ -423,7 +428,7 @@ class Store:
         """
         paths = [other.path if isinstance(other, Store) else Store(other).path for other in others]
         with self.records.writing() as session:
-            return merge(session, paths, keep)
+            return merge(session, paths, keep, harmless_edit)
 
     def drop(
         self,

@@ -33,19 +33,19 @@ class StoredCheckpoints(Mapping[int, Arrays]):
         self.path = path
         self.entries = entries
         whole = {epoch: entry for epoch, entry in entries.items() if entry["kept"] == "all"}
-        self._digests = {int(epoch): entry["sha256"] for epoch, entry in whole.items()}
+        self.hashes: dict[int, str] = {int(epoch): entry["sha256"] for epoch, entry in whole.items()}
 
     def __getitem__(self, epoch: int) -> Arrays:
-        return read_arrays(self.path, self._digests[epoch])
+        return read_arrays(self.path, self.hashes[epoch])
 
     def __contains__(self, epoch: object) -> bool:
-        return epoch in self._digests
+        return epoch in self.hashes
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self._digests)
+        return iter(self.hashes)
 
     def __len__(self) -> int:
-        return len(self._digests)
+        return len(self.hashes)
 
 
 class StoredState(Mapping[str, NDArray[Any]]):

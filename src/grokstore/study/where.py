@@ -1,7 +1,7 @@
 """Selecting runs or configs by the values of their labels and settings."""
 
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -49,7 +49,7 @@ def matching(records: Sequence[Mapping[str, Any]], where: Where, kind: str) -> l
         options = _options(wanted, known[0] if known else None)
         for option in options:
             if option not in known:
-                choices = f"Choose from: {_shown(known)}." if known else "There is none at all."
+                choices = f"Choose from: {_shown(known, str)}." if known else "There is none at all."
                 raise SelectionError(f"No {kind} has {name} {option!r}.{suggestion(option, known)} {choices}")
         kept = [position for position in positions if values[position] in options]
         if options and positions and not kept:
@@ -96,7 +96,7 @@ def _distinct(values: Iterable[Any]) -> list[Any]:
     return list({repr(value): value for value in values if value is not _ABSENT}.values())
 
 
-def _shown(values: list[Any]) -> str:
+def _shown(values: list[Any], spell: Callable[[Any], str] = repr) -> str:
     with suppress(TypeError):  # params may mix numbers and text
         values = sorted(values)
-    return listing(map(repr, values), most=_MOST_SHOWN)
+    return listing(map(spell, values), most=_MOST_SHOWN)

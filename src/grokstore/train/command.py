@@ -131,7 +131,7 @@ class Command:
     def _count_done(self, store: Store | None) -> int:
         index = store.records.index() if store else {}
         stored = [cell for cell in self._cells if cell.labels.run_id in index]
-        return sum(index[cell.labels.run_id].done(cell.protocol.horizon) for cell in stored)
+        return sum(index[cell.labels.run_id].satisfies(cell.protocol) for cell in stored)
 
     def _outcome(self, store: Store, trained: int, stop: Stop) -> Outcome:
         runs = len(self._cells)

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from grokstore.text import counted
-from grokstore.train.execution.display import duration
+from grokstore.text import counted, duration
 from grokstore.train.options import Options
 from grokstore.train.planning import cost
 from grokstore.train.planning.pace import Estimate

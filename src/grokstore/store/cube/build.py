@@ -13,6 +13,7 @@ from xarray.core import indexing
 from grokstore.runs import History, metric_names
 from grokstore.store.cube import gather, settings
 from grokstore.store.cube.lazy import Gather, LazyArray
+from grokstore.store.measures import with_measures
 from grokstore.store.schema.checkpoints import token_table
 from grokstore.store.schema.documents import diverged_at, group_horizons, origin_of
 from grokstore.store.schema.record_table import Document
@@ -92,8 +93,8 @@ def build_cube(
         stored = session.runs.documents(keep=essentials)
         rows = by_settings(select(stored, selection), [run["described"] for run in stored], where)
         documents = [stored[row] for row in rows]
-        histories = session.runs.histories(rows, documents)
         run_ids = [session.runs.key(row) for row in rows]
+        histories = with_measures(session, run_ids, session.runs.histories(rows, documents))
 
     axes: dict[str, NDArray[Any]] = {}
     positions = []
@@ -115,7 +116,7 @@ def build_cube(
 
     variables = {
         name: variable(gather.Metric(cells, histories, axes["epoch"], name), float, "epoch")
-        for name in metric_names(name for document in documents for name in document.get("metrics", ()))
+        for name in metric_names(name for history in histories for name in history.further_names)
     }
     horizons = group_horizons(stored)
     values = [

@@ -9,6 +9,8 @@ from typing import Self
 
 from grokstore.errors import StoreError
 
+HEARTBEAT_SUFFIX = ".heartbeat"  # of the file in which a claim's holder says how far it has got
+
 _held: set["Claim"] = set()
 
 
@@ -35,8 +37,9 @@ class Claim:
         if self not in _held:
             return
         _held.remove(self)
-        with suppress(OSError):
-            self.path.unlink()
+        for path in (self.path.with_suffix(HEARTBEAT_SUFFIX), self.path):
+            with suppress(OSError):
+                path.unlink()
         os.close(self._descriptor)
         with suppress(OSError):  # other runs may have files there
             self.path.parent.rmdir()

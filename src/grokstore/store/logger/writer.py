@@ -12,7 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from grokstore.errors import StoreError
-from grokstore.store import attempts
+from grokstore.runs import FRACTIONS, History
+from grokstore.store import attempts, in_flight
 from grokstore.store.disk import locks
 from grokstore.store.disk.signals import deferred_signals
 from grokstore.store.logger.draft import Draft, Read, Row
@@ -35,7 +36,7 @@ def say(notice: str) -> None:
 class Writer:
     """Holds a run's draft, and commits it at intervals and on request."""
 
-    def __init__(self, path: Path, draft: Draft, stored: Document) -> None:
+    def __init__(self, path: Path, draft: Draft, stored: Document, reporter: in_flight.Reporter) -> None:
         self.path = path
         self.draft = draft
         self.waiting: deque[tuple[int, Row]] = deque()  # calls that the draft lacks so far
@@ -44,9 +45,13 @@ class Writer:
         self._stored = stored
         self._attempted = stored  # a commit whose very last fsync failed may stand all the same
         self._file = path.open("rb")  # so that a store that is deleted can still be read for a rescue
+        self._reporter = reporter
+        self._closed = threading.Event()
         self._draft_lock = threading.Lock()
         self._jobs: queue.SimpleQueue[tuple[Job, Future[None]] | None] = queue.SimpleQueue()
         threading.Thread(target=self._work, name="grokstore logger", daemon=True).start()
+        self._heart = threading.Thread(target=self._beat, name="grokstore heartbeat", daemon=True)
+        self._heart.start()
 
     def add(self, epoch: int, row: Row) -> None:
         self.waiting.append((epoch, row))
@@ -95,11 +100,27 @@ class Writer:
             raise
 
     def can_commit_now(self) -> bool:
-        """False in a signal handler that has interrupted something which a commit has to wait for."""
-        return not (self._draft_lock.locked() or locks.held_by_this_thread())
+        """False in a signal handler that has interrupted a use of a store, which a commit must wait for."""
+        return not locks.held_by_this_thread()
 
     def close(self) -> None:
         self._jobs.put(None)
+        self._closed.set()
+        self._heart.join()
+
+    def _beat(self) -> None:
+        """Tell `status --watch` how far the run is, also while a commit waits for the store."""
+        while True:
+            with self._draft_lock:
+                rest = self.draft.rest
+                calls = self.waiting.copy()
+            rows: dict[int, Row] = {}
+            for epoch, row in calls:
+                rows.setdefault(epoch, {}).update((name, row[name]) for name in FRACTIONS if name in row)
+            recent = rest.having(()).updated(History.of(rows))
+            self._reporter.report(recent.last_epoch, recent)
+            if self._closed.wait(in_flight.INTERVAL):
+                return
 
     def _submit(self, job: Job) -> Future[None]:
         done: Future[None] = Future()

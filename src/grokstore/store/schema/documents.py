@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from grokstore.errors import StoreError
-from grokstore.runs import METRICS, History, Origin, Run, Trace, metric_names
+from grokstore.runs import History, Origin, Run, Trace, metric_names
 from grokstore.store.names import checked_labels
 from grokstore.store.schema.hashes import history_hash
 from grokstore.store.schema.record_table import Document
@@ -35,8 +35,8 @@ def plain_history(history: History) -> History:
 def history_fields(history: History) -> Document:
     """What a record's document says of its history: the hash, and the names of any further metrics."""
     fields: Document = {"history_sha256": history_hash(history)}
-    if further := history.names[len(METRICS) :]:
-        fields["metrics"] = list(further)
+    if history.further_names:
+        fields["metrics"] = list(history.further_names)
     return fields
 
 

@@ -3,12 +3,13 @@
 Each `_difference` names what differs, as ours against theirs, or gives "".
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from grokstore.store.schema.checkpoints import token_table
 from grokstore.store.schema.record_table import Document
-from grokstore.study import Config
+from grokstore.study import Config, Protocol
 from grokstore.study.cell import LATER_KEYS
 from grokstore.study.config import DERIVED_KEYS
 from grokstore.study.differences import differences
@@ -53,6 +54,27 @@ def config_difference(ours: Document, theirs: Document) -> str:
 def protocol_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
     """A longer horizon, with any later checkpoints, is no difference."""
     return _named(up_to(ours, theirs["horizon"]), up_to(theirs, ours["horizon"]))
+
+
+def refines(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
+    """Whether the new protocol differs from the old, and only by recording more."""
+    return bool(protocol_difference(new, old)) and not protocol_difference(unrefined(new, old), old)
+
+
+def unrefined(new: Mapping[str, Any], old: Mapping[str, Any]) -> dict[str, Any]:
+    """The new protocol, with the old one's value wherever it only records more than that."""
+    now = Protocol.of(new)
+    before = Protocol.of(up_to(old, now.horizon))
+    records_more = {
+        "eval_every": now.eval_every < before.eval_every,
+        "eval_first": now.eval_first and not before.eval_first,
+        "evals_per_decade": now.evals_per_decade > before.evals_per_decade,
+        "metrics": set(now.metrics) >= set(before.metrics),
+        "checkpoints": set(now.checkpoints) >= set(before.checkpoints),
+        "early_stop": (now.stop_accuracy or math.inf) > (before.stop_accuracy or math.inf),
+    }
+    old = {**LATER_KEYS, **old}
+    return {**new, **{name: old[name] for name, more in records_more.items() if more}}
 
 
 def up_to(protocol: Mapping[str, Any], horizon: int) -> dict[str, Any]:

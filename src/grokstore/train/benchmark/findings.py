@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from grokstore.train.execution.display import duration
+from grokstore.text import duration
 
 
 class Check(BaseModel):

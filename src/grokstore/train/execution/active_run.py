@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from grokstore.errors import GrokstoreError
 from grokstore.runs import Run, Trace
+from grokstore.store.in_flight import Reporter
 from grokstore.store.store import Store
 from grokstore.study import Cell, Protocol, Trajectory
 from grokstore.train.execution.snapshots import Snapshot, TrajectoryClaim
@@ -29,6 +30,7 @@ class ActiveRun:
     trace: Trace
     cells: list[Cell]  # those not yet stored as finished
     protocols: tuple[Protocol, ...]  # all that it records for
+    reporter: Reporter
     future: Future[Progress] = field(default_factory=Future)  # of the slice under way
     failures: int = 0  # of that slice
     saved_at: float = field(default_factory=time.monotonic)

@@ -12,17 +12,9 @@ from rich.table import Column
 
 from grokstore.runs import Run, Trace
 from grokstore.study import Labels
-from grokstore.text import counted
+from grokstore.text import duration
 
 _LINE_SECONDS = 60
-
-
-def duration(seconds: float) -> str:
-    """A time in the largest unit that suits it, as in "2.0 hours"."""
-    for unit, size in (("months", 30.4 * 86_400), ("days", 86_400), ("hours", 3_600), ("minutes", 60)):
-        if seconds >= 1.5 * size:
-            return f"{seconds / size:,.{1 if seconds < 10 * size else 0}f} {unit}"
-    return counted(max(round(seconds), 1), "second")
 
 
 @dataclass

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from grokstore.errors import GrokstoreError
 from grokstore.nn.faults import CaptureError, OutOfMemory
 from grokstore.store.disk.transaction import work_folder
+from grokstore.store.in_flight import Reporter
 from grokstore.store.store import Store
 from grokstore.study import Cell, Config, Protocol
 from grokstore.train.execution.active_run import ActiveRun
@@ -134,8 +135,13 @@ class Scheduler:
             trace = self.versions.stamped(trace, job.cells)
             taken = {run.slot for run in self._active} | self._idle_slots
             slot = next(slot for slot in itertools.count() if slot not in taken)
-            run = ActiveRun(claim, slot, job.trajectory, trace, job.cells, protocols)
-            self.display.start(trace, job.cells[0].labels, cost.last_epoch(job, self.max_epochs))
+            labels = job.cells[0].labels
+            last_epoch = cost.last_epoch(job, self.max_epochs)
+            may_stop = all(cell.protocol.early_stop for cell in job.cells)
+            reporter = Reporter(claim.path, labels, last_epoch, may_stop_early=may_stop)
+            run = ActiveRun(claim, slot, job.trajectory, trace, job.cells, protocols, reporter)
+            reporter.report(trace.epoch, trace.history)
+            self.display.start(trace, labels, last_epoch)
             self._active.append(run)
             undo.pop_all()
         self._submit_slice(run)
@@ -192,6 +198,7 @@ class Scheduler:
         for notice in (*progress.notices, describe(progress.environment)):
             self.display.say_once(notice)
         self.display.update(run.trace)
+        run.reporter.report(run.trace.epoch, run.trace.history)
         if not run.goals or run.trace.epoch >= self.max_epochs or self._stopping:
             self._end(run)
             return

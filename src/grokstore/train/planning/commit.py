@@ -7,12 +7,13 @@ import numpy as np
 
 from grokstore.runs import Origin, Run, Trace
 from grokstore.store.label_conflicts import refuse_conflicts
+from grokstore.store.repository import RunInfo
 from grokstore.store.schema.settings import protocol_difference
 from grokstore.store.store import Store
-from grokstore.study import Cell, Group, Protocol, Trajectory
+from grokstore.study import Cell, Group, Protocol, Status, Trajectory
 from grokstore.train.planning.plan import Plan
 from grokstore.train.trajectory.trace import trimmed
-from grokstore.train.trajectory.view import ENTROPY, beginning, cut, defers_entropy, view
+from grokstore.train.trajectory.view import ENTROPY, View, beginning, cut, defers_entropy, view
 
 
 def commit_cells(store: Store, sources: list[tuple[Cell, Trace]], *, final: bool = False) -> list[Run]:
@@ -27,15 +28,26 @@ def commit_cells(store: Store, sources: list[tuple[Cell, Trace]], *, final: bool
         refuse_conflicts([cell for cell, _ in sources], index, shorter=True)
         for cell, trace in sources:
             seen = view(trace, cell.protocol) or beginning(trace, cell.protocol)
-            if stored := index.get(cell.labels.run_id):
-                gain = seen.history.last_epoch - stored.last_epoch
-                further = seen.finished or gain > 0 or (final and gain == 0)
-                if stored.origin != Origin.TRAINED or stored.done(cell.protocol.horizon) or not further:
-                    continue
+            stored = index.get(cell.labels.run_id)
+            if stored and not _takes_over(seen, stored, cell.protocol, final=final):
+                continue
             runs.append(cut(trace, cell, seen))
-            store.records.put_run(runs[-1])
+            if stored and stored.outdated(cell.protocol):
+                store.records.replace_run(runs[-1])
+            else:
+                store.records.put_run(runs[-1])
             _remember_protocol(store, cell)
     return runs
+
+
+def _takes_over(seen: View, stored: RunInfo, protocol: Protocol, *, final: bool) -> bool:
+    """Whether a trace now has more of a cell than the store. A finished run gives way only to a whole one."""
+    if stored.origin != Origin.TRAINED or stored.satisfies(protocol):
+        return False
+    if stored.outdated(protocol) and stored.status != Status.UNFINISHED:
+        return seen.finished
+    gain = seen.history.last_epoch - stored.last_epoch
+    return seen.finished or gain > 0 or (final and gain == 0)
 
 
 def _remember_protocol(store: Store, cell: Cell) -> None:

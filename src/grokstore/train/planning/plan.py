@@ -53,6 +53,8 @@ def make_plan(store: Store | None, cells: list[Cell], max_epochs: float) -> Plan
             open_cells.append(cell)
         elif stored.origin != Origin.TRAINED:
             plan.imported.append(cell)
+        elif stored.outdated(cell.protocol):
+            open_cells.append(cell)
         elif not stored.done(cell.protocol.horizon):
             (plan.done if stored.last_epoch >= max_epochs else open_cells).append(cell)
         elif stored.protocol["horizon"] == cell.protocol.horizon:
