@@ -9,17 +9,20 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from grokstore.errors import GrokstoreError
+from grokstore.nn import embedding, models
 from grokstore.nn.data import split
-from grokstore.nn.engines import ENGINES, choose, plain, tiled, usable
-from grokstore.nn.engines.cpu import fused, hybrid
+from grokstore.nn.engines import ENGINES, choose, lookup, plain, tiled, usable
+from grokstore.nn.engines.cpu import fused, hybrid, mlp
 from grokstore.nn.engines.cpu.products import product
 from grokstore.nn.learner import Learner
 from grokstore.nn.transformer import Transformer
 from grokstore.study import Config, Trajectory
 
 NORMS = ["none", "sphere", "layernorm", "rmsnorm"]
+LOSS_NAMES = ["cross-entropy", "cross-entropy-64", "stablemax", "mse"]
 FOURIER = {"frequencies": (14, 35, 41, 42, 52)}
 SPHERE = {"norm": "sphere", "unit_readout": True, "logit_scale": 10.0, "weight_decay": 0.0}
 PAPER = {
@@ -75,7 +78,7 @@ def test_reference_losses(name, depth, device, engine, request):
 
 
 def assert_engines_match_the_model(config, depth, tile):
-    model, (examples, _) = Transformer.seeded(config, depth, 1).double(), split(config, 1)
+    model, (examples, _) = models.seeded(config, depth, 1).double(), split(config, 1)
     generator = torch.Generator().manual_seed(2)
     with torch.no_grad():  # gains of one and offsets of zero would hide mistakes
         for weight in model.parameters():
@@ -90,7 +93,7 @@ def assert_engines_match_the_model(config, depth, tile):
     loss.backward()
     expected = outcome(loss)
     with pytest.MonkeyPatch.context() as patch:
-        for module in fused, hybrid, tiled, plain:
+        for module in fused, hybrid, mlp, tiled, lookup, plain:
             patch.setattr(module, "TILE", tile)
         for name in usable(config, depth, "cpu"):
             engine = ENGINES[name](model, examples)
@@ -110,15 +113,18 @@ def assert_engines_match_the_model(config, depth, tile):
         {"attention": "uniform", "operation": "mul"},
         {"penalty": 0.7, "penalty_radius": 2.0},
         {"penalty": 0.7, "attention": "uniform"},
+        {"causal": True, "biases": "all"},
+        {"causal": True, "attention": "uniform", "biases": "none"},
+        {"causal": True, "activation": "gelu", "batch_size": 64},
     ],
-    ids=["bare", "readout", "uniform", "penalty", "uniform-penalty"],
+    ids=["bare", "readout", "uniform", "penalty", "uniform-penalty", "causal", "uniform-causal", "gelu"],
 )
 def test_float64_gradients_match_for_every_intervention(intervention, norm, depth):
     config = Config(modulus=17, train_fraction=0.6, width=16, mlp_width=40, norm=norm, **intervention)
     assert_engines_match_the_model(config, depth, tile=100)
 
 
-@settings(max_examples=40)
+@settings(max_examples=80)
 @given(
     st.fixed_dictionaries(
         {
@@ -129,14 +135,63 @@ def test_float64_gradients_match_for_every_intervention(intervention, norm, dept
             "norm": st.sampled_from(NORMS),
             "attention": st.sampled_from(["learned", "uniform"]),
             "penalty": st.sampled_from([0.0, 0.0, 1.0]),
+            "norm_position": st.sampled_from(["post", "post", "pre"]),
+            "activation": st.sampled_from(["relu", "relu", "gelu", "quadratic"]),
+            "causal": st.booleans(),
+            "biases": st.sampled_from(["mlp", "none", "all"]),
+            "loss": st.sampled_from(LOSS_NAMES),
         }
     ),
-    st.integers(3, 11),
+    st.integers(3, 19),
     st.integers(1, 2),
     st.integers(7, 200),
 )
 def test_float64_gradients_match_on_odd_sizes(keys, head_width, depth, tile):
+    if keys["norm"] == "none":
+        keys["norm_position"] = "post"
     assert_engines_match_the_model(Config(width=keys["heads"] * head_width, **keys), depth, tile)
+
+
+@pytest.mark.parametrize("loss", LOSS_NAMES)
+@pytest.mark.parametrize("depth", [1, 3])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"width": 10},
+        {"embedding": "one-hot", "biases": "none"},
+        {"width": 10, "activation": "gelu", "biases": "all"},
+        {"embedding": "one-hot", "activation": "quadratic", "unit_readout": True},
+    ],
+)
+def test_float64_gradients_match_for_the_mlp(keys, depth, loss, monkeypatch):
+    config = Config(model="mlp", modulus=13, mlp_width=70, loss=loss, **keys)
+    assert_engines_match_the_model(config, depth, tile=20)
+    monkeypatch.setitem(ENGINES, "lookup", lookup.Lookup)  # the route on a GPU
+    assert_engines_match_the_model(config, depth, tile=20)
+
+
+@pytest.mark.parametrize("keys", [{}, {"penalty": 0.5}, {"model": "mlp"}])
+def test_the_engines_for_apples_gpu_never_differentiate_a_lookup(keys, monkeypatch):
+    class WithoutLookups(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+            assert "embedding" not in str(operation)
+            return operation(*arguments, **(keywords or {}))
+
+    config = Config(modulus=7, width=8, mlp_width=8, **keys)
+    model, (examples, _) = models.seeded(config, 2, 1), split(config, 1)
+    monkeypatch.setitem(ENGINES, "lookup", lookup.Lookup)
+
+    def gradients(name):
+        model.zero_grad()
+        ENGINES[name](model, examples).backward()
+        return [weight.grad for weight in model.parameters()]
+
+    expected = gradients("plain")
+    monkeypatch.setattr(embedding, "BY_PRODUCT", {"cpu"})
+    for name in usable(config, 2, "mps"):
+        with WithoutLookups():
+            actual = gradients(name)
+        torch.testing.assert_close(actual, expected)
 
 
 @pytest.mark.parametrize(
@@ -147,8 +202,10 @@ def test_float64_gradients_match_on_odd_sizes(keys, head_width, depth, tile):
         ({"modulus": 1000}, 1, "cpu", "fused"),
         ({}, 2, "cpu", "hybrid"),
         ({"penalty": 1.0}, 1, "cpu", "hybrid"),
-        ({"penalty": 1.0, "norm": "sphere"}, 1, "cpu", "tiled"),
-        ({"modulus": 1000, "heads": 128}, 1, "cpu", "tiled"),
+        ({"penalty": 1.0, "norm": "sphere"}, 1, "cpu", "hybrid"),
+        ({"norm": "layernorm", "norm_position": "pre", "batch_size": 512}, 2, "cpu", "hybrid"),
+        ({"norm": "layernorm", "norm_position": "pre"}, 2, "cuda:0", "plain"),
+        ({"modulus": 1000, "heads": 128}, 1, "cpu", "hybrid"),
         ({}, 1, "cuda:0", "tiled"),
         ({"modulus": 1000}, 2, "cuda:0", "tiled"),
         ({}, 2, "mps", "tiled"),
@@ -191,3 +248,36 @@ def test_a_nan_passes_the_relu_and_leaves_nothing_behind(depth):
     expected = outcome(0.1)
     assert outcome(torch.nan)[0].isnan()
     assert torch.equal(outcome(0.1), expected)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"penalty": 0.5}, {"norm": "layernorm", "norm_position": "pre"}, {"model": "mlp"}]
+)
+def test_an_engine_that_is_handed_batch_after_batch_gives_the_bits_of_a_new_one(keys):
+    config = Config(modulus=11, train_fraction=0.9, width=12, mlp_width=20, batch_size=40, **keys)
+    model, (examples, _) = models.seeded(config, 2, 1), split(config, 1)
+    make = ENGINES[choose("auto", config, 2, "cpu")]
+
+    def outcome(engine):
+        model.zero_grad()
+        return torch.cat([engine.backward()[None], *(p.grad.flatten() for p in model.parameters())])
+
+    used = make(model, examples[:40])
+    for batch in examples[40:80], examples[80:], examples[:40]:
+        used = used.on(batch)
+        assert torch.equal(outcome(used), outcome(make(model, batch)))
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_frozen_weights_get_no_gradient_and_the_others_are_right(depth):
+    config = Config(modulus=7, width=12, mlp_width=20, norm="layernorm", biases="all")
+    model, (examples, _) = models.seeded(config, depth, 1).double(), split(config, 1)
+    for weight in list(model.parameters())[::2]:
+        weight.requires_grad_(False)
+    gradients = {}
+    for name in usable(config, depth, "cpu"):
+        model.zero_grad()
+        ENGINES[name](model, examples).backward()
+        gradients[name] = [weight.grad for weight in model.parameters()]
+    for actual in gradients.values():
+        torch.testing.assert_close(actual, gradients["plain"], rtol=0, atol=1e-10)

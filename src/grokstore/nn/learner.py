@@ -71,6 +71,8 @@ class Learner:
         self._held_out = held_out.to(self._device)
         self._full_batch = ENGINES[self.engine](self.network, self._examples)
         self._batches = Batches(self._examples, config.batch_size, self._seed) if config.batch_size else None
+        if self._batches:
+            self._mini_batch = ENGINES[self.engine](self.network, self._batches[0])
         self._trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
         self.stages = optimizers.stages(self._trained, config)
         self._rate_factor: optimizers.Factor = 1.0
@@ -134,7 +136,8 @@ class Learner:
             weight.grad = None
         engine = self._full_batch
         if self._batches:
-            engine = ENGINES[self.engine](self.network, self._batches[number - 1])
+            self._mini_batch = self._mini_batch.on(self._batches[number - 1])
+            engine = self._mini_batch
         with self._seeded(number - 1):
             with devices.arithmetic_of(self.engine, self._device):
                 loss = engine.backward()

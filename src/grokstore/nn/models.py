@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from grokstore.errors import GrokstoreError
+from grokstore.nn.embedding import Embedding
 from grokstore.nn.network import ACTIVATIONS, Network
 from grokstore.nn.transformer import Transformer
 from grokstore.study import Config, own_code
@@ -22,7 +23,7 @@ class Mlp(Network):
         super().__init__(config, depth)
         self.one_hot = config.embedding == "one-hot"
         if config.learns_tokens:
-            self.token = nn.Embedding(self.symbols, config.width)
+            self.token = Embedding(self.symbols, config.width)
         self.hidden = nn.ModuleList(
             nn.Linear(inputs, config.mlp_width, bias=config.has_bias(in_mlp=True))
             for inputs in [config.mlp_inputs(self.shape)] + [config.mlp_width] * (depth - 1)

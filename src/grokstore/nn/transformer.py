@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from grokstore.nn.embedding import Embedding
 from grokstore.nn.network import ACTIVATIONS, Network
 from grokstore.study import Config
 
@@ -26,8 +27,8 @@ class Transformer(Network):
         super().__init__(config, depth)
         pre_norm = config.norm_position == "pre"
         block = PreNormBlock if pre_norm else Block
-        self.token = nn.Embedding(self.shape.tokens, config.width)
-        self.position = nn.Embedding(self.shape.positions, config.width)
+        self.token = Embedding(self.shape.tokens, config.width)
+        self.position = Embedding(self.shape.positions, config.width)
         self.embedding_norm = nn.Identity() if pre_norm else make_norm(config)
         self.blocks = nn.ModuleList(block(config) for _ in range(depth))
         self.final_norm = make_norm(config) if pre_norm else nn.Identity()

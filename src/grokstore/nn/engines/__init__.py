@@ -6,11 +6,14 @@ from typing import Any
 from grokstore.errors import GrokstoreError
 from grokstore.nn.data import Examples
 from grokstore.nn.engines.base import GPU_FLOATS, Engine, batch_floats
+from grokstore.nn.engines.cpu.first_block import tables_fit
 from grokstore.nn.engines.cpu.fused import Fused
 from grokstore.nn.engines.cpu.hybrid import Hybrid
+from grokstore.nn.engines.cpu.mlp import CpuLookup
 from grokstore.nn.engines.lookup import Lookup
 from grokstore.nn.engines.plain import Plain
 from grokstore.nn.engines.tiled import Tiled
+from grokstore.nn.models import Mlp
 from grokstore.nn.transformer import Transformer
 from grokstore.study import Config
 
@@ -23,12 +26,16 @@ def _triton(model: Transformer, examples: Examples) -> Engine:
     return Triton(model, examples)
 
 
+def _lookup(model: Mlp, examples: Examples) -> Engine:
+    return CpuLookup(model, examples) if examples.targets.is_cpu else Lookup(model, examples)
+
+
 ENGINES: dict[str, Callable[[Any, Examples], Engine]] = {
     "triton": _triton,
     "fused": Fused,
     "hybrid": Hybrid,
     "tiled": Tiled,
-    "lookup": Lookup,
+    "lookup": _lookup,
     "plain": Plain,
 }
 
@@ -42,35 +49,27 @@ _ANY = {
     *("width", "mlp_width", "unit_readout", "logit_scale"),
 }
 _TRANSFORMER = {*_ANY, "heads", "norm", "attention", "penalty_radius"}
+_ANY_POST_NORM = {*_TRANSFORMER, "penalty", "causal", "activation", "batch_size", "biases"}
 IMPLEMENTS = {
     "triton": {*_TRANSFORMER, "penalty"},
-    "fused": {*_TRANSFORMER, "causal"},  # one block's last position sees all three either way
-    "hybrid": {*_TRANSFORMER, "penalty"},
-    "tiled": {*_TRANSFORMER, "penalty", "causal", "activation", "batch_size", "biases"},
+    "fused": {*_TRANSFORMER, "causal", "biases"},  # one block's last position sees all three either way
+    "hybrid": {*_ANY_POST_NORM, "norm_position"},
+    "tiled": _ANY_POST_NORM,
     "lookup": {*_ANY, "model", "activation", "batch_size", "biases", "embedding"},
 }
-PLAIN_ONLY = {  # a test requires each setting to be listed here or above
-    *("norm_position", "dropout"),
-    *("dataset", "bits", "parity_bits", "data_sha256", "data_shape"),
-}
+# A test requires each setting to be listed here or above.
+PLAIN_ONLY = {"dropout", "dataset", "bits", "parity_bits", "data_sha256", "data_shape"}
 ON_REQUEST = {"triton"}  # no default until a card has shown it right and faster
-MAX_TABLE_ENTRIES = 40_000_000  # bounds the fused block's memory, which grows with heads × modulus²
 MAX_TRITON_WIDTH = 2_048  # a program holds whole rows in registers
 
 
 def usable(config: Config, depth: int, device: str) -> list[str]:
     """The engines that can train this model, fastest first."""
-
-    def kernels_fit(positions: int) -> bool:
-        p = config.symbols
-        per_head = 6 * positions * p**2 + 2 * p * (config.mlp_width + max(config.width, p))
-        return device == "cpu" and config.heads * per_head <= MAX_TABLE_ENTRIES
-
     whole_batch = config.width <= MAX_TRITON_WIDTH and batch_floats(config, depth) <= GPU_FLOATS
     fits = {
         "triton": device.startswith("cuda") and whole_batch,
-        "fused": depth == 1 and kernels_fit(1),
-        "hybrid": (config.norm == "none" or not config.penalty) and kernels_fit(3),
+        "fused": device == "cpu" and depth == 1 and tables_fit(config, config.shape.classes, 1),
+        "hybrid": device == "cpu",
         "tiled": not (config.causal and config.attention == "uniform"),
         "lookup": config.model == "mlp",
     }

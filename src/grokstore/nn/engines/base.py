@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -15,11 +16,15 @@ GPU_FLOATS = 2**29  # 2 GB: the most activations that an engine holds on a GPU
 
 
 class Engine(ABC):
-    """A route to the model's loss and gradient on fixed examples. It keeps nothing between calls."""
+    """A route to the model's loss and gradient on some examples. No call depends on an earlier one."""
 
     def __init__(self, model: Network, examples: Examples) -> None:
         self.model = model
         self.examples = examples
+
+    def on(self, examples: Examples) -> Self:
+        """An engine for the next batch. It may take over this one's memory, so use this one no more."""
+        return type(self)(self.model, examples)
 
     @abstractmethod
     def backward(self) -> Tensor:

@@ -18,6 +18,7 @@ from grokstore.text import first_line
 LOSS_TOLERANCE = 1e-5
 # In float32 a few ReLUs fall on the other side of zero, and a gradient far below the others is mostly noise.
 GRADIENT_TOLERANCE, NOISE_FLOOR = 1e-2, 1e-5
+EXAMPLES_ON_A_CPU = 512  # the plain module takes seconds over a deep model's whole training set
 
 
 @cache
@@ -34,6 +35,8 @@ def checked(engine: str, config: Config, depth: int, device: str) -> tuple[str, 
 def _problem(engine: str, config: Config, depth: int, device: str) -> str | None:
     """One seed and partition stand for all, so that no run's engine depends on which run came first."""
     model, examples = models.seeded(config, depth, 0).to(device), split(config, 0)[0].to(device)
+    if device == "cpu":  # on a card the size of a batch decides which kernels run
+        examples = examples[:EXAMPLES_ON_A_CPU]
     try:
         problem = disagreement(ENGINES[engine](model, examples))
     except Exception as error:  # Triton or a C compiler is missing, or the card is too old

@@ -6,9 +6,9 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from grokstore.nn.data import Examples
+from grokstore.nn.embedding import look_up
 from grokstore.nn.engines.base import Engine, distinct_inputs, input_rows, tile_size
 from grokstore.nn.transformer import Block, Transformer, causal_mask
 
@@ -37,7 +37,7 @@ class Tiled(Engine):
         logits = self.logits(tile, sites)
         loss = self.model.criterion(logits, self.examples.targets[tile], reduction="sum")
         if self.model.config.penalty:
-            embedded = F.embedding(self.rows[tile], distinct_inputs(self.model))
+            embedded = look_up(distinct_inputs(self.model), self.rows[tile])
             loss = loss + len(logits) * self.model.penalty([embedded, *sites])
         loss = loss / len(self.examples)
         torch.autograd.backward(loss)
@@ -56,13 +56,13 @@ class Tiled(Engine):
     def first_block(self, tile: slice, sites: list[Tensor]) -> Tensor:
         block, rows = self.blocks[0], self.rows[tile]
         inputs, own = self.model.embedding_norm(distinct_inputs(self.model)), self.needed(block, rows)
-        values = F.embedding(rows, block.value(inputs))
+        values = look_up(block.value(inputs), rows)
         if block.uniform:
             mixed = values.mean(1, keepdim=True)
         else:
-            queries, keys = F.embedding(own, block.query(inputs)), F.embedding(rows, block.key(inputs))
+            queries, keys = look_up(block.query(inputs), own), look_up(block.key(inputs), rows)
             mixed = self.attend(queries, keys, values)
-        return self.finish(block, F.embedding(own, inputs), mixed, sites)
+        return self.finish(block, look_up(inputs, own), mixed, sites)
 
     def later_block(self, block: Block, stream: Tensor, sites: list[Tensor]) -> Tensor:
         own = self.needed(block, stream)
@@ -94,7 +94,4 @@ class Tiled(Engine):
     def site(self, norm: nn.Module, stream: Tensor, sites: list[Tensor]) -> Tensor:
         if self.model.config.penalty:
             sites.append(stream)
-        return self.normalise(norm, stream)
-
-    def normalise(self, norm: nn.Module, stream: Tensor) -> Tensor:
         return cast(Tensor, norm(stream))

@@ -6,7 +6,6 @@ weighted sum over tables already multiplied by `mlp_in` gives the MLP's input.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -16,34 +15,29 @@ from torch.nn import functional as F
 from grokstore.nn.data import Examples
 from grokstore.nn.engines.base import distinct_inputs, input_rows
 from grokstore.nn.engines.cpu import mixing
-from grokstore.nn.engines.cpu.products import BLOCK, GAP, NARROW, PANEL
-from grokstore.nn.transformer import EPSILON, Transformer
+from grokstore.nn.engines.cpu.linear import Weights
+from grokstore.nn.engines.cpu.matmul import TableProduct
+from grokstore.nn.engines.cpu.norms import PenaltySite, Scaling
+from grokstore.nn.engines.cpu.panels import PANEL
+from grokstore.nn.engines.cpu.products import BLOCK, GAP, NARROW
+from grokstore.nn.engines.cpu.stages import Gradients, Layer, Workspace, padded_to_panels, round_up
+from grokstore.nn.engines.cpu.vectors import Array
+from grokstore.nn.transformer import Transformer, causal_mask
 from grokstore.study import Config
 
-
-@dataclass(frozen=True)
-class Scaling:
-    """Every norm, less its gain and offset, is x·(share·‖x‖² + eps)^-½, on centred x for LayerNorm."""
-
-    share: float  # 0 for no norm
-    eps: float
-    centred: bool
-
-    @classmethod
-    def of(cls, config: Config) -> "Scaling":
-        if config.norm == "none":
-            return cls(0.0, 1.0, False)
-        if config.norm == "sphere":
-            return cls(1.0, EPSILON["sphere"] ** 2, False)
-        return cls(1 / config.width, EPSILON[config.norm], config.norm == "layernorm")
+MAX_TABLE_ENTRIES = 40_000_000  # bounds the block's memory, which grows with heads × symbols²
 
 
-def fold_norm(norm: nn.Module, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """Move a norm's gain and offset into the linear map that follows it."""
-    gain, offset = getattr(norm, "weight", None), getattr(norm, "bias", None)
-    return weight if gain is None else weight * gain, bias if offset is None else F.linear(
-        offset, weight, bias
-    )
+def tables_fit(config: Config, symbols: int, positions: int) -> bool:
+    """Whether the tables are small enough, for an output at one position or at three."""
+    per_head = 6 * positions * symbols**2 + 2 * symbols * (config.mlp_width + max(config.width, symbols))
+    return config.heads * per_head <= MAX_TABLE_ENTRIES
+
+
+def bias_of(layer: nn.Module, width: int, like: Tensor) -> Tensor:
+    """A layer's bias or a norm's offset, or zeros if it has none."""
+    bias: Tensor | None = getattr(layer, "bias", None)
+    return like.new_zeros(width) if bias is None else bias
 
 
 def by_operands(examples: Examples, modulus: int, tile: int) -> Examples:
@@ -68,136 +62,175 @@ class Tables(NamedTuple):
     out_weight: Tensor  # (panel, column, neuron of the panel)
 
 
-class FirstBlock:
-    """The first block up to its last residual sum, with a hand-written gradient.
+class FirstBlock(Layer):
+    """A post-norm first block with ReLU, up to its last residual sum. Its input is a tile's slice.
 
-    It yields a row for each example, or with `every_position` three. For each epoch call `prepare`, then
-    `forward` and `backward` on each tile in turn, and last `finish`.
+    It gives a row for each example, or with `every_position` three. Without a norm, `readout` may be folded
+    in, so that the rows are logits, or `site` may read the stream after attention.
     """
 
     def __init__(
-        self, model: Transformer, examples: Examples, tile: int, every_position: bool, columns: int
+        self,
+        space: Workspace,
+        model: Transformer,
+        tile: int,
+        *,
+        every_position: bool,
+        readout: Weights | None = None,
+        site: PenaltySite | None = None,
     ) -> None:
-        config, p = model.config, model.symbols
-        self.model, self.block = model, next(model.layers())
+        config = model.config
+        self.model = model
+        self.block = next(model.layers())
+        self.readout = readout
+        self.site = site
+        self.parts = () if site is None else (site,)
         self.scaling = Scaling.of(config)
         self.positions = 3 if every_position else 1
         self.heads = 1 if self.block.uniform else config.heads  # heads that attend alike are one
+        self.columns = config.width if readout is None else len(readout()[0])
+        self.tile = tile
+        self.allocate(space)
 
-        inputs = input_rows(examples, p)
-        own = inputs.flatten() if every_position else torch.zeros_like(examples.targets)
+    def load(self, examples: Examples) -> None:
+        """Find the table rows and the scores that each row of the output reads."""
+        super().load(examples)
+        distinct = 2 * self.model.symbols + 1
+        inputs = input_rows(examples, self.model.symbols)
         keys = inputs.repeat_interleave(self.positions, 0)  # (row, key position)
-        queries = torch.arange(self.heads) * (2 * p + 1 if every_position else 1) + own[:, None]
+        if self.positions == 1:
+            own = torch.zeros_like(examples.targets)
+            queries = torch.arange(self.heads) + own[:, None]
+        else:
+            own = inputs.flatten()
+            queries = torch.arange(self.heads) * distinct + own[:, None]
         # Where each (key position, row, head) finds its score in the table of (head, query, key).
-        self.score_index = (queries * (2 * p + 1) + keys.T[:, :, None]).flatten()
+        self.score_index = (queries * distinct + keys.T[:, :, None]).flatten()
         self.tiles: dict[int, mixing.Rows] = {}
-        for part in examples.tiles(tile):
-            rows = slice(part.start * self.positions, part.stop * self.positions)
+        for tile in examples.tiles(self.tile):
+            rows = slice(tile.start * self.positions, tile.stop * self.positions)
             used, operands = torch.unique(keys[rows, :2].contiguous(), return_inverse=True)
-            self.tiles[part.start] = mixing.Rows(
+            self.tiles[tile.start] = mixing.Rows(
                 rows.start, own[rows].numpy(), operands.numpy(), used.numpy()
             )
 
-        zeros, self.columns, self.count = model.readout.weight.new_zeros, columns, len(own)
-        height, used = tile * self.positions, max(len(rows.used) for rows in self.tiles.values())
-        panels, column_panels = math.ceil(config.mlp_width / PANEL), math.ceil(columns / PANEL)
-        padded, head_width = column_panels * PANEL, math.ceil(config.width / self.heads / NARROW) * NARROW
-        self.transposed = zeros(panels, PANEL, padded + GAP)  # `Tables.out_weight`, for the forward product
-        self.ones = zeros(padded) + 1
-        self.out, stream = zeros(height, padded), zeros(height, padded)
-        self.stream = stream[:, :columns]
+    def allocate(self, space: Workspace) -> None:
+        config = self.model.config
+        height = self.tile * self.positions
+        used = 2 * min(self.model.symbols, self.tile)
+        sources = (2 * self.model.symbols + 1 if self.positions == 3 else 1) + config.width
+        self.times_mlp_in = TableProduct(space, sources, config.width, config.mlp_width)
+        padded = round_up(self.columns, PANEL)
+        head_width = round_up(config.width // self.heads, NARROW)
+        # `Tables.out_weight`, for the forward product
+        self.transposed = space.zeros(math.ceil(config.mlp_width / PANEL), PANEL, padded + GAP)
+        self.out = space.matrix(height, self.columns)
+        self.d_site = space.matrix(0 if self.site is None else height, self.columns)
         self.work = mixing.Buffers(
-            stream=stream.numpy(),
-            scales=zeros(height).numpy(),
-            values=zeros(self.heads, used, head_width).numpy(),
-            d_values=zeros(self.heads, used, head_width).numpy(),
-            map_columns=zeros(PANEL, head_width).numpy(),
-            tables=zeros(column_panels, used, self.heads * PANEL).numpy(),
-            d_tables=zeros(column_panels, used, self.heads * PANEL).numpy(),
-            radial=zeros(height).numpy(),
-            hidden=zeros(BLOCK, PANEL).numpy(),
-            d_hidden=zeros(BLOCK, PANEL).numpy(),
-            d_stream=zeros(1, padded).numpy(),
+            stream=space.zeros(height, padded),
+            scales=space.zeros(height),
+            values=space.zeros(self.heads, used, head_width),
+            d_values=space.zeros(self.heads, used, head_width),
+            map_columns=space.zeros(PANEL, head_width),
+            tables=space.zeros(padded // PANEL, used, self.heads * PANEL),
+            d_tables=space.zeros(padded // PANEL, used, self.heads * PANEL),
+            radial=space.zeros(height),
+            hidden=space.zeros(BLOCK, PANEL),
+            d_hidden=space.zeros(BLOCK, PANEL),
+            d_stream=space.zeros(1, padded),
         )
 
-    def prepare(self, readout: Tensor | None = None) -> None:
-        """Build the tables. Without a norm, `readout` may be folded in, so that the rows are logits."""
-        block, norm = self.block, self.block.attention_norm
+    def prepare(self) -> None:
+        super().prepare()
+        self.tables = self.tabulate()
+        self.transposed[:, :, : self.columns] = self.tables.out_weight.detach().mT.numpy()
+        self.arrays = mixing.Arrays._make(t.detach().contiguous().numpy() for t in self.tables)
+        if torch.is_grad_enabled():
+            self.d_tables = Tables._make(t.new_zeros(t.shape) for t in self.tables)
+            self.d_arrays = mixing.Arrays._make(d.numpy() for d in self.d_tables)
+
+    def tabulate(self) -> Tables:
+        config, block = self.model.config, self.block
         inputs = self.model.embedding_norm(distinct_inputs(self.model))
         queries = inputs if self.positions == 3 else inputs[-1:]
         operands, equals = inputs.split([len(inputs) - 1, 1])
-        values = block.value(operands - equals).unflatten(1, (self.heads, -1)).transpose(0, 1)
+        values = self.by_head(F.linear(operands - equals, block.value.weight))
         # What is added to the stream: each query's start row, then the rows of the output projection.
         sources = torch.cat([queries + block.output(block.value(equals)), block.output.weight.T])
         if self.scaling.centred:
             sources = sources - sources.mean(1, keepdim=True)
 
-        in_weight, in_bias = fold_norm(norm, block.mlp_in.weight, block.mlp_in.bias)
-        assert in_bias is not None
-        stream, out_weight = sources, block.mlp_out.weight
-        out_bias = block.mlp_out.bias + getattr(norm, "bias", 0.0)
-        if readout is not None:
-            stream, out_weight, out_bias = sources @ readout.T, readout @ out_weight, readout @ out_bias
-        entries = torch.cat([padded_to_panels(sources @ in_weight.T), padded_to_panels(stream)], 1)
+        # The gain and offset of the norm after attention move into the maps that follow it.
+        gain: Tensor | None = getattr(block.attention_norm, "weight", None)
+        offset: Tensor | None = getattr(block.attention_norm, "bias", None)
+        in_weight = block.mlp_in.weight if gain is None else block.mlp_in.weight * gain
+        in_bias = bias_of(block.mlp_in, config.mlp_width, inputs)
+        out_weight = block.mlp_out.weight
+        out_bias = bias_of(block.mlp_out, config.width, inputs)
+        if offset is not None:
+            in_bias = in_bias + block.mlp_in.weight @ offset
+            out_bias = out_bias + offset
+
+        stream = sources
+        if self.readout is not None:
+            readout, readout_bias = self.readout()
+            stream = sources @ readout.T
+            out_weight = readout @ out_weight
+            out_bias = F.linear(out_bias, readout, readout_bias)
+
+        neurons = self.times_mlp_in(sources, in_weight)
+        entries = torch.cat([padded_to_panels(neurons), padded_to_panels(stream)], 1)
         start, maps = torch.split(entries, [len(queries), len(sources) - len(queries)])
-        self.tables = Tables(
-            self.attention(queries, inputs),
-            start,
-            values,
-            torch.unflatten(maps, 0, (self.heads, -1)),
-            torch.cat([padded_to_panels(in_bias), padded_to_panels(out_bias)])[None],
-            padded_to_panels(getattr(norm, "weight", self.ones))[None],
-            torch.unflatten(padded_to_panels(out_weight), 1, (-1, PANEL)).transpose(0, 1).contiguous(),
+        return Tables(
+            weights=self.attention(queries, inputs),
+            start=start,
+            values=values,
+            maps=torch.unflatten(maps, 0, (self.heads, -1)),
+            bias=torch.cat([padded_to_panels(in_bias), padded_to_panels(out_bias)])[None],
+            gain=padded_to_panels(inputs.new_ones(self.columns) if gain is None else gain)[None],
+            out_weight=torch.unflatten(padded_to_panels(out_weight), 1, (-1, PANEL)).transpose(0, 1),
         )
-        self.transposed[:, :, : self.columns] = self.tables.out_weight.detach().mT
-        self.arrays = mixing.Arrays._make(t.detach().contiguous().numpy() for t in self.tables)
-        if torch.is_grad_enabled():
-            self.d = Tables._make(t.new_zeros(t.shape) for t in self.tables)
-            self.d_arrays = mixing.Arrays._make(d.numpy() for d in self.d)
+
+    def by_head(self, x: Tensor) -> Tensor:
+        """(row, width) -> (head, row, head width)"""
+        return torch.unflatten(x, 1, (self.heads, -1)).transpose(0, 1)
 
     def attention(self, queries: Tensor, inputs: Tensor) -> Tensor:
+        """The weights on a and on b, as (operand, row × head)."""
         if self.block.uniform:
-            return inputs.new_full((2, self.count), 1 / 3)
-        query = self.block.query(queries).unflatten(1, (self.heads, -1)).transpose(0, 1)
-        key = torch.unflatten(self.block.key.weight, 0, (self.heads, -1))
-        scores = (query / math.sqrt(key.shape[1])) @ key @ inputs.T  # (head, query, key)
-        weights: Tensor = scores.flatten().index_select(0, self.score_index).view(3, -1).softmax(0)
-        return weights[:2]
+            scores = inputs.new_zeros(len(self.score_index))
+        else:
+            scores = self.score_table(queries, inputs).flatten().index_select(0, self.score_index)
+        scores = scores.view(3, -1, self.positions, self.heads)  # (key, example, query, head)
+        if self.model.config.causal and self.positions == 3:
+            scores = scores + causal_mask(scores).T[:, None, :, None]
+        return scores.flatten(1).softmax(0)[:2]
 
-    def forward(self, tile: slice) -> Tensor:
-        """The tile's rows, in a buffer that the caller may overwrite and the next call will."""
-        out, scaling = self.out[: (tile.stop - tile.start) * self.positions], self.scaling
-        mixing.mix(
-            self.tiles[tile.start],
-            self.arrays,
-            self.transposed.numpy(),
-            scaling.share,
-            scaling.eps,
-            self.work,
-            out.numpy(),
-        )
-        return out[:, : self.columns]
+    def score_table(self, queries: Tensor, inputs: Tensor) -> Tensor:
+        """(head, query, key)"""
+        key = self.block.key
+        scaled = self.by_head(self.block.query(queries)) / math.sqrt(key.out_features // self.heads)
+        if len(queries) == 1 and key.bias is None:  # it is cheaper to project the query back than every key
+            return scaled @ torch.unflatten(key.weight, 0, (self.heads, -1)) @ inputs.T
+        return scaled @ self.by_head(key(inputs)).mT
 
-    def backward(self, tile: slice, d_out: Tensor, d_stream: Tensor | None = None) -> None:
-        """Take the gradient of the last `forward`, and any more on `self.stream`. d_out may be padded."""
+    def forward(self, tile: slice) -> Array:
+        self.rows = self.tiles[tile.start]
+        out = self.out[: len(self.rows.own)]
+        scaling = self.scaling
+        mixing.mix(self.rows, self.arrays, self.transposed, scaling.share, scaling.eps, self.work, out)
+        return out
+
+    def backward(self, d_out: Array) -> Array:
+        d_site = self.d_site[: len(d_out)]
+        if self.site is not None:
+            d_site[:] = 0
+            self.site.forward(self.work.stream[: len(d_out)])
+            self.site.backward(d_site)
         mixing.mix_backward(
-            self.tiles[tile.start],
-            self.arrays,
-            self.scaling.share,
-            self.work,
-            d_out.contiguous().numpy(),
-            (d_out[:0] if d_stream is None else d_stream).contiguous().numpy(),
-            self.d_arrays,
+            self.rows, self.arrays, self.scaling.share, self.work, d_out, d_site, self.d_arrays
         )
+        return d_out
 
-    def finish(self, *more: tuple[Tensor | None, Tensor]) -> None:
-        """Carry the tables' gradients, and those of any `more` tensors, back to the parameters."""
-        pairs = [*zip(self.tables, self.d, strict=True), *more]
-        trained = [(t, d) for t, d in pairs if t is not None and t.requires_grad]
-        torch.autograd.backward([t for t, _ in trained], [d for _, d in trained])
-
-
-def padded_to_panels(x: Tensor) -> Tensor:
-    """x with zeros after its last dimension's entries, up to whole panels."""
-    missing = -x.shape[-1] % PANEL
-    return F.pad(x, (0, missing)) if missing else x
+    def gradients(self) -> Gradients:
+        yield from zip(self.tables, self.d_tables, strict=True)

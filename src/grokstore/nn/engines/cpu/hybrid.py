@@ -1,130 +1,103 @@
-"""Deeper models and the soft penalty on the CPU: the fused first block, then autograd with kernels."""
-
-import math
-from collections.abc import Iterator
-from typing import Any
+"""Any transformer on the CPU: every block on our own products, with a hand-written backward pass."""
 
 import torch
-from torch import Tensor, nn
-from torch.autograd import Function
+from torch import Tensor
 
 from grokstore.nn.data import Examples
-from grokstore.nn.engines.base import tile_size
-from grokstore.nn.engines.cpu import kernels
-from grokstore.nn.engines.cpu.first_block import FirstBlock, Scaling, by_operands
-from grokstore.nn.engines.tiled import TILE, Tiled
-from grokstore.nn.transformer import Sphere, Transformer
+from grokstore.nn.engines.base import distinct_inputs, input_rows, tile_size
+from grokstore.nn.engines.cpu.attention import POSITIONS
+from grokstore.nn.engines.cpu.blocks import block_layer
+from grokstore.nn.engines.cpu.embedding import TableRows
+from grokstore.nn.engines.cpu.first_block import FirstBlock, by_operands, tables_fit
+from grokstore.nn.engines.cpu.last_attention import LastPosition
+from grokstore.nn.engines.cpu.norms import PenaltySite, norm_layer
+from grokstore.nn.engines.cpu.staged import Dense, Staged
+from grokstore.nn.engines.cpu.stages import Chain, Layer
+from grokstore.nn.transformer import Transformer
+from grokstore.study import Config
+
+TILE = 512
 
 
-class Hybrid(Tiled):
-    """The tiled engine with its first block, attention and sphere replaced by kernels.
+def first_block_from_tables(config: Config, symbols: int) -> bool:
+    """Whether `FirstBlock` can do the first block, and has enough examples to pay for its tables."""
+    usual_block = config.activation == "relu" and config.norm_position == "post"
+    penalty_can_read_it = config.norm == "none" or not config.penalty  # it keeps no stream from before a norm
+    return (
+        usual_block
+        and penalty_can_read_it
+        and not config.batch_size
+        and tables_fit(config, symbols, POSITIONS)
+    )
 
-    It takes the soft penalty only without a norm: the fused block keeps no stream from before one.
-    """
+
+class Hybrid(Staged):
+    """The last block runs at the last position alone, unless the soft penalty reads the others."""
+
+    model: Transformer
 
     def __init__(self, model: Transformer, examples: Examples) -> None:
-        config, tile = model.config, tile_size(model, TILE)
-        super().__init__(model, by_operands(examples, model.symbols, tile))
-        self.first = FirstBlock(model, self.examples, tile, True, config.width)
+        self.sites: list[PenaltySite] = []
+        super().__init__(model, examples, tile_size(model, TILE))
+
+    def build(self) -> Layer:
+        config = self.model.config
+        blocks = list(self.model.layers())
+        from_tables = first_block_from_tables(config, self.model.symbols)
+        source = None if from_tables else self.embedding()
+        layers = [self.first_block() if source is None else source]
+        every_position = True
+        for block in blocks[1:] if from_tables else blocks:
+            every_position = bool(config.penalty) or block is not blocks[-1]
+            layers.append(
+                block_layer(self.space, self.tile, config, block, not every_position, self.site, source)
+            )
+            source = None
+        if every_position:
+            layers.append(LastPosition(self.space, self.tile, config.width))
+        layers.append(norm_layer(self.space, self.tile, config, self.model.final_norm))
+        return Chain(*layers, Dense(self.space, self.tile, self.readout_weights))
+
+    def embedding(self) -> TableRows:
+        def table() -> Tensor:
+            normalised: Tensor = self.model.embedding_norm(distinct_inputs(self.model))
+            return normalised
+
+        def choose(examples: Examples) -> Tensor:
+            return input_rows(examples, self.model.symbols)[:, :, None]
+
+        return TableRows(self.space, POSITIONS * self.tile, table, choose)
+
+    def first_block(self) -> Layer:
+        config = self.model.config
+        site = self.penalty_site() if config.penalty else None
+        first = FirstBlock(self.space, self.model, self.tile, every_position=True, site=site)
+        norm = norm_layer(self.space, POSITIONS * self.tile, config, first.block.mlp_norm)
+        return Chain(first, self.site(), norm)
+
+    def site(self) -> Layer:
+        return self.penalty_site() if self.model.config.penalty else Layer()
+
+    def penalty_site(self) -> PenaltySite:
+        sites = 1 + 2 * self.model.depth  # the embeddings, and each residual sum
+        self.sites.append(PenaltySite(self.model.config, sites))
+        return self.sites[-1]
+
+    def load(self, examples: Examples) -> None:
+        super().load(by_operands(examples, self.model.symbols, self.tile))
 
     def backward(self) -> Tensor:
-        self.first.prepare()
         loss = super().backward()
-        self.first.finish()
-        return loss
+        if not self.sites:
+            return loss
+        on_embeddings = self.penalty_on_embeddings()
+        if on_embeddings.requires_grad:
+            torch.autograd.backward(on_embeddings)
+        return loss + on_embeddings.detach() + sum(site.total for site in self.sites)
 
-    def backward_tile(self, tile: slice) -> Tensor:
-        loss = super().backward_tile(tile)
-        assert self.out.grad is not None
-        self.first.backward(tile, self.out.grad, self.attended.grad)
-        return loss
-
-    def predictions(self) -> Iterator[tuple[Tensor, Tensor]]:
-        self.first.prepare()
-        return super().predictions()
-
-    def first_block(self, tile: slice, sites: list[Tensor]) -> Tensor:
-        # Autograd stops at these two; `backward_tile` carries their gradients on.
-        self.out = self.first.forward(tile).detach().requires_grad_()
-        self.attended = self.first.stream[: len(self.out)].detach().requires_grad_()
-        sites.append(torch.unflatten(self.attended, 0, (-1, 3)))
-        return self.site(self.blocks[0].mlp_norm, torch.unflatten(self.out, 0, (-1, 3)), sites)
-
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        q, k, v = (torch.unflatten(x, -1, (self.model.config.heads, -1)) for x in (queries, keys, values))
-        scores = _apply(PairDots, k, q) / math.sqrt(k.shape[-1])  # (key, query, example, head)
-        return _apply(PairSums, scores.softmax(0), v).flatten(2)
-
-    def normalise(self, norm: nn.Module, stream: Tensor) -> Tensor:
-        if isinstance(norm, Sphere):
-            return _apply(Normalise, stream, self.first.scaling)
-        return super().normalise(norm, stream)
-
-
-def _apply(function: Any, *arguments: object) -> Tensor:
-    result: Tensor = function.apply(*arguments)
-    return result
-
-
-def _array(x: Tensor) -> kernels.Array:
-    return x.detach().contiguous().numpy()
-
-
-def _pair_dots(x: Tensor, y: Tensor) -> Tensor:
-    out = x.new_empty(x.shape[1], y.shape[1], len(x), x.shape[2])
-    kernels.pair_dots(_array(x), _array(y), out.numpy())
-    return out
-
-
-def _pair_sums(weights: Tensor, x: Tensor) -> Tensor:
-    out = x.new_empty(len(x), weights.shape[1], *x.shape[2:])
-    kernels.pair_sums(_array(weights), _array(x), out.numpy())
-    return out
-
-
-class PairDots(Function):
-    """Each head's dot products between the positions of x and of y."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, y: Tensor) -> Tensor:
-        ctx.save_for_backward(x, y)
-        return _pair_dots(x, y)
-
-    @staticmethod
-    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, Tensor]:
-        x, y = ctx.saved_tensors
-        return _pair_sums(d_out.transpose(0, 1), y), _pair_sums(d_out, x)
-
-
-class PairSums(Function):
-    """Each head's weighted sums over the positions of x."""
-
-    @staticmethod
-    def forward(ctx: Any, weights: Tensor, x: Tensor) -> Tensor:
-        ctx.save_for_backward(weights, x)
-        return _pair_sums(weights, x)
-
-    @staticmethod
-    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, Tensor]:
-        weights, x = ctx.saved_tensors
-        return _pair_dots(x, d_out), _pair_sums(weights.transpose(0, 1), d_out)
-
-
-class Normalise(Function):
-    """A norm without gain or offset, in one pass each way."""
-
-    @staticmethod
-    def forward(ctx: Any, stream: Tensor, scaling: Scaling) -> Tensor:
-        out = stream.clone(memory_format=torch.contiguous_format)
-        rows = out.flatten(0, -2)
-        ctx.scaling, ctx.scales = scaling, rows.new_empty(len(rows)).numpy()
-        kernels.normalise(rows.numpy(), ctx.scales, scaling.share, scaling.eps, scaling.centred)
-        ctx.save_for_backward(out)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, None]:
-        d_stream = d_out.clone(memory_format=torch.contiguous_format)
-        d_rows, rows = d_stream.flatten(0, -2).numpy(), _array(ctx.saved_tensors[0].flatten(0, -2))
-        kernels.normalise_backward(d_rows, rows, ctx.scales, ctx.scaling.share, ctx.scaling.centred)
-        return d_stream, None
+    def penalty_on_embeddings(self) -> Tensor:
+        """Each distinct input's term, times the number of examples that hold it."""
+        site = self.sites[0]
+        lengths: Tensor = torch.linalg.vector_norm(distinct_inputs(self.model), dim=-1)
+        counts = input_rows(self.examples, self.model.symbols).flatten().bincount(minlength=len(lengths))
+        return site.weight * (counts * (lengths - site.radius).square()).sum()

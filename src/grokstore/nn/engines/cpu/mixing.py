@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from grokstore.nn.engines.cpu.compiling import kernel
-from grokstore.nn.engines.cpu.kernels import Array, rescale, rescale_backward
-from grokstore.nn.engines.cpu.products import NARROW, PANEL, WIDE, product
-from grokstore.nn.engines.cpu.vectors import gate, item, lane_sum, load, store, zeros
+from grokstore.nn.engines.cpu.norms import row_dot
+from grokstore.nn.engines.cpu.panels import PANEL
+from grokstore.nn.engines.cpu.products import NARROW, WIDE, product
+from grokstore.nn.engines.cpu.vectors import Array, gate, item, lane_sum, load, store, zeros
 
 
 class Rows(NamedTuple):
@@ -117,6 +118,7 @@ def mix(
 ) -> None:
     """The block's output for a tile. `transposed` is `t.out_weight`, each panel transposed and padded."""
     panels, used, stream, scales = len(t.out_weight), len(rows.used), work.stream, work.scales
+    columns = stream.shape[1]
     for head in range(len(t.values)):
         for v in range(used):
             source, value = t.values[head, rows.used[v]], work.values[head, v]
@@ -128,10 +130,11 @@ def mix(
     for r in range(len(out)):
         for i in range(len(work.tables)):
             store(stream, r, i * PANEL, gather(rows, r, t, panels + i, work.tables[i]))
-        scales[r] = rescale(stream[r], share, eps) if share else 1
-        for i in range(0, out.shape[1], PANEL):
-            bias = load(t.bias, 0, panels * PANEL + i, PANEL)
-            store(out, r, i, load(t.gain, 0, i, PANEL) * load(stream, r, i, PANEL) + bias)
+        scales[r] = 1 / np.sqrt(share * row_dot(stream, stream, r, columns) + eps) if share else 1
+        for i in range(0, columns, PANEL):
+            unit = scales[r] * load(stream, r, i, PANEL)
+            store(stream, r, i, unit)
+            store(out, r, i, load(t.gain, 0, i, PANEL) * unit + load(t.bias, 0, panels * PANEL + i, PANEL))
 
     table, hidden = work.tables[0], work.hidden
     for panel in range(panels):
@@ -141,7 +144,7 @@ def mix(
             for r in range(low, high):
                 x = scales[r] * gather(rows, r, t, panel, table) + load(t.bias, 0, panel * PANEL, PANEL)
                 store(hidden, r - low, 0, gate(x, x))
-            product(hidden[: high - low], transposed[panel], out[low:high], WIDE, True)
+            product(hidden[: high - low], transposed[panel], out[low:high, :columns], WIDE, True)
 
 
 @kernel()
@@ -173,22 +176,24 @@ def mix_backward(
         tabulate_backward(work, used, t.maps, panel, d_table, d.maps)
 
     stream, d_stream = work.stream, work.d_stream
-    d_row = d_stream[0, : d_out.shape[1]]  # the padding stays zero
     for i in range(len(work.tables)):
         tabulate(work.values, used, t.maps, panels + i, work.tables[i])
     for r in range(len(d_out)):
-        for i in range(len(d_row)):
-            d_row[i] = d_padded[r, i]
+        along = zeros(stream, PANEL)
         for i in range(0, stream.shape[1], PANEL):
-            d_x = load(d_stream, 0, i, PANEL)
+            unit, d_x = load(stream, r, i, PANEL), load(d_padded, r, i, PANEL)
             add(d.bias, 0, panels * PANEL + i, d_x)
-            add(d.gain, 0, i, d_x * load(stream, r, i, PANEL))
-            store(d_stream, 0, i, d_x * load(t.gain, 0, i, PANEL))
-        if len(d_more):
-            for i in range(len(d_row)):
-                d_row[i] += d_more[r, i]
+            add(d.gain, 0, i, d_x * unit)
+            d_unit = d_x * load(t.gain, 0, i, PANEL)
+            if len(d_more):
+                d_unit = d_unit + load(d_more, r, i, PANEL)
+            along = d_unit * unit + along
+            store(d_stream, 0, i, d_unit)
         if share:
-            rescale_backward(d_row, stream[r, : len(d_row)], scales[r], share, radial[r])
+            inward = stream.dtype.type(-share * (lane_sum(along) + radial[r]))
+            for i in range(0, stream.shape[1], PANEL):
+                d_unit = inward * load(stream, r, i, PANEL) + load(d_stream, 0, i, PANEL)
+                store(d_stream, 0, i, scales[r] * d_unit)
         for i in range(len(work.tables)):
             d_x = load(d_stream, 0, i * PANEL, PANEL)
             scatter(rows, r, t, panels + i, work.tables[i], d_x, d, work.d_tables[i])

@@ -4,71 +4,164 @@ BLAS is slower on these thin shapes, and its operands would have to pass through
 """
 
 import timeit
+from typing import Any
 
 import torch
 
 from grokstore.nn.engines.cpu.compiling import kernel
-from grokstore.nn.engines.cpu.kernels import Array
-from grokstore.nn.engines.cpu.vectors import AVX512, item, load, store, zeros
+from grokstore.nn.engines.cpu.panels import PANEL
+from grokstore.nn.engines.cpu.vectors import AVX512, Array, gate, item, load, prefetch, store, widen, zeros
 
-PANEL = 64  # columns taken at once
-BLOCK = 48 if AVX512 else 96  # rows taken at once
-GAP = 16  # unused entries after a row: rows a power of two apart would evict each other from the cache
-DEPTH = 128  # terms of a long sum taken at once
-# `product` holds six vectors of sums: 24 of the 32 registers of AVX-512 or NEON, 12 of the 16 of AVX2.
-# The narrow vectors are for rows as short as a head.
-WIDE, NARROW = (64, 32) if AVX512 else (16, 16)
+LINE = 16  # floats in a cache line
+GAP = LINE  # unused entries after a row: rows a power of two apart would evict each other from the cache
+BLOCK = 48  # rows of the first factor that go through all panels together
+# A product holds six vectors of sums: 24 of the 32 registers of AVX-512 or NEON, 12 of the 16 of AVX2.
+STRIP = 6
+WIDE = 64 if AVX512 else 16
+HALF = WIDE // 2
+NARROW = max(HALF, 16)  # for rows as short as a head
+
+Stream = tuple[Array, int, int]  # a matrix, the flat index of its first entry to prefetch, and the step
+
+
+@kernel()
+def six_sums(x: Array, first: int, y: Array, j: int, lanes: int, streams: tuple[Stream, ...] | None) -> Any:
+    """Six rows of x @ y, from row `first` and column j, as vectors of a constant number of lanes.
+
+    Past the end of x its last row repeats. Meanwhile the streams are prefetched, a little with each term:
+    a burst of prefetches would stall the sums.
+    """
+    last = len(x) - 1
+    a, b, c = first, min(first + 1, last), min(first + 2, last)
+    d, e, f = min(first + 3, last), min(first + 4, last), min(first + 5, last)
+    sa = sb = sc = sd = se = sf = zeros(y, lanes)
+    for k in range(len(y)):
+        if streams is not None:
+            for matrix, start, step in streams:
+                prefetch(matrix, 0, start + k * step)
+        row = load(y, k, j, lanes)
+        sa = item(x, a, k) * row + sa
+        sb = item(x, b, k) * row + sb
+        sc = item(x, c, k) * row + sc
+        sd = item(x, d, k) * row + sd
+        se = item(x, e, k) * row + se
+        sf = item(x, f, k) * row + sf
+    return sa, sb, sc, sd, se, sf
 
 
 @kernel(inline=False)
 def product(x: Array, y: Array, out: Array, lanes: int, add: bool) -> None:
-    """Write or add x @ y to out, six rows at a time.
+    """Write or add x @ y to out, for small matrices that are in the cache.
 
     The rows of y and out are contiguous. Those of out are whole vectors, and y's are at least as long.
     """
-    last = len(x) - 1
     for j in range(0, out.shape[1], lanes):
-        for a in range(0, len(x), 6):
-            # Past the end the last row repeats, and is stored again with the same value.
-            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-            e, f = min(a + 4, last), min(a + 5, last)
-            sa = sb = sc = sd = se = sf = zeros(out, lanes)
-            for k in range(len(y)):
-                row = load(y, k, j, lanes)
-                sa, sb = item(x, a, k) * row + sa, item(x, b, k) * row + sb
-                sc, sd = item(x, c, k) * row + sc, item(x, d, k) * row + sd
-                se, sf = item(x, e, k) * row + se, item(x, f, k) * row + sf
-            if add:
-                sa, sb = sa + load(out, a, j, lanes), sb + load(out, b, j, lanes)
-                sc, sd = sc + load(out, c, j, lanes), sd + load(out, d, j, lanes)
-                se, sf = se + load(out, e, j, lanes), sf + load(out, f, j, lanes)
-            store(out, a, j, sa)
-            store(out, b, j, sb)
-            store(out, c, j, sc)
-            store(out, d, j, sd)
-            store(out, e, j, se)
-            store(out, f, j, sf)
+        for first in range(0, len(x), STRIP):
+            sums = six_sums(x, first, y, j, lanes, None)
+            for i in range(STRIP):
+                if first + i < len(x):
+                    store(out, first + i, j, sums[i] + load(out, first + i, j, lanes) if add else sums[i])
 
 
 @kernel()
-def multiply(x: Array, y: Array, out: Array, add: bool) -> None:
-    """`product` for a long y, and an out whose rows are whole panels."""
-    for k in range(0, len(y), DEPTH):
-        product(x[:, k : k + DEPTH], y[k : k + DEPTH], out, WIDE, add or k > 0)
+def strip_product(x: Array, first: int, y: Array, j: int, needed: int, streams: tuple[Stream, ...]) -> Any:
+    """`six_sums` in wide vectors, of which only `needed` columns are not padding."""
+    if needed > HALF:
+        return six_sums(x, first, y, j, WIDE, streams)
+    a, b, c, d, e, f = six_sums(x, first, y, j, HALF, streams)
+    return widen(a), widen(b), widen(c), widen(d), widen(e), widen(f)
+
+
+@kernel()
+def stream(matrix: Array, row: int, part: int, parts: int, terms: int) -> Stream:
+    """One of so many parts of the BLOCK rows from `row`, in `terms` steps."""
+    step = BLOCK * matrix.shape[1] // (parts * terms) + 1
+    return matrix, row * matrix.shape[1] + part * terms * step, step
+
+
+@kernel(inline=False)
+def linear(
+    x: Array,
+    panels: Array,
+    columns: int,
+    bias: Array,
+    residual: Array,
+    relu: bool,
+    mask: Array,
+    soon: Array,
+    out: Array,
+) -> None:
+    """out = x @ panels + bias + residual, then a ReLU if asked, and then zero where mask ≤ 0.
+
+    `panels` is a matrix as (panel, row, column of the panel). A bias, residual or mask without rows is left
+    out, and the residual may be `out` itself. `soon`, of the shape of out, is only brought into the cache.
+    """
+    terms = panels.shape[1]
+    parts = len(panels) * (BLOCK // STRIP) * (PANEL // WIDE)
+    third = soon if len(soon) else residual if len(residual) else out
+    for low in range(0, len(x), BLOCK):
+        part = 0
+        for panel in range(len(panels)):
+            for first in range(low, min(low + BLOCK, len(x)), STRIP):
+                for offset in range(0, PANEL, WIDE):
+                    j = panel * PANEL + offset
+                    next_block = (
+                        stream(x, low + BLOCK, part, parts, terms),
+                        stream(out, low + BLOCK, part, parts, terms),
+                        stream(third, low + BLOCK, part, parts, terms),
+                    )
+                    part += 1
+                    sums = strip_product(x, first, panels[panel], offset, columns - j, next_block)
+                    for i in range(STRIP):
+                        r = first + i
+                        if r < len(x):
+                            value = sums[i]
+                            if len(bias):
+                                value = value + load(bias, 0, j, WIDE)
+                            if len(residual):
+                                value = value + load(residual, r, j, WIDE)
+                            if relu:
+                                value = gate(value, value)
+                            if len(mask):
+                                value = gate(value, load(mask, r, j, WIDE))
+                            store(out, r, j, value)
+
+
+@kernel(inline=False)
+def add_outer_products(x: Array, y: Array, panels: Array, columns: int) -> None:
+    """Add xᵀ @ y to a matrix that is held as (panel, row, column of the panel)."""
+    transposed = x[:, : panels.shape[1]].T
+    for panel in range(len(panels)):
+        out = panels[panel]
+        for first in range(0, len(out), STRIP):
+            for offset in range(0, PANEL, WIDE):
+                j = panel * PANEL + offset
+                this_strip = (out, first * PANEL, STRIP * PANEL // len(y) + 1)
+                sums = strip_product(transposed, first, y, j, columns - j, (this_strip,))
+                for i in range(STRIP):
+                    if first + i < len(out):
+                        store(out, first + i, offset, sums[i] + load(out, first + i, offset, WIDE))
 
 
 def product_rate() -> float:
-    """FLOP/s of the core's fastest float32 product, ours or PyTorch's, at the shape of the paper's MLP."""
+    """FLOP/s of the core's fastest float32 product: ours within the cache, or PyTorch's."""
     rows, terms, columns = 1_536, 128, 512
     x, y, out = torch.ones(rows, terms), torch.ones(terms, columns), torch.empty(rows, columns)
-    panel, out_panel = torch.ones(terms, PANEL).numpy(), torch.empty(rows, PANEL).numpy()
+    left, panel, sums = (
+        torch.ones(shape).numpy() for shape in [(rows, terms), (terms, PANEL), (rows, PANEL)]
+    )
 
     def ours() -> None:
-        for _ in range(columns // PANEL):
-            multiply(x.numpy(), panel, out_panel, False)
+        _repeat_product(left[: 4 * BLOCK], panel, sums, rows * columns // (4 * BLOCK * PANEL))
 
     def pytorchs() -> None:
         torch.mm(x, y, out=out)
 
     seconds = min(min(timeit.repeat(route, number=1, repeat=20)) for route in (ours, pytorchs))
     return 2 * rows * terms * columns / seconds
+
+
+@kernel(inline=False)
+def _repeat_product(x: Array, y: Array, out: Array, repeats: int) -> None:
+    for _ in range(repeats):
+        product(x, y, out, WIDE, False)

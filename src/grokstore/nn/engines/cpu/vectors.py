@@ -1,19 +1,26 @@
 """Short vectors for the kernels, which LLVM keeps in whatever registers the CPU has.
 
-They add and multiply with each other and with numbers. Nothing here checks an index.
+They add and multiply with each other and with numbers. Nothing here checks an index. A sum over vectors
+has one order wherever its arrays lie in memory, which a run needs in order to resume bit for bit.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import NDArray
 
-AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+from grokstore.nn.engines.cpu.compiling import FEATURES
+
+Array = NDArray[Any]
+
+AVX512 = "+avx512f" in FEATURES.split(",")
+LANES = 16  # of the vectors in a loop along a row. Every padded width is a multiple of this.
+SQUARE = 8  # the side of what is transposed at once
 
 
 class Vector(numba.types.Type):  # type: ignore[misc]
@@ -76,6 +83,21 @@ def store(_: Any, matrix: Any, row: Any, column: Any, x: Any) -> Any:
 
 
 @_operation
+def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Start to bring matrix[row, column] into the cache. An index out of bounds does no harm."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(
+            _address(context, builder, signature, values, matrix.dtype), cgutils.voidptr_t
+        )
+        arguments = [address, *map(cgutils.int32_t, (0, 3, 1))]  # to read, into every level, as data
+        declared = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], declared), arguments)
+
+    return numba.void(matrix, row, column), code
+
+
+@_operation
 def zeros(_: Any, matrix: Any, lanes: Any) -> Any:
     """A vector of zeros of the matrix's dtype."""
     vector = Vector(matrix.dtype, lanes.literal_value)
@@ -91,6 +113,45 @@ def gate(_: Any, x: Any, by: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<=", values[1], zero), zero, values[0])
 
     return x(x, by), code
+
+
+@_operation
+def widen(_: Any, x: Any) -> Any:
+    """x, followed by as many zeros."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = ir.VectorType(cgutils.int32_t, 2 * x.lanes)(list(range(2 * x.lanes)))
+        return builder.shuffle_vector(values[0], values[0].type(None), lanes)
+
+    return Vector(x.dtype, 2 * x.lanes)(x), code
+
+
+@_operation
+def transpose_square(
+    _: Any, source: Any, row: Any, column: Any, target: Any, to_row: Any, to_column: Any
+) -> Any:
+    """Copy the transpose of SQUARE × SQUARE entries of one matrix into another."""
+    vector = Vector(source.dtype, SQUARE)
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def rows_of(first: int) -> Iterator[Any]:
+            types = numba.void(*signature.args[first : first + 3])
+            matrix, top, left = values[first : first + 3]
+            for i in range(SQUARE):
+                yield _address(context, builder, types, (matrix, builder.add(top, top.type(i)), left), vector)
+
+        def interleaved(x: Any, y: Any, start: int) -> Any:
+            lanes = [start + i // 2 + i % 2 * SQUARE for i in range(SQUARE)]
+            return builder.shuffle_vector(x, y, ir.VectorType(cgutils.int32_t, SQUARE)(lanes))
+
+        rows = [builder.load(address, align=1) for address in rows_of(0)]
+        half = SQUARE // 2
+        for _ in range(half.bit_length()):  # log₂ SQUARE perfect shuffles are a transposition
+            rows = [interleaved(rows[i], rows[i + half], start) for i in range(half) for start in (0, half)]
+        for value, address in zip(rows, rows_of(3), strict=True):
+            builder.store(value, address, align=1)
+
+    return numba.void(source, row, column, target, to_row, to_column), code
 
 
 @_operation

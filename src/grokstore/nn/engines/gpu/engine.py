@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from grokstore.nn.data import Examples
 from grokstore.nn.engines.base import Engine
-from grokstore.nn.engines.cpu.first_block import Scaling
+from grokstore.nn.engines.cpu.norms import Scaling
 from grokstore.nn.engines.gpu import ops
 from grokstore.nn.engines.gpu.ops import Lookup, Site, add_gradient, project, weight_gradient
 from grokstore.nn.transformer import POSITIONS, Block, Transformer

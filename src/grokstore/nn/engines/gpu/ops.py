@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from triton import cdiv, next_power_of_2
 
-from grokstore.nn.engines.cpu.first_block import Scaling
+from grokstore.nn.engines.cpu.norms import Scaling
 from grokstore.nn.engines.gpu import kernels
 from grokstore.nn.transformer import Block
 
