@@ -228,13 +228,13 @@ def test_one_run(empty_store, put, group):
     assert "nan" not in text.split()
 
 
-def test_a_run_censored_early_enters_rmst_as_censored(empty_store, put):
+def test_a_run_censored_early_leaves_the_means_unknown(empty_store, put):
     first, second, third = cells("logit-scale", "scale-1")[:3]
     put(first, 2_000)
     put(second, None, until=1_000)
     put(third, None)
-    # Half of the two still watched cross at 2,000. Taking the short run for a failure would give 34,000.
-    assert row(one(empty_store, "S5"), "1") == ["1/3 (3 of 10 runs, 1 unfinished)", "2,000", "26,000"]
+    # The short run may cross at any time yet, so neither mean is known.
+    assert row(one(empty_store, "S5"), "1") == ["1/3 (3 of 10 runs, 1 unfinished)", "unknown", "unknown"]
 
 
 def test_other_runs_under_the_papers_labels_stay_out(empty_store, put):

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
+import grokstore
+
 LABELS = ("group", "config", "seed", "partition", "depth")
 METRICS = ("test_acc", "train_acc", "fve_top5")
 
@@ -17,7 +19,7 @@ def _run(test_acc, *, status="complete", horizon=None, **rest):
 def _crosser(epoch, horizon=50_000, **rest):
     """A complete run that crosses at this epoch and stays above, or never crosses if it is None."""
     history = {1: 0.01, horizon: 0.01} if epoch is None else {1: 0.01, epoch: 1.0, horizon: 1.0}
-    return _run(history, **rest)
+    return _run(history, **rest) | {"crosses_at": np.inf if epoch is None else epoch}
 
 
 def _cube(runs):
@@ -38,6 +40,9 @@ def _cube(runs):
         }
         for name, values in fields.items():
             values[at] = (empty | implied | run)[name]
+        if "crosses_at" in run:  # it shares the grid of the others
+            grid = [epoch for epoch in epochs if epoch <= implied["last_epoch"]]
+            run = run | {"test_acc": {epoch: 1.0 if epoch >= run["crosses_at"] else 0.01 for epoch in grid}}
         for name, values in metrics.items():
             for epoch, value in run.get(name, {}).items():
                 values[(*at, epochs.index(epoch))] = value
@@ -67,3 +72,31 @@ def cube():
 def values():
     """A result with one cell, as a dict of plain numbers."""
     return lambda result: {name: array.item() for name, array in result.data_vars.items() if array.size == 1}
+
+
+@pytest.fixture(scope="session")
+def log():
+    """A history for `added`, which is above the threshold from its crossing on."""
+
+    def log(crossing, end, step=200, config="c", start=0, **options):
+        epochs = np.arange(start, end + 1, step)
+        return config, epochs, np.where(epochs >= crossing, 1.0, 0.1), options
+
+    return log
+
+
+@pytest.fixture
+def added(tmp_path):
+    """A store's cube of histories, each given as (config, epochs, accuracies, options)."""
+
+    def add(*runs):
+        store, seeds = grokstore.open(tmp_path / f"{len(list(tmp_path.iterdir()))}.h5", "a"), {}
+        with store.transaction():
+            for config, epochs, test_acc, options in runs:
+                seeds[config] = seed = seeds.get(config, -1) + 1
+                labels = {"group": "g", "config": config, "seed": seed, "partition": 0, "depth": 1}
+                store.add_history({"epoch": epochs, "test_acc": test_acc}, **labels | options)
+        cube = store.cube()
+        return cube.squeeze([dim for dim in ("group", "partition", "depth") if cube.sizes[dim] == 1])
+
+    return add

@@ -3,10 +3,11 @@
 import itertools
 import statistics
 import warnings
-from math import isnan, nan, sqrt
+from math import inf, isnan, nan, sqrt
 
+import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
@@ -27,6 +28,10 @@ def studies(draw):
         if status == "diverged":
             test[epochs[-1]] = train[epochs[-1]] = nan
         horizon = epochs[-1] if status == "complete" else 20
+        for metric in (test, train):  # a history without its start would be refused
+            for epoch in epochs[:2]:
+                if isnan(metric[epoch]) and not (status == "diverged" and epoch == epochs[-1]):
+                    metric[epoch] = 0.1
         labels = {"group": "g", "config": config, "seed": seed, "partition": 0, "depth": depth}
         runs.append(labels | {"test_acc": test, "train_acc": train, "status": status, "horizon": horizon})
     return runs
@@ -34,7 +39,7 @@ def studies(draw):
 
 THRESHOLDS = st.sampled_from([0.5, 0.95])
 HORIZONS = st.sampled_from([None, None, 3, 8, 20])
-pytestmark = pytest.mark.filterwarnings("ignore::grokstore.stats.StatsWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::grokstore.stats.ExtrapolationWarning")
 
 
 def seen(run, limit, metric="test_acc"):
@@ -46,7 +51,10 @@ def seen(run, limit, metric="test_acc"):
 
 
 def watched(run):
-    return run["horizon"] if run["status"] == "diverged" else max((e for e, _ in seen(run, 99)), default=nan)
+    if run["status"] == "diverged":
+        return run["horizon"]
+    *_, before, last = (epoch for epoch, _ in seen(run, 99))
+    return run["horizon"] if run["status"] == "complete" and 2 * last - before >= run["horizon"] else last
 
 
 def crossing(run, threshold, limit):
@@ -73,36 +81,55 @@ def area_and_error(sample, limit):
     return area(0), error if steps and len(sample) > 1 else nan
 
 
+def same_row(run, other):
+    return (run["config"], run["depth"]) == (other["config"], other["depth"])
+
+
 def mean_and_sd(values):
     return statistics.fmean(values) if values else nan, statistics.stdev(values) if len(values) > 1 else nan
 
 
-@settings(max_examples=120)
+@settings(phases=[Phase.generate], max_examples=120)
 @given(studies(), THRESHOLDS, HORIZONS)
 def test_summary(cube, runs, threshold, horizon):
-    result = stats.summary(cube(runs), threshold=threshold, horizon=horizon)
+    result = stats.summary(cube(runs), threshold=threshold, horizon=horizon, interval="normal")
+    default = stats.summary(cube(runs), threshold=threshold, horizon=horizon)
     assert result.runs.sum() == len(runs)
     for config, depth in {(run["config"], run["depth"]) for run in runs}:
         pool = [run for run in runs if (run["config"], run["depth"]) == (config, depth)]
-        limit = horizon or min(run["horizon"] for run in pool)
+        limit = horizon or max(min(r["horizon"] for r in runs if same_row(r, run)) for run in runs)
         sample, ended = [], []
         for run in pool:
             time, reach = crossing(run, threshold, limit), 0 if isnan(watched(run)) else watched(run)
             sample.append((min(reach, limit), False) if time is None else (time, True))
-            if reach >= limit or (run["status"] == "stopped" and reach == max(run["test_acc"])):
+            if reach >= limit or run["status"] in ("stopped", "diverged"):
                 ended.append([value for _, value in seen(run, limit)])
         times = [time for time, event in sample if event]
-        want = {"runs": len(pool), "crossings": len(times), "unfinished": len(pool) - len(ended)}
-        want["undecided"] = sum(not event and time < limit for time, event in sample)
-        want["conditional_mean"], want["conditional_sd"] = mean_and_sd(times)
-        want["rmst"], want["rmst_se"] = area_and_error(sample, limit)
+        undecided = [not event and time < limit for time, event in sample]
+        stopped_short = any(
+            open_ and run["status"] == "stopped" for open_, run in zip(undecided, pool, strict=True)
+        )
+        want = {"runs": len(pool), "unfinished": len(pool) - len(ended), "undecided": sum(undecided)}
+        want["crossings"] = nan if stopped_short else len(times)
+        want["conditional_mean"], want["conditional_sd"] = mean_and_sd([] if any(undecided) else times)
+        want["rmst"], want["rmst_se"] = (nan, nan) if stopped_short else area_and_error(sample, limit)
+        if any(undecided) and want["rmst_se"] == 0:
+            want["rmst_se"] = nan
+        ended = [] if want["unfinished"] else ended
         want["best_mean"], want["best_sd"] = mean_and_sd([max(values) for values in ended if values])
         want["final_mean"], want["final_sd"] = mean_and_sd([values[-1] for values in ended if values])
+        want["rmst_min"] = statistics.fmean(time for time, _ in sample)
+        want["rmst_max"] = statistics.fmean(time if event else limit for time, event in sample)
+        want["median_min"] = statistics.median(time for time, _ in sample)
+        want["median_max"] = statistics.median(time if event else inf for time, event in sample)
+        assert at(default, pool[0], "config", "depth")["rmst"] == approx(
+            nan if any(undecided) else want["rmst"], nan_ok=True
+        )
         got = at(result, pool[0], "config", "depth")
         assert {name: got[name] for name in want} == approx(want, nan_ok=True)
 
 
-@settings(max_examples=80)
+@settings(phases=[Phase.generate], max_examples=80)
 @given(studies(), THRESHOLDS, HORIZONS)
 def test_crossing_and_persistence(cube, runs, threshold, horizon):
     c = cube(runs)
@@ -139,7 +166,7 @@ def test_crossing_and_persistence(cube, runs, threshold, horizon):
         assert {name: got[name] for name in want} == approx(want, nan_ok=True)
 
 
-@settings(max_examples=60)
+@settings(phases=[Phase.generate], max_examples=60)
 @given(studies(), THRESHOLDS)
 def test_episodes(cube, runs, threshold):
     want = []
@@ -158,7 +185,7 @@ def test_episodes(cube, runs, threshold):
     )
 
 
-@settings(max_examples=40)
+@settings(phases=[Phase.generate], max_examples=40)
 @given(studies(), THRESHOLDS, st.sampled_from([3, 8]))
 def test_paired_advantage(cube, runs, threshold, horizon):
     times = {}
@@ -172,8 +199,23 @@ def test_paired_advantage(cube, runs, threshold, horizon):
         seeds = {seed for _, d, seed in times if d == depth}
         differences = [times.get(("a", depth, s), nan) - times.get(("b", depth, s), nan) for s in seeds]
         known = [difference for difference in differences if not isnan(difference)]
-        got = [result[name].sel(depth=depth).item() for name in ("estimate", "sd", "pairs", "missing_pairs")]
-        assert got == approx([*mean_and_sd(known), len(known), len(seeds) - len(known)], nan_ok=True)
+        pairs = [seed for seed in seeds if ("a", depth, seed) in times and ("b", depth, seed) in times]
+        got = at(result.drop_dims(["seed", "partition"]), {"depth": depth}, "depth")
+        if "different epochs" in got["note"]:
+            assert (
+                not known
+                or len(known) < len(pairs)
+                or got["estimate_min"] <= np.mean(known) <= got["estimate_max"]
+            )
+        else:
+            want = [
+                *mean_and_sd(known if len(known) == len(pairs) else []),
+                len(known),
+                len(seeds) - len(known),
+            ]
+            assert [got[name] for name in ("estimate", "sd", "pairs", "missing_pairs")] == approx(
+                want, nan_ok=True
+            )
 
 
 @pytest.mark.parametrize(

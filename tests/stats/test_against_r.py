@@ -10,7 +10,7 @@ from scipy.stats import norm
 from grokstore import stats
 
 # In "ties", three runs outlast six that were censored.
-FEW_LEFT = pytest.mark.filterwarnings("ignore:a few runs that were watched for longer")
+FEW_LEFT = pytest.mark.filterwarnings("ignore::grokstore.stats.ExtrapolationWarning")
 pytestmark = pytest.mark.parametrize(
     "sample", ["ten-seeds", "cut-short", pytest.param("ties", marks=FEW_LEFT)]
 )
@@ -35,20 +35,22 @@ def assert_matches(ours, theirs):
 
 
 def test_curves_and_bands_match_survfit(runs, sample):
-    ours = stats.kaplan_meier(*runs)
+    ours = stats.kaplan_meier(*runs, interval="normal")
     for config, curve in from_r("curves", sample).groupby("config"):
         assert_matches(ours.sel(config=config, time=curve.time.values), curve.drop(columns="config"))
 
 
 def test_medians_and_restricted_means_match_survfit(runs, sample):
-    curves = stats.kaplan_meier(*runs)
+    curves = stats.kaplan_meier(*runs, interval="normal")
     for _, row in from_r("means", sample).iterrows():
         assert_matches(curves.sel(config=row.config), row[["median", "median_lo", "median_hi"]])
-        assert_matches(stats.rmst(*runs, row.horizon).sel(config=row.config), row[["rmst", "se"]])
+        assert_matches(
+            stats.rmst(*runs, row.horizon, interval="normal").sel(config=row.config), row[["rmst", "se"]]
+        )
 
 
 def test_the_logrank_test_matches_survdiff(runs, sample):
-    assert_matches(stats.logrank(*runs, "a", "b"), from_r("logrank", sample).iloc[0])
+    assert_matches(stats.logrank(*runs, "a", "b", method="normal"), from_r("logrank", sample).iloc[0])
 
 
 def test_intervals_and_contrasts_follow_from_survfits_means_and_errors(runs, sample):
@@ -56,8 +58,11 @@ def test_intervals_and_contrasts_follow_from_survfits_means_and_errors(runs, sam
     ends = norm.ppf([0.5, 0.025, 0.975])
     for horizon, rows in from_r("means", sample).groupby("horizon"):
         mean, se = rows.rmst.values, rows.se.values  # of a and b
-        assert_matches(stats.rmst(*runs, horizon), {"lo": mean + ends[1] * se, "hi": mean + ends[2] * se})
-        ours = stats.rmst_contrast(*runs, "a", "b", horizon)
+        assert_matches(
+            stats.rmst(*runs, horizon, interval="normal"),
+            {"lo": mean + ends[1] * se, "hi": mean + ends[2] * se},
+        )
+        ours = stats.rmst_contrast(*runs, "a", "b", horizon, interval="normal")
         for name, (a, b), errors, back in [
             ("difference", mean, se, np.asarray),
             ("ratio", np.log(mean), se / mean, np.exp),

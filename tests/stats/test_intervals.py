@@ -25,7 +25,7 @@ def test_the_ends_are_quantiles_of_a_dirichlet_mean(times):
     assert ends(stats.rmst(*sample(times), 10, level=0.9, interval="bounded")) == approx(drawn, abs=0.03)
 
 
-@pytest.mark.parametrize(("runs", "never"), [(10, 0), (10, 3), (10, 10), (400, 150)])
+@pytest.mark.parametrize(("runs", "never"), [(10, 0), (10, 3), (10, 10), (400, 150), (3000, 20)])
 def test_for_two_values_it_is_clopper_and_pearsons(runs, never):
     time, event = sample([0] * (runs - never) + [1] * never, [1] * (runs - never) + [0] * never)
     exact = approx(tuple(binomtest(never, runs).proportion_ci()), abs=1e-8)
@@ -54,11 +54,11 @@ def test_it_covers_at_ten_seeds_and_stays_within_the_horizon(median):
 
 def test_summary_names_its_interval_and_has_one_when_nothing_crossed(cube, crosser):
     c = cube([crosser(None, seed=seed) for seed in range(10)])
-    usual, bounded = stats.summary(c), stats.summary(c, interval="bounded")
+    usual, bounded = stats.summary(c, interval="normal"), stats.summary(c)
     assert usual.interval == "normal" and usual.rmst_lo.isnull()
     assert bounded.interval == "bounded"
     assert (bounded.rmst_lo.item(), bounded.rmst_hi.item()) == approx((50_000 * 0.025**0.1, 50_000))
-    with pytest.raises(ValueError, match="interval must be one of 'normal', 'bounded'"):
+    with pytest.raises(ValueError, match="interval must be one of 'bounded', 'normal'"):
         stats.summary(c, interval="exact")
 
 

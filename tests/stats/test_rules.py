@@ -40,23 +40,29 @@ def test_a_run_is_censored_where_it_was_last_seen(cube, run, crosser, values):
     assert isnan(short["rmst"])
     assert short["rmst_note"] == "watched only to epoch 1,000 of 50,000"
     # One of three crosses at 400; the run that leaves at 1,000 hands its weight to the one at 2,000.
-    enough = stats.summary(cube([waiting, crosser(400, seed=1), crosser(2000, seed=2)]))
-    assert enough.rmst.item() == approx(400 + 1600 * 2 / 3)
+    three = cube([waiting, crosser(400, seed=1), crosser(2000, seed=2)])
+    assert stats.summary(three, interval="normal").rmst.item() == approx(400 + 1600 * 2 / 3)
+    row = values(stats.summary(three))
+    assert isnan(row["rmst"]) and (row["rmst_min"], row["rmst_max"]) == approx((3400 / 3, 52_400 / 3))
+    assert isnan(row["median"]) and (row["median_min"], row["median_max"]) == (1000, 2000)
 
 
-def test_the_horizon_is_the_shortest_and_an_inferred_one_is_marked(cube, crosser):
-    c = cube([crosser(3000, 5000), crosser(None, 1000, seed=1, horizon_inferred=True)])
-    for statistic in (c.grok.summary, c.grok.rmst):
-        with pytest.warns(stats.StatsWarning, match="only the last step of a log.*pass horizon="):
-            result = statistic()
-        assert (result.horizon.item(), result.horizon_inferred.item(), result.rmst.item()) == (
-            1000,
-            True,
-            1000,
-        )
-    assert stats.summary(c, horizon=1000).crossings.item() == 0
-    assert not stats.summary(c, horizon=1000).horizon_inferred.item()
-    assert stats.summary(c, dim=()).horizon.values.ravel().tolist() == [5000, 1000]
+def test_the_rows_of_a_group_share_the_furthest_of_their_horizons(cube, crosser):
+    mixed = [crosser(3000, 5000), crosser(None, 9000, seed=1)]
+    c = cube([*mixed, crosser(None, 1000, config="short"), crosser(9000, 10_000, group="other")]).squeeze()
+    for statistic in (c.grok.summary, c.grok.rmst, c.grok.first_crossing().grok.rmst):
+        result = statistic().transpose("group", "config")
+        np.testing.assert_equal(result.horizon.values, [[5000, 5000], [10_000, nan]])
+        np.testing.assert_equal(result.rmst.values, [[4000, nan], [9000, nan]])
+        assert not result.horizon_inferred.any()
+    assert stats.summary(c, horizon=1000).crossings.sum() == 0
+    assert stats.summary(c, dim=("seed", "group")).horizon.values.tolist() == [5000, 5000]
+
+
+def test_a_comparison_of_means_takes_the_shorter_horizon_and_one_of_ranks_loses_nothing(cube, crosser):
+    c = cube([crosser(500, 1000, config="a"), crosser(3000, 5000, config="b")])
+    assert stats.paired_advantage(c, "b", "a").estimate == stats.rmst_contrast(c, "b", "a").difference == 500
+    assert stats.compare(c, "b", "a").ratio == 6
 
 
 def test_a_diverged_run_stays_below_to_the_horizon(cube, run, values):
@@ -88,7 +94,14 @@ def test_a_half_trained_group_shows_its_counts(cube, run, crosser, values):
     crossed = run({1: 0.0, 600: 0.96}, status="unfinished", horizon=50_000, seed=2)
     result = values(stats.summary(cube([crosser(200), slow, crossed])))
     assert [result[name] for name in ("runs", "crossings", "undecided", "unfinished")] == [3, 2, 1, 2]
-    assert (result["conditional_mean"], result["best_mean"], result["final_mean"]) == (400, 1, 1)
+    assert all(
+        isnan(result[name]) for name in ("conditional_mean", "conditional_sd", "best_mean", "final_mean")
+    )
+    # The undecided run may cross just after 200, or at the horizon.
+    assert (result["conditional_mean_min"], result["conditional_mean_max"]) == approx((1000 / 3, 50_800 / 3))
+    assert result["note"] == (
+        "1 of 3 runs undecided, watched only to epoch 200 of 50,000; 1 of 3 runs crossed but unfinished"
+    )
     so_far = values(stats.accuracy(cube([slow])))
     assert isnan(so_far["final"]) and so_far["latest"] == so_far["best_so_far"] == 0.3
 
@@ -102,35 +115,51 @@ def test_the_papers_baseline_row_with_greenwoods_error(cube, crosser, values):
     assert result["rmst_se"] == approx(sqrt(9020**2 / 90 + 1280**2 / 72))
 
 
-def test_no_interval_when_nothing_crossed(cube, crosser, values):
-    result = values(stats.summary(cube([crosser(None, seed=seed) for seed in range(3)])))
+def test_no_normal_interval_when_nothing_crossed(cube, crosser, values):
+    result = values(stats.summary(cube([crosser(None, seed=seed) for seed in range(3)]), interval="normal"))
     assert result["rmst"] == 50_000
     assert all(isnan(result[name]) for name in ("rmst_se", "rmst_lo", "rmst_hi", "conditional_mean"))
 
 
-def test_dependent_runs_draw_a_warning(cube, crosser):
-    twice = cube([crosser(200, group="g"), crosser(200, group="h")])
-    grid = cube([crosser(200, seed=seed, partition=partition) for seed in (0, 1) for partition in (0, 1)])
-    for c, dim, cause in ((twice, "group", "same trajectory"), (grid, ("seed", "partition"), "crosses part")):
-        for statistic in (c.grok.summary, c.grok.rmst):
-            with pytest.warns(stats.StatsWarning, match=cause) as caught:
-                assert not statistic(dim=dim).independent.any()
-            assert caught[0].filename == __file__
-            assert statistic(dim="seed").independent.all()
+def test_a_run_that_groups_share_counts_once(cube, crosser):
+    runs = [crosser(200 * (seed + 1), seed=seed) for seed in range(8)]
+    twice = cube([*runs, *(run | {"group": "h"} for run in runs[2:])])
+    for name in ("summary", "rmst", "kaplan_meier", "seeds_needed"):
+        pooled = getattr(twice.grok, name)(dim=("group", "seed", "partition"))
+        xr.testing.assert_equal(pooled, getattr(cube(runs).grok, name)(dim=("group", "seed", "partition")))
+    assert stats.rmst(twice.grok.first_crossing(), dim=("group", "seed")).runs == 8
+
+
+def test_partitions_crossed_with_seeds_give_no_interval(cube, crosser):
+    design = [{"config": c, "seed": s, "partition": p} for c in "ab" for s in range(4) for p in range(2)]
+    grid = cube([crosser(200 * (1 + number), **cell) for number, cell in enumerate(design)])
+    both = ("seed", "partition")
+    for statistic, estimate, withheld in (
+        (lambda dim: stats.summary(grid, dim), "rmst", ["rmst_se", "rmst_lo", "median_hi"]),
+        (lambda dim: stats.rmst(grid, dim=dim), "rmst", ["se", "lo", "hi"]),
+        (lambda dim: stats.kaplan_meier(grid, dim=dim).sel(time=0), "survival", ["lo", "hi", "median_lo"]),
+        (lambda dim: stats.compare(grid, "a", "b", dim=dim), "ratio", ["p", "ratio_lo", "ratio_hi"]),
+        (lambda dim: stats.rmst_contrast(grid, "a", "b", dim=dim), "ratio", ["ratio_p", "difference_lo"]),
+        (lambda dim: stats.logrank(grid, "a", "b", dim=dim), "runs_a", ["p"]),
+    ):
+        result = statistic(both)
+        assert result[withheld].to_dataarray().isnull().all() and result[estimate].notnull().all()
+        assert not result.independent.any() and "not independent" in result.note.values.flat[0]
+        assert statistic("seed")[withheld].to_dataarray().notnull().all()
     own_split_each = cube([crosser(200, seed=seed, partition=seed) for seed in range(3)])
     assert stats.summary(own_split_each).independent.all()
 
 
-def test_both_intervals_and_a_warning_when_few_cross(cube, crosser):
+def test_only_the_papers_bootstrap_warns_when_few_cross(cube, crosser):
     design = [{"seed": seed, "partition": partition} for seed in range(5) for partition in range(5)]
     slow = [crosser(40_000 if i < 2 else None, config="slow", **cell) for i, cell in enumerate(design)]
     c = cube(slow + [crosser(1000, config="fast", **cell) for cell in design])
-    with pytest.warns(stats.StatsWarning, match="too few runs cross"):
-        result = stats.paired_advantage(c, "slow", "fast").squeeze()
+    result = stats.paired_advantage(c, "slow", "fast").squeeze()
     assert result.estimate == 48_200 and result.few_crossings
-    assert result.welch_lo < result.estimate < result.hi < result.welch_hi
-    with pytest.warns(stats.StatsWarning, match="too few runs cross"):
-        assert stats.crossed_bootstrap(result.difference).lo == result.lo
+    assert result.lo < result.welch_lo < result.estimate < result.bootstrap_hi < result.welch_hi
+    with pytest.warns(stats.CoverageWarning, match="too few runs cross") as caught:
+        assert stats.crossed_bootstrap(result.difference).lo == result.bootstrap_lo
+    assert caught[0].filename == __file__
 
 
 def test_geometry_drops_no_row_and_centres_all_but_the_norms():

@@ -49,8 +49,8 @@ def test_a_diverged_run_does_not_carry_a_curve_past_the_selection(cube, run, cro
     "cut",
     [lambda c: c.sel(epoch=slice(1000, None)), lambda c: c.isel(epoch=-1), lambda c: c.where(c.epoch > 900)],
 )
-def test_cutting_off_the_start_draws_a_warning(grid, cut):
-    with pytest.warns(stats.StatsWarning, match="may have crossed earlier"):
+def test_cutting_off_the_start_is_refused(grid, cut):
+    with pytest.raises(ValueError, match="may have crossed earlier"):
         stats.summary(cut(grid))
 
 
@@ -83,18 +83,24 @@ def test_thresholds_and_horizons_become_dimensions(grid):
             )
     a = swept.sel(config="a", threshold=0.5).squeeze()
     assert a.crossings.values.tolist() == [1, 2, 2]
-    assert a.conditional_mean.values.tolist() == [400, 900, 900]
+    np.testing.assert_equal(a.conditional_mean.values, [400, 900, nan])
     np.testing.assert_allclose(a.final_mean, [1 / 3, 2 / 3, nan])
     np.testing.assert_allclose(a.rmst, [1600 / 3, 3800 / 3, nan])
     other = grid.grok.rmst([600, 2000, 3000], ("seed", "partition"), threshold=[0.5, 1.0])
     assert_allclose(other.rmst.transpose(*swept.rmst.dims), swept.rmst)
 
 
-def test_a_threshold_above_the_early_stop_censors_and_warns(cube, run, values):
-    c = cube([run({1: 0.0, 200: 0.992}, status="stopped", horizon=50_000)])
-    assert stats.first_crossing(c, 0.99).event.item() == 1
-    with pytest.warns(stats.StatsWarning, match="early-stop level"):
-        assert values(stats.first_crossing(c, 0.995)) == {"time": 200, "event": 0}
+def test_a_threshold_above_the_early_stop_leaves_the_crossings_unknown(cube, run, values):
+    ends = [0.992, 0.992, 1.0]
+    c = cube(
+        [run({1: 0.0, 200: end}, status="stopped", horizon=50_000, seed=s) for s, end in enumerate(ends)]
+    )
+    assert stats.summary(c, threshold=0.99).crossings.item() == 3
+    row = values(stats.summary(c, threshold=0.995))
+    assert (row["crossings_min"], row["crossings_max"]) == (1, 3) and "stopped early" in row["note"]
+    assert all(isnan(row[name]) for name in ("crossings", "conditional_mean", "rmst"))
+    assert stats.summary(c, threshold=0.995, interval="normal").rmst.isnull()
+    assert stats.first_crossing(c, 0.995).state.values.ravel().tolist() == ["stopped", "stopped", "crossed"]
 
 
 def test_a_run_without_the_metric_has_no_time(cube, run, values):
@@ -160,10 +166,29 @@ def test_bad_input_names_the_cause(grid, call, message):
 
 
 def test_the_accessor_has_every_statistic(grid):
-    assert {name for name in dir(grid.grok) if name[0] != "_"} == set(stats.__all__) - {"StatsWarning"}
+    assert {name for name in dir(grid.grok) if name[0] != "_"} == {
+        name for name in stats.__all__ if not name.endswith("Warning")
+    }
     assert_equal(grid.grok.summary(horizon=600), stats.summary(grid, horizon=600))
     assert_equal(grid.grok.first_crossing(0.5).grok.rmst(), grid.grok.rmst(threshold=0.5))
     assert isinstance(grid.grok.first_crossing().grok.matched_difference("time", "a", "b"), xr.Dataset)
+    assert_equal(grid.grok.matched_difference("a", "b"), stats.matched_difference(grid, "a", "b"))
+
+
+@pytest.mark.parametrize("name", ["rmst_contrast", "logrank"])
+def test_a_comparison_takes_a_cube_or_its_times(grid, name):
+    statistic, crossings = getattr(stats, name), stats.first_crossing(grid)
+    expected = statistic(crossings.time, crossings.event, "a", "b")
+    for result in (
+        statistic(grid, "a", "b"),
+        statistic(grid, "a", b="b"),
+        statistic(grid, a="a", b="b"),
+        statistic(crossings, "a", "b"),
+        getattr(grid.grok, name)("a", "b"),
+    ):
+        assert_equal(result, expected)
+    with pytest.raises(ValueError, match="by name"):
+        statistic(grid, "a", "b", 2000)
 
 
 def test_importing_loads_nothing_heavy_and_nothing_else_of_ours():
@@ -172,7 +197,12 @@ def test_importing_loads_nothing_heavy_and_nothing_else_of_ours():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
     assert not {"scipy.stats", "torch", "numba"} & set(loaded)
-    assert {name.split(".")[1] for name in loaded if name.startswith("grokstore.")} == {"stats"}
+    assert {name.split(".")[1] for name in loaded if name.startswith("grokstore.")} == {
+        "stats",
+        "sparse",
+        "text",
+        "errors",
+    }
 
 
 def test_values_filled_in_after_a_run_ended_are_ignored(cube, run):
@@ -189,7 +219,7 @@ def test_bare_histories_serve_as_a_cube(values):
     np.testing.assert_equal(stats.persistence(bare).persistent.values, [1, 0, nan, nan])
     wanted = {"runs": 3, "undecided": 1, "horizon": 300, "horizon_inferred": True}
     assert wanted.items() <= values(stats.summary(bare)).items()
-    assert stats.summary(bare).rmst.item() == pytest.approx(100 + 200 * 2 / 3)
+    assert stats.summary(bare).rmst_max.item() == pytest.approx(100 + 200 * 2 / 3)
     assert stats.first_crossing(bare.isel(seed=0)).time == 100
     assert stats.summary(bare.isel(seed=[3])).runs == 0
 
@@ -208,8 +238,8 @@ def test_runs_along_a_dimension_of_another_name_are_not_left_unreduced(grid):
     assert stats.summary(grid.isel(seed=0, partition=0, drop=True)).runs.values.ravel().tolist() == [1, 1]
 
 
-def test_censored_runs_without_a_time_draw_a_warning():
+def test_censored_runs_without_a_time_are_refused():
     time = xr.DataArray([39_800, 48_400, *[nan] * 8], dims="seed")
-    with pytest.warns(stats.StatsWarning, match="give it the epoch"):
+    with pytest.raises(ValueError, match="give each the epoch"):
         stats.rmst(time, time.notnull())
     assert stats.rmst(time.fillna(50_000), time.notnull(), horizon=50_000, dim="seed").rmst == 48_820

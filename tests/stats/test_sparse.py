@@ -9,8 +9,8 @@ from xarray.testing import assert_identical
 
 import grokstore
 from grokstore import stats
-from grokstore.stats import _sparse
-from grokstore.store.cube.lazy import LazyArray
+from grokstore.sparse import cells as _sparse
+from grokstore.sparse.lazy import LazyArray
 
 
 def store_of(path, labels, grids):

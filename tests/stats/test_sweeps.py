@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
+import xarray as xr
 
 import grokstore
 from grokstore import stats
 from grokstore.errors import SelectionError
-from grokstore.stats._power import logrank_z
+from grokstore.stats._power import detections
 
 R = Path(__file__).parent / "r"
 
@@ -73,9 +74,40 @@ def test_a_law_that_the_runs_cannot_give_is_refused(store, crossings, message):
         stats.scaling_law(store.cube(), "weight_decay")
 
 
-def test_a_u_shape_is_no_power_law():
-    with pytest.warns(stats.StatsWarning, match="do not follow a power law"):
-        stats.scaling_law(grokstore.example().cube(group="logit-scale"), "logit_scale")
+def test_a_u_shape_has_no_exponent():
+    law = stats.scaling_law(grokstore.example().cube(group="logit-scale"), "logit_scale")
+    assert law[["exponent", "se", "lo", "hi", "intercept"]].to_dataarray().isnull().all()
+    assert "turn along logit_scale" in law.note.item()
+
+
+def sweep(times):
+    """Bare histories from {decay: crossings}."""
+    epochs = np.arange(0, 20_001, 20)
+    curves = 1.0 * (epochs >= np.array(list(times.values()))[..., None])
+    labels = {"config": list(map(str, times)), "epoch": epochs, "decay": ("config", list(times))}
+    return xr.Dataset({"test_acc": (("config", "seed", "epoch"), curves)}, labels)
+
+
+def test_a_law_that_is_rejected_has_no_interval():
+    plateau = sweep(
+        {1: [8000, 9000, 8500], 2: [1000, 1100, 900], 4: [950, 1000, 1100], 8: [1000, 1150, 1050]}
+    )
+    law = stats.scaling_law(plateau, "decay")
+    assert law.exponent < 0 and law.lo.isnull() and law.se.isnull() and "no interval" in law.note.item()
+
+
+def test_a_turn_is_seen_with_one_run_for_each_value_and_with_an_end_that_never_crosses():
+    single = sweep({1: [9000], 2: [3100], 4: [1400], 8: [1000], 16: [1500], 32: [2900], 64: [9500]})
+    cliff = sweep({1: [8000, 9000, 8500], 2: [4000, 4400, 3800], 4: [2000, 2300, 1900], 8: [np.inf] * 3})
+    for cube in (single, cliff):
+        assert stats.scaling_law(cube, "decay").exponent.isnull()
+
+
+def test_a_setting_that_follows_another_is_refused_until_it_is_dropped():
+    cube = sweep({1: [8000, 9000], 2: [4000, 4400]}).assign_coords(width=("config", [8, 16]))
+    with pytest.raises(ValueError, match=r"also differ in 'width'.*drop_vars"):
+        stats.scaling_law(cube, "decay")
+    assert stats.scaling_law(cube.drop_vars("width"), "decay").exponent == pytest.approx(-1, abs=0.05)
 
 
 def test_settings_select_and_become_sorted_axes_with_empty_gaps(store):
@@ -100,14 +132,14 @@ def test_settings_select_and_become_sorted_axes_with_empty_gaps(store):
         )
     with pytest.raises(ValueError, match="differ in 'width'"):
         stats.by_settings(cube, "weight_decay")
-    with pytest.warns(stats.StatsWarning, match="also differ in 'width'"):
+    with pytest.warns(stats.ConfoundingWarning, match="also differ in 'width'"):
         stats.by_settings(cube.isel(config=[0, 1]), "weight_decay")
 
 
 def test_each_phase_and_the_table_of_outcomes(store):
     runs = [
         ("grokking", {"crossing": 1400}),
-        ("comprehension", {"crossing": 1200}),
+        ("comprehension", {"crossing": 600}),
         ("comprehension", {"crossing": 3000, "memorised": np.inf}),
         ("memorization", {"crossing": np.inf}),
         ("confusion", {"crossing": np.inf, "memorised": np.inf}),
@@ -123,12 +155,21 @@ def test_each_phase_and_the_table_of_outcomes(store):
         == [phase for phase, _ in runs]
     )
     columns = ["seed", "lr", "crossing", "time", "event", "memorization", "delay", "final"]
-    expected = [[0, 0.1, 1400, 1400, 1, 200, 1200, 1], [5, 0.1, np.nan, 2000, 0, 200, 1800, np.nan]]
+    expected = [[0, 0.1, 1400, 1400, 1, 200, 1200, 1], [5, 0.1, np.nan, np.nan, np.nan, 200, np.nan, np.nan]]
     np.testing.assert_equal(table.loc[[0, 5], columns].to_numpy(float), expected)
     add(store, 1400, group="again", lr=0.1)
-    with pytest.warns(stats.StatsWarning, match="1 rows repeat"):
-        assert len(stats.outcomes(store.cube())) == 8
+    assert table.loc[5, ["time_min", "time_max"]].tolist() == [2000, 6000]
+    assert stats.outcomes(store.cube())["repeat"].tolist().count(True) == 1
     assert len(stats.outcomes(store.cube(), unique=True)) == 7
+
+
+def test_grokking_is_a_crossing_later_than_three_times_the_memorisation(store):
+    for seed, crossing in enumerate([725, 150, 175]):
+        add(store, crossing, seed, memorised=50, step=25)
+    cube = store.cube().squeeze()
+    assert stats.phase(cube).values.tolist() == ["grokking", "comprehension", "grokking"]
+    assert stats.phase(cube, delay=1000).values.tolist() == ["comprehension"] * 3
+    assert stats.phase(cube, horizon=500).values.tolist() == ["memorization", "comprehension", "grokking"]
 
 
 def test_alignment_leaves_out_and_counts_the_runs_that_did_not_cross(store):
@@ -139,15 +180,25 @@ def test_alignment_leaves_out_and_counts_the_runs_that_did_not_cross(store):
     assert (aligned.runs, aligned.left_out) == (2, 1)
 
 
-def test_the_simulated_test_is_scipys_logrank():
+def test_the_simulated_test_is_that_of_compare():
     rng = np.random.default_rng(0)
-    time, event = rng.integers(1, 6, (5, 16)).astype(float), rng.random((5, 16)) < 0.7
-    for z, times, events in zip(logrank_z(time, event), time, event, strict=True):
-        sides = (
-            scipy.stats.CensoredData.right_censored(times[at], ~events[at])
-            for at in (slice(8), slice(8, None))
-        )
-        assert z == pytest.approx(scipy.stats.logrank(*sides).statistic)
+    times = np.ceil(rng.lognormal(1, 0.4, (150, 2, 6)) * [[1], [1.7]])
+    times[times > 7] = np.inf
+    labels = {"config": ["a", "b"], "epoch": np.arange(8)}
+    curves = 1.0 * (labels["epoch"] >= times[..., None])
+    result = stats.compare(
+        xr.Dataset({"test_acc": (("trial", "config", "seed", "epoch"), curves)}, labels), "a", "b"
+    )
+    expected = np.where(result.p <= 0.05, np.sign(result.a_faster - 0.5), 0)
+    assert 0.2 < expected.mean() < 0.8 and (detections(times.reshape(150, 12), 0.05) == expected).all()
+
+
+def test_one_stuck_run_does_not_pass_for_a_wide_spread(store):
+    with store.transaction():
+        for seed, crossing in enumerate([400, 600, 600, 600, 800, 800, 800, 1000, 1200, np.inf]):
+            add(store, crossing, seed, watched=50_000, horizon=50_000)
+    result = stats.seeds_needed(store.cube(), ratio=2).squeeze()
+    assert result.stuck == 0.1 and result.sigma < 0.4 and 6 <= result.seeds <= 14
 
 
 def test_seeds_needed_is_near_the_t_tests_and_grows_with_censoring(store):
@@ -165,8 +216,8 @@ def test_seeds_needed_is_near_the_t_tests_and_grows_with_censoring(store):
         and 0.8 <= whole.power < 0.86
         and short.seeds > 1.5 * whole.seeds
     )
-    with pytest.warns(stats.StatsWarning, match="three crossings"):
-        assert stats.seeds_needed(store.cube(group="g", seed=[0, 1])).seeds.isnull()
+    too_few = stats.seeds_needed(store.cube(group="g", seed=[0, 1]))
+    assert too_few.seeds.isnull() and "three crossings" in too_few.note.item()
 
 
 def test_logs_that_end_at_their_crossing_need_as_many_seeds_as_whole_ones(store):
@@ -183,10 +234,8 @@ def test_a_log_that_was_cut_short_is_no_failure(store):
     add(store, np.inf, 1, watched=6000, horizon=None)
     add(store, 3000, 2, watched=3000, horizon=None)
     cube = store.cube().squeeze()
-    with pytest.warns(stats.StatsWarning, match="as early as 600, while others cross as late as 3,000"):
-        assert stats.phase(cube).values.tolist() == ["undecided", "memorization", "grokking"]
-    with pytest.warns(stats.StatsWarning, match="as early as 600"):
-        np.testing.assert_equal(stats.persistence(cube).crossed.values, [np.nan, 0, 1])
+    assert stats.phase(cube).values.tolist() == ["undecided", "memorization", "grokking"]
+    np.testing.assert_equal(stats.persistence(cube).crossed.values, [np.nan, 0, 1])
     assert stats.persistence(cube, horizon=600).crossed.values.tolist() == [0, 0, 0]
 
 
@@ -201,9 +250,9 @@ def test_a_loss_that_is_logged_after_the_last_test_leaves_no_run_undecided(store
                 run.stop()
     cube = store.cube().squeeze()
     row = stats.summary(cube)
-    assert (row.horizon, row.undecided, row.unfinished) == (90, 0, 0)
-    assert (row.rmst, row.final_mean) == pytest.approx(((90 + 50 + 30) / 3, 2 / 3))
-    assert stats.phase(cube).values.tolist() == ["memorization", "comprehension", "comprehension"]
+    assert (row.horizon, row.undecided, row.unfinished) == (99, 0, 0)
+    assert (row.rmst, row.final_mean) == pytest.approx(((99 + 50 + 30) / 3, 2 / 3))
+    assert stats.phase(cube).values.tolist() == ["memorization", "grokking", "grokking"]
     assert stats.summary(cube.sel(epoch=slice(None, 75))).rmst_note == "watched only to epoch 70 of 99"
 
 

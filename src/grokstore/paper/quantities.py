@@ -45,7 +45,8 @@ class Sample:
 
 
 def scalars(result: xr.Dataset) -> dict[Hashable, float]:
-    return {name: float(values) for name, values in result.data_vars.items() if not values.ndim}
+    numbers = result.drop_vars("note", errors="ignore").data_vars
+    return {name: float(values) for name, values in numbers.items() if not values.ndim}
 
 
 class PaperQuantities(PaperRuns):
@@ -74,7 +75,10 @@ class PaperQuantities(PaperRuns):
 
     @cached_property
     def advantages(self) -> Mapping[int, xr.Dataset]:
-        return {d: stats.paired_advantage(cube, *MAIN, horizon=HORIZON) for d, cube in self._depths.items()}
+        return {
+            d: stats.paired_advantage(cube, *MAIN, horizon=HORIZON, interval="bootstrap")
+            for d, cube in self._depths.items()
+        }
 
     @cached_property
     def endpoints(self) -> Mapping[int, xr.Dataset]:

@@ -3,12 +3,14 @@
 Importing this package also gives every xarray Dataset the `grok` accessor, as in `cube.grok.summary()`.
 """
 
-from grokstore.stats import _accessor  # noqa: F401
+from grokstore.stats._accessor import add_methods
+from grokstore.stats._accuracy import accuracy
 from grokstore.stats._align import align
-from grokstore.stats._arguments import StatsWarning
 from grokstore.stats._bootstrap import crossed_bootstrap
 from grokstore.stats._circuits import key_frequencies, neuron_frequencies
-from grokstore.stats._crossing import accuracy, first_crossing, fourier_timing, grokking_delay
+from grokstore.stats._compare import compare
+from grokstore.stats._contrasts import conditional_ratio, rmst_contrast
+from grokstore.stats._crossing import first_crossing, fourier_timing, grokking_delay
 from grokstore.stats._factorial import factorial_effects
 from grokstore.stats._geometry import (
     attention_entropy,
@@ -19,21 +21,28 @@ from grokstore.stats._geometry import (
     norm_cv,
     variance_rank,
 )
-from grokstore.stats._outcomes import outcomes, phase
-from grokstore.stats._paired import conditional_ratio, matched_difference, matched_endpoints, paired_advantage
+from grokstore.stats._logrank import logrank
+from grokstore.stats._outcomes import outcomes
+from grokstore.stats._paired import matched_difference, matched_endpoints, paired_advantage
 from grokstore.stats._persistence import persistence, relapse_episodes
+from grokstore.stats._phase import phase
 from grokstore.stats._power import seeds_needed
 from grokstore.stats._scaling import scaling_law
 from grokstore.stats._settings import by_settings
 from grokstore.stats._summary import summary
-from grokstore.stats._survival import kaplan_meier, logrank, rmst, rmst_contrast
+from grokstore.stats._survival import kaplan_meier, rmst
+from grokstore.stats._warnings import ConfoundingWarning, CoverageWarning, ExtrapolationWarning, StatsWarning
 
 __all__ = [
+    "ConfoundingWarning",
+    "CoverageWarning",
+    "ExtrapolationWarning",
     "StatsWarning",
     "accuracy",
     "align",
     "attention_entropy",
     "by_settings",
+    "compare",
     "conditional_ratio",
     "crossed_bootstrap",
     "effective_dim",
@@ -63,3 +72,5 @@ __all__ = [
     "summary",
     "variance_rank",
 ]
+
+add_methods(globals()[name] for name in __all__)

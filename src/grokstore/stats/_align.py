@@ -3,13 +3,20 @@
 import numpy as np
 import xarray as xr
 
-from grokstore.stats._arguments import Direction, numbers
+from grokstore.sparse.cells import check_size
+from grokstore.sparse.lazy import Points
+from grokstore.stats._arguments import Direction
+from grokstore.stats._measurements import Measurements
 from grokstore.stats._runs import Runs
-from grokstore.stats._sparse import check_size
+from grokstore.stats._watch import Watch
 
 
 def align(
-    cube: xr.Dataset, threshold: float = 0.95, variable: str = "test_acc", *, direction: Direction = None
+    cube: xr.Dataset,
+    threshold: float | None = None,
+    variable: str = "test_acc",
+    *,
+    direction: Direction = None,
 ) -> xr.Dataset:
     """Every metric along `lag`, the epochs from each run's crossing, in place of `epoch`.
 
@@ -17,12 +24,12 @@ def align(
 
     Args:
         cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
-        threshold: The level that a crossing passes.
+        threshold: The level that a crossing passes, by default the group's.
         variable: The metric that crosses.
         direction: As in `first_crossing`.
 
     Returns:
-        The metrics, which are NaN throughout for a run that did not cross, and these coordinates.
+        The metrics, which are NaN throughout for a run that was not seen to cross, and these coordinates.
 
         - `crossing`: each run's.
         - `runs`, `left_out`: how many runs crossed, and how many did not.
@@ -32,24 +39,22 @@ def align(
         >>> aligned.test_acc.sel(lag=0).count().item(), aligned.left_out.item()
         (4, 6)
     """
-    if numbers("threshold", threshold).ndim:
-        raise ValueError("align takes one threshold")
     runs = Runs(cube)
-    watched = runs.watch(variable, threshold, direction)
-    crossing, points = watched.crossing(threshold), {}
+    watch = Watch.read(runs, variable, threshold, direction)
+    lagged = {}
     for name in runs.metrics:
-        series = watched if name == variable else runs.series(name)
-        lag = series.epoch - crossing[series.run]
-        points[name] = series.run[~np.isnan(lag)], lag[~np.isnan(lag)], series.value[~np.isnan(lag)]
-    lags = np.unique(np.concatenate([lag for _, lag, _ in points.values()]))
-    check_size(len(runs) * len(lags) * len(points))
-    columns = {name: np.full((len(runs), len(lags)), np.nan) for name in points}
-    for name, (run, lag, value) in points.items():
-        columns[name][run, lags.searchsorted(lag)] = value
-    crossed = int((~np.isnan(crossing)).sum())
+        series = watch.series if name == variable else Measurements.of(runs, name)
+        lag = series.epoch - watch.crossing[series.run]
+        lagged[name] = Points(series.run, lag, series.value).only(~np.isnan(lag))
+    lags = np.unique(np.concatenate([points.epoch for points in lagged.values()]))
+    check_size(len(runs) * len(lags) * len(lagged))
+    columns = {name: np.full((len(runs), len(lags)), np.nan) for name in lagged}
+    for name, points in lagged.items():
+        columns[name][points.run, lags.searchsorted(points.epoch)] = points.value
+    crossed = int((~np.isnan(watch.crossing)).sum())
     return runs.cells.dataset(columns, ["lag"]).assign_coords(
         lag=lags if (lags % 1).any() else lags.astype(np.int64),
-        crossing=runs.cells.scatter(crossing),
+        crossing=runs.cells.scatter(watch.crossing),
         runs=crossed,
         left_out=len(runs) - crossed,
     )

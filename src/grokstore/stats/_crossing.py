@@ -1,133 +1,99 @@
-"""When things happen in each run, and how well it ends."""
+"""When things happen in each run: memorisation, the crossing, and the rise of Fourier structure."""
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from grokstore.stats._arguments import Direction, Floats, each_horizon, each_threshold, is_accuracy, is_loss
-from grokstore.stats._runs import Measurements, Runs
-
-
-def _times(
-    series: Measurements,
-    threshold: ArrayLike,
-    start: Floats,
-    name: str,
-    more: Mapping[str, Floats] | None = None,
-) -> xr.Dataset:
-    """The time from `start` to each crossing or censoring, with all that `rmst` needs to know of its run."""
-    runs = series.runs
-    timed = ~np.isnan(series.watched - start)
-
-    def compute(threshold: float) -> xr.Dataset:
-        crossing = series.crossing(threshold)
-        columns = {} if more is None else {**more, "crossing": crossing}
-        columns[name] = np.where(np.isnan(crossing), series.watched, crossing) - start
-        columns["event"] = np.where(timed, ~np.isnan(crossing), np.nan)
-        return runs.cells.dataset(columns | {"resolution": series.resolution(threshold)})
-
-    result = each_threshold(threshold, compute).set_coords("resolution")
-    return result.assign_coords(
-        horizon=runs.cells.scatter(np.where(timed, series.horizon - start, np.nan)),
-        horizon_inferred=runs.cells.scatter(runs.inferred),
-        trajectory_id=runs.cells.scatter(runs.field("trajectory_id", "").astype(object)),
-    )
+from grokstore.stats._arguments import Columns, Direction, Floats
+from grokstore.stats._brackets import Brackets
+from grokstore.stats._measurements import Measurements
+from grokstore.stats._runs import Runs
+from grokstore.stats._times import CARRIED, Times
+from grokstore.stats._watch import Watch, over_thresholds
 
 
 def first_crossing(
-    cube: xr.Dataset, threshold: ArrayLike = 0.95, variable: str = "test_acc", *, direction: Direction = None
+    cube: xr.Dataset,
+    threshold: ArrayLike | None = None,
+    variable: str = "test_acc",
+    *,
+    direction: Direction = None,
 ) -> xr.Dataset:
-    """The first evaluation of each run that is strictly past the threshold. Reduces `epoch`.
-
-    Both are NaN for an empty cell, and for a run that never measured the variable. Each run's `horizon`,
-    `horizon_inferred`, `trajectory_id` and `resolution`, the epochs since the evaluation before its crossing,
-    come along as coordinates, for `rmst` and its relatives. A list of thresholds becomes a dimension.
+    """The first evaluation of each run that is strictly past the threshold, by its horizon. Reduces `epoch`.
 
     Args:
         cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
-        threshold: The level that a crossing passes. A list becomes a dimension.
+        threshold: The level that a crossing passes, by default the group's. A list becomes a dimension.
         variable: The metric to read.
         direction: "above" or "below". The default is below for a name that ends in "loss", and else above.
 
     Returns:
-        A Dataset with these variables.
+        A Dataset with these variables, which are NaN for an empty cell and for a run without an evaluation.
 
         - `time`: the epoch of the crossing. For a run that did not cross, the epoch at which it is censored:
-          its last evaluation in the selection, or its horizon if it diverged.
+          its last evaluation in the selection, or its horizon if it diverged. NaN for a history that starts
+          late and already past the threshold.
         - `event`: 1 if it crossed and 0 if not.
+
+        Its coordinates carry what `rmst` and its relatives need to know of each run.
+
+        - `state`: "crossed"; "censored" at its horizon; "undecided"; "stopped" early without crossing; or
+          "late", if it was first seen past the threshold.
+        - `resolution`: the epochs from the evaluation before the crossing, or from 0.
+        - `horizon`, `horizon_inferred`, `trajectory_id`.
 
     Examples:
         >>> cube = grokstore.example().cube(group="depth", config="baseline", depth=1)
         >>> stats.first_crossing(cube).event.sum().item()
         4.0
     """
-    series = Runs(cube).watch(variable, threshold, direction)
-    result = _times(series, threshold, np.zeros(len(series.runs)), "time")
-    return result.assign_attrs(variable=variable, direction=series.direction)
-
-
-def accuracies(series: Measurements, horizons: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
-    limit = horizons["horizon"]
-    seen, ended = series.through(limit), series.ended(limit, horizons["horizon_inferred"])
-    best, latest = series.best(seen), series.last(series.value, seen)
-    if is_accuracy(series.name) or is_loss(series.name):
-        # Leaving a diverged run out, or keeping its last good value, would flatter its config.
-        broken = series.diverged & (series.runs.last_epoch <= limit)
-        worst = np.inf if is_loss(series.name) else 0
-        best, latest = np.where(broken & np.isnan(best), worst, best), np.where(broken, worst, latest)
-    return {
-        "best": np.where(ended, best, np.nan),
-        "final": np.where(ended, latest, np.nan),
-        "best_so_far": best,
-        "latest": latest,
-    }
-
-
-def accuracy(
-    cube: xr.Dataset,
-    variable: str = "test_acc",
-    *,
-    horizon: ArrayLike | None = None,
-    direction: Direction = None,
-) -> xr.Dataset:
-    """Each run's best and final accuracy up to the horizon, by default its own. Reduces `epoch`.
-
-    Args:
-        cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
-        variable: The metric to read.
-        horizon: The last epoch that counts. A list becomes a dimension.
-        direction: "above" or "below". The default is below for a name that ends in "loss", and else above.
-
-    Returns:
-        A Dataset with these variables.
-
-        - `best`, `final`: the highest and the last value; NaN while the run is unfinished. With
-          `direction="below"`, the default for a loss, the best is the lowest. An early-stopped run ends where
-          it stopped. A diverged run's final accuracy is 0, and its final loss is infinite.
-        - `best_so_far`, `latest`: the same, for unfinished runs too.
-        - `horizon`, `horizon_inferred`: as in `summary`.
-
-    Examples:
-        >>> cube = grokstore.example().cube(group="depth", config="baseline", depth=1)
-        >>> round(stats.accuracy(cube).best.mean().item(), 2)
-        0.55
-    """
     runs = Runs(cube)
-    series = runs.series(variable, direction)
+    series = Measurements.of(runs, variable, direction)
 
-    def compute(horizon: float | None) -> xr.Dataset:
-        horizons = series.own_horizons(horizon)
-        return runs.cells.dataset(accuracies(series, horizons) | horizons)
+    def compute(watch: Watch) -> xr.Dataset:
+        times = Times.of(watch).within_own_horizon()
+        return runs.cells.dataset(times.columns("time", ~np.isnan(series.watched)))
 
-    return each_horizon(horizon, compute).assign_attrs(variable=variable, direction=series.direction)
+    return _with_carried(over_thresholds(series, threshold, direction, compute))
+
+
+def _with_carried(result: xr.Dataset) -> xr.Dataset:
+    """Turn what is known of each run into coordinates. Most of it is the same at every threshold."""
+    if "threshold" in result.dims:
+        constant = ("horizon", "horizon_inferred", "trajectory_id")
+        result = result.assign({name: result[name].isel(threshold=0, drop=True) for name in constant})
+    return result.set_coords(CARRIED)
+
+
+def delay_columns(test: Watch, train: Watch) -> Columns:
+    """The variables and coordinates of `grokking_delay`."""
+    runs = test.runs
+    times = Times.of(test).within_own_horizon()
+    crossing = times.brackets
+    start = np.nan_to_num(train.crossing)
+    # Without a memorisation that was seen, all that is known of a delay is that it ends by the crossing.
+    seen = ~np.isnan(train.crossing)
+    floor = np.where(crossing.crossed & ~crossing.untimed, -np.inf, 0)
+    delays = Brackets(
+        lower=np.where(seen, np.maximum(crossing.lower - start, floor), 0),
+        earliest=np.where(seen, np.maximum(crossing.earliest - start, floor), 0),
+        upper=crossing.upper - start,
+        horizon=runs.horizon - start,
+    )
+    columns = replace(times, brackets=delays).columns("delay", seen & ~np.isnan(test.series.watched))
+    # A run that was watched to its end without memorising has no delay, and is no part of a mean.
+    may_memorise = ~train.series.ended(runs.horizon, runs.inferred) & ~crossing.crossed
+    has_delay = seen | train.late | may_memorise
+    columns["state"] = np.where(has_delay, columns["state"], "")
+    columns["horizon"] = np.where(has_delay, delays.horizon, np.nan)
+    return {"memorization": train.crossing, "crossing": test.crossing, **columns}
 
 
 def grokking_delay(
     cube: xr.Dataset,
-    threshold: ArrayLike = 0.95,
+    threshold: ArrayLike | None = None,
     *,
     train_threshold: float = 0.99,
     variable: str = "test_acc",
@@ -135,12 +101,12 @@ def grokking_delay(
 ) -> xr.Dataset:
     """The time each run takes to memorise, and the delay from there to its crossing. Reduces `epoch`.
 
-    `delay` and `event` are NaN for a run that was not seen to memorise. Give them to `rmst` for a mean. They
-    have the coordinates of `first_crossing`, with each run's horizon counted from its memorisation.
+    `delay` and `event` are NaN for a run that was not seen to memorise. Give the result to `rmst` for a mean,
+    or to `compare`. It has the coordinates of `first_crossing`, with each horizon counted from memorisation.
 
     Args:
         cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
-        threshold: The level that a crossing passes. A list becomes a dimension.
+        threshold: The level that a crossing passes, by default the group's. A list becomes a dimension.
         train_threshold: The training accuracy that counts as memorised.
         variable: The metric to read.
         direction: As in `first_crossing`.
@@ -157,22 +123,23 @@ def grokking_delay(
 
     Examples:
         >>> cube = grokstore.example().cube(group="depth", config="baseline", depth=1)
-        >>> delays = stats.grokking_delay(cube)
-        >>> round(stats.rmst(delays.delay, delays.event).rmst.item())
+        >>> round(stats.rmst(stats.grokking_delay(cube)).rmst.item())
         46860
     """
     runs = Runs(cube)
-    test = runs.watch(variable, threshold, direction)
-    memorization = runs.watch("train_acc", train_threshold).crossing(train_threshold)
-    result = _times(test, threshold, memorization, "delay", {"memorization": memorization})
-    unseen = (result["event"] == 0) & (result["delay"] < 0)  # test_acc ends before the run memorised
-    result["delay"] = result["delay"].where(~unseen, 0)
+    series = Measurements.of(runs, variable, direction)
+    train = Watch.read(runs, "train_acc", train_threshold)
+
+    def compute(test: Watch) -> xr.Dataset:
+        return runs.cells.dataset(delay_columns(test, train))
+
+    result = _with_carried(over_thresholds(series, threshold, direction, compute))
     return result.assign_attrs(train_threshold=train_threshold)
 
 
 def fourier_timing(
     cube: xr.Dataset,
-    threshold: ArrayLike = 0.95,
+    threshold: ArrayLike | None = None,
     *,
     gain: float = 0.05,
     variable: str = "test_acc",
@@ -186,7 +153,7 @@ def fourier_timing(
 
     Args:
         cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
-        threshold: The level that a crossing passes. A list becomes a dimension.
+        threshold: The level that a crossing passes, by default the group's. A list becomes a dimension.
         gain: The rise in `fve_top5` that counts.
         variable: The metric to read.
         direction: As in `first_crossing`.
@@ -208,21 +175,21 @@ def fourier_timing(
     if not 0 < gain < 1:
         raise ValueError(f"gain is a share of the variance between 0 and 1, such as 0.05, not {gain!r}")
     runs = Runs(cube)
-    test, fve = runs.watch(variable, threshold, direction), runs.series("fve_top5")
-    initial = fve.first(fve.value)
-    rise = fve.first(fve.epoch, fve.value > initial[fve.run] + gain)
+    series = Measurements.of(runs, variable, direction)
+    fve = Measurements.of(runs, "fve_top5")
+    counted = fve.through(runs.horizon)
+    initial: Floats = np.where(fve.starts_late, np.nan, fve.first(fve.value))
+    rise = fve.first(fve.epoch, counted & (fve.value > initial[fve.run] + gain))
 
-    def compute(threshold: float) -> xr.Dataset:
-        crossing = test.crossing(threshold)
-        return runs.cells.dataset(
-            {
-                "rise": rise,
-                "crossing": crossing,
-                "lead": crossing - rise,
-                "fve_initial": initial,
-                "fve_at_crossing": fve.first(fve.value, fve.epoch == crossing[fve.run]),
-                "fve_peak": fve.best(fve.through(runs.last_epoch)),
-            }
-        )
+    def compute(watch: Watch) -> xr.Dataset:
+        columns = {
+            "rise": rise,
+            "crossing": watch.crossing,
+            "lead": watch.crossing - rise,
+            "fve_initial": initial,
+            "fve_at_crossing": fve.first(fve.value, fve.epoch == watch.crossing[fve.run]),
+            "fve_peak": fve.best(counted),
+        }
+        return runs.cells.dataset(columns)
 
-    return each_threshold(threshold, compute).assign_attrs(gain=gain)
+    return over_thresholds(series, threshold, direction, compute).assign_attrs(gain=gain)

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence, Set
 from functools import cached_property, partial
 from typing import Literal
@@ -10,13 +9,16 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from grokstore.stats._arguments import Dims, Floats, listing
+from grokstore.sparse.cells import BLOCK, Cells, check_size
+from grokstore.stats._arguments import Dims, Floats, Ints, quoted
+from grokstore.stats._measurements import Measurements
 from grokstore.stats._runs import Runs
-from grokstore.stats._sparse import BLOCK, Cells, check_size
 
 TABLE = ("token", "feature")
-_NO_NUMBERS = re.compile(r"[SA]\d|.*:.*")  # tasks whose tokens are permutations, or the user's own
+PHASE = "token_phase"
+"""A coordinate of a cube's tables: how far around the task's cycle each token lies, or NaN."""
 TOP = 5
+_WHOLE_CYCLE = "a Fourier measure needs all the tokens, 0 to p − 1; do not select on token"
 Frequencies = Collection[int] | None
 
 
@@ -27,9 +29,11 @@ def _entropy(shares: Floats) -> Floats:
 class _Table:
     """The measures of one finite table, which share its decompositions. Equal rows have only a norm CV."""
 
-    def __init__(self, rows: Floats, numbers: bool) -> None:
-        self.rows, self.varies = rows, bool((rows != rows[0]).any())
-        self.numbers = numbers  # the tokens are 0 to p − 1, without which a Fourier measure is NaN
+    def __init__(self, rows: Floats, order: Ints) -> None:
+        self.rows = rows
+        self.varies = bool((rows != rows[0]).any())
+        self.cycle = rows[order]  # the rows in Fourier order; none if no such order is known
+        self.has_spectrum = bool((self.cycle != self.cycle[:1]).any())
 
     @cached_property
     def variance_shares(self) -> Floats:
@@ -38,10 +42,10 @@ class _Table:
 
     @cached_property
     def spectrum(self) -> Floats:
-        """The share of the power at ±k, for k = 1 … p // 2."""
-        power = (np.abs(np.fft.rfft(self.rows - self.rows.mean(axis=0), axis=0)[1:]) ** 2).sum(axis=1)
-        power[: (len(self.rows) - 1) // 2] *= 2  # for even p, the last frequency is its own mirror image
-        return np.asarray(power / power.sum()) if self.numbers else np.full_like(power, np.nan)
+        """The share of the power at ±k, for k = 1 … n // 2 on a cycle of n tokens."""
+        power = (np.abs(np.fft.rfft(self.cycle - self.cycle.mean(axis=0), axis=0)[1:]) ** 2).sum(axis=1)
+        power[: (len(self.cycle) - 1) // 2] *= 2  # for even n, the last frequency is its own mirror image
+        return np.asarray(power / power.sum())
 
     def effective_dim(self) -> float:
         return float(np.exp(_entropy(self.variance_shares))) if self.varies else math.nan
@@ -52,12 +56,13 @@ class _Table:
         return float(np.searchsorted(np.cumsum(self.variance_shares), fraction - 1e-12) + 1)
 
     def fve(self, frequencies: Frequencies = None) -> float:
-        if not self.varies:
+        if not self.has_spectrum:
             return math.nan
-        shares, p = self.spectrum, len(self.rows)
         if frequencies is None:
-            return float(np.sort(shares)[-TOP:].sum())
-        return float(sum(shares[k - 1] for k in sorted({min(k % p, -k % p) for k in frequencies} - {0})))
+            return float(np.sort(self.spectrum)[-TOP:].sum())
+        length = len(self.cycle)
+        folded = {min(k % length, -k % length) for k in frequencies} - {0}
+        return float(sum(self.spectrum[k - 1] for k in sorted(folded)))
 
     def norm_cv(self) -> float:
         norms = np.linalg.norm(self.rows, axis=1)
@@ -92,9 +97,11 @@ def token_tables(cube: xr.Dataset) -> xr.DataArray:
 
 def _tables(e: xr.DataArray, cells: Cells, cyclic: bool) -> Iterator[tuple[int, _Table]]:
     """Each row's table without its padding, leaving out those that are not finite."""
+    phases = cells.gather(e[PHASE]) if cyclic and PHASE in e.coords else None
     in_order = "token" not in e.coords or np.array_equal(e["token"], np.arange(e.sizes["token"]))
-    moduli = cells.gather(e["modulus"]) if "modulus" in e.coords else np.zeros(len(cells))
-    operations = cells.gather(e["operation"]) if "operation" in e.coords else np.full(len(cells), "")
+    whole = "modulus" not in e.coords or not (e["modulus"] > e.sizes["token"]).any()
+    if cyclic and phases is None and not (in_order and whole):
+        raise ValueError(_WHOLE_CYCLE)
     e = e.transpose(..., *TABLE)
     step = max(1, BLOCK // max(1, e.sizes["token"] * e.sizes["feature"]))
     blocks = (cells.gather(e, slice(start, start + step)) for start in range(0, len(cells), step))
@@ -104,19 +111,26 @@ def _tables(e: xr.DataArray, cells: Cells, cyclic: bool) -> Iterator[tuple[int, 
         if len(tokens) < 2:
             continue
         table = table[: tokens[-1] + 1, : features[-1] + 1]
-        if not np.isfinite(table).all():
-            continue
-        numbers = not _NO_NUMBERS.fullmatch(str(operations[row]))
-        if cyclic and numbers and (not in_order or (moduli[row] > 0 and moduli[row] != len(table))):
-            raise ValueError("a Fourier measure needs the tokens 0 to p − 1 in order; do not select on token")
-        yield row, _Table(table, numbers)
+        if np.isfinite(table).all():
+            yield (
+                row,
+                _Table(table, np.arange(len(table)) if phases is None else _order(phases[row], len(table))),
+            )
+
+
+def _order(phases: Floats, tokens: int) -> Ints:
+    """The tokens that lie on the cycle, in its order."""
+    order = np.argsort(phases)[: np.count_nonzero(~np.isnan(phases))]
+    if not np.allclose(phases[order] * len(order), np.arange(len(order))) or (order >= tokens).any():
+        raise ValueError(_WHOLE_CYCLE)
+    return order
 
 
 def _filled(e: xr.DataArray) -> Cells:
     """The cells that hold a table, known from one corner of each."""
     if not e.sizes["token"] or not e.sizes["feature"]:
         return Cells.where(e.count(TABLE) > 0)
-    corner = e.isel(token=0, feature=0, drop=True)
+    corner = e.drop_vars(PHASE, errors="ignore").isel(token=0, feature=0, drop=True)
     check_size(corner.size)
     return Cells.where(corner.notnull())
 
@@ -178,8 +192,11 @@ def variance_rank(e: xr.DataArray, fraction: float = 0.9) -> xr.DataArray:
 def fourier_fve(e: xr.DataArray, frequencies: Frequencies = None) -> xr.DataArray:
     """The power at ±k over all power at k ≠ 0, along the tokens, summed over these frequencies.
 
-    The default is each table's five strongest. Frequencies fold modulo the table's own number of rows, and
-    two that fold together count once.
+    A cube's tables are taken in their task's order: that of discrete logarithms for multiplication and
+    division. Where no order is known, the result is NaN. An array of your own is taken in the order given.
+
+    The default is each table's five strongest frequencies. They fold modulo the length of the cycle, and two
+    that fold together count once.
 
     Args:
         e: Token tables, with the dimensions `token` and `feature`.
@@ -218,7 +235,8 @@ def norm_cv(e: xr.DataArray) -> xr.DataArray:
 def fourier_spectrum(e: xr.DataArray) -> xr.DataArray:
     """The share of the power at ±k, along a new `frequency` dimension from 1 to p // 2.
 
-    The shares of each table sum to one. A table of a smaller modulus is NaN beyond its own p // 2.
+    The shares of each table sum to one. A table of a smaller modulus is NaN beyond its own p // 2. The
+    tokens are in the order of `fourier_fve`.
 
     Args:
         e: Token tables, with the dimensions `token` and `feature`.
@@ -236,7 +254,7 @@ def fourier_spectrum(e: xr.DataArray) -> xr.DataArray:
     frequencies = np.arange(1, e.sizes["token"] // 2 + 1)
     shares = np.full((len(cells), len(frequencies)), np.nan)
     for row, table in _tables(e, cells, cyclic=True):
-        if table.varies:
+        if table.has_spectrum:
             shares[row, : len(table.spectrum)] = table.spectrum
     return cells.dataset({"power": shares}, ["frequency"])["power"].assign_coords(frequency=frequencies)
 
@@ -262,7 +280,7 @@ def attention_entropy(
         1.099
     """
     if key not in weights.dims:
-        raise ValueError(f"the weights have no dimension {key!r}; choose key among {listing(weights.dims)}")
+        raise ValueError(f"the weights have no dimension {key!r}; choose key among {quoted(weights.dims)}")
     if ((abs(weights.sum(key, skipna=False) - 1) > 1e-3) | (weights < 0).any(key)).any():
         raise ValueError(
             f"attention weights must be probabilities that sum to 1 along {key!r}; apply softmax"
@@ -305,7 +323,7 @@ def geometry(
     if checkpoint is not None and checkpoint != "last":
         if checkpoint not in (stored := e["checkpoint"].values.ravel().tolist()):
             raise ValueError(
-                f"there is no checkpoint {checkpoint!r}; choose 'last' or among {listing(stored)}"
+                f"there is no checkpoint {checkpoint!r}; choose 'last' or among {quoted(stored)}"
             )
         e = e.sel(checkpoint=checkpoint) if "checkpoint" in e.dims else e
     epochs = e["checkpoint"].values.ravel()
@@ -334,11 +352,11 @@ def geometry(
             columns[name][row] = measure(table)
     for name in ("attention_entropy", "test_acc"):
         if name in cube:
-            series = runs.series(name, whole=False)
-            at = {k: series.first(series.value, series.epoch == epochs[k]) for k in set(column.tolist())}
-            columns[name] = np.array(
-                [at[k][r] for r, k in zip(run, column.tolist(), strict=True)], np.float64
-            )
+            series = Measurements.of(runs, name)
+            at_checkpoints = np.full(held.shape, np.nan)
+            for number in np.unique(column):
+                at_checkpoints[:, number] = series.first(series.value, series.epoch == epochs[number])
+            columns[name] = at_checkpoints[held]
     columns["checkpoint_epoch"] = epochs[column].astype(np.float64)
     if checkpoint is None and "checkpoint" in e.dims:
         return tables.dataset(columns).assign_coords(checkpoint=epochs)

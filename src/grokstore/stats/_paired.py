@@ -1,93 +1,32 @@
-"""Two configs, compared on matched seeds and partitions. A result is always `a` less `b`, or `a` over `b`."""
+"""Two configs, compared on matched seeds and partitions. A result is always `a` less `b`."""
 
-import itertools
 from collections.abc import Hashable
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from grokstore.stats._arguments import (
-    REPEATS,
-    Dims,
-    Direction,
-    Floats,
-    each_setting,
-    pair,
-    reduced,
-    tail,
-    warn,
+from grokstore.stats._accuracy import PENDING
+from grokstore.stats._arguments import REPEATS, Dims, Direction, reduced
+from grokstore.stats._bootstrap import (
+    DESIGN,
+    PENDING_NOTE,
+    REPLICATES,
+    Designs,
+    known_and_pending,
+    mean_columns,
+    sign_flip_column,
 )
-from grokstore.stats._bootstrap import DESIGN, REPLICATES, crossed_mean
+from grokstore.stats._matched import Matched, PairedInterval, both_sides, full_design, pair, too_few
+from grokstore.stats._measurements import Measurements
+from grokstore.stats._notes import joined, note_where
 from grokstore.stats._persistence import persistent
-from grokstore.stats._resolution import are_times, check_resolution, restricted_times
-from grokstore.stats._runs import Measurements, Runs
-from grokstore.stats._sparse import Cells, Pools
+from grokstore.stats._runs import Runs
+from grokstore.stats._sources import Source
+from grokstore.stats._times import Times, are_times, events_of
+from grokstore.stats._watch import Watch, over_thresholds_and_horizons
 
-MIN_CROSSINGS = 10
-
-
-class Matched:
-    """Runs that are matched across the dimension `along`, and repeated over `dim`."""
-
-    def __init__(self, cube: xr.Dataset, along: str, dim: Dims) -> None:
-        self.runs, self.along = Runs(cube), along
-        self.dims = reduced(dim, [name for name in self.runs.cells.sizes if name != along], cube)
-        self.pools: Pools = self.runs.cells.pool([along, *self.dims])
-        self.design = _design(self.grid(np.ones(len(self.runs), bool)).any(along), self.dims)
-
-    def grid(self, values: np.ndarray) -> xr.DataArray:
-        return self.runs.cells.dataset({"values": values})["values"]
-
-    def sides(self, values: np.ndarray) -> tuple[xr.DataArray, xr.DataArray]:
-        return _sides(self.grid(values), self.along)
-
-    def limits(
-        self, test: Measurements, threshold: float, horizon: float | None, *, timed: bool = True
-    ) -> tuple[Floats, dict[str, xr.Variable]]:
-        """The horizon of each run, and the variables that show it for each comparison.
-
-        A comparison is `timed` if it is of crossings, and not of how runs end.
-        """
-        crossing = test.crossing(threshold)
-        horizons = test.horizons(self.pools, horizon, crossing, to_the_end=not timed)
-        limit = horizons["horizon"][self.pools.owner]
-        if timed:
-            step = np.where(crossing <= limit, test.resolution(threshold), np.nan)
-            check_resolution(self.pools, self.runs.cells.index[self.along], crossing, step)
-        return limit, {name: self.pools.cells.scatter(values) for name, values in horizons.items()}
-
-
-def _sides(values: xr.DataArray, along: str) -> tuple[xr.DataArray, xr.DataArray]:
-    return values.isel({along: 0}, drop=True), values.isel({along: 1}, drop=True)
-
-
-def _design(present: xr.DataArray, dims: list[Hashable]) -> xr.DataArray:
-    """The cells that should be filled: every combination of the labels that are used at all."""
-    design = xr.ones_like(present) & present.any(dims)
-    for dim in dims:
-        design = design & present.any([other for other in dims if other != dim])
-    return design
-
-
-def _report_missing(result: xr.Dataset) -> xr.Dataset:
-    # Where no pair exists at all the result is NaN, which says as much by itself.
-    if (result["missing_pairs"].where(result["pairs"] > 0) > 0).any():
-        warn(
-            "some pairs lack a run, or one that was watched long enough, and are left out; fast runs finish "
-            "first, so the rest may not be typical: see `missing_pairs`"
-        )
-    return result
-
-
-def spans(horizon: xr.Variable) -> tuple[xr.DataArray, xr.DataArray]:
-    """The bounds of a difference between restricted times."""
-    return -xr.DataArray(horizon), xr.DataArray(horizon)
-
-
-def too_few(crossings: xr.DataArray, runs: xr.DataArray) -> xr.DataArray:
-    """Whether restricted times are so often the horizon that intervals on them fail."""
-    return (crossings < MIN_CROSSINGS) & (2 * crossings < runs)
+_ABSENT = "pairs that lack a run are left out"
 
 
 def paired_advantage(
@@ -95,30 +34,34 @@ def paired_advantage(
     a: Hashable,
     b: Hashable,
     *,
-    threshold: ArrayLike = 0.95,
+    threshold: ArrayLike | None = None,
     horizon: ArrayLike | None = None,
     dims: Dims = DESIGN,
     along: str = "config",
     level: float = 0.95,
+    interval: PairedInterval = "bounded",
     replicates: int = REPLICATES,
     seed: int = 0,
     variable: str = "test_acc",
     direction: Direction = None,
 ) -> xr.Dataset:
-    """min(T_a, horizon) − min(T_b, horizon) over matched runs, which is positive when `b` is faster.
+    """The mean of min(T_a, horizon) − min(T_b, horizon) over matched runs. It is positive when `b` is faster.
 
-    The paper's is `paired_advantage(cube, "baseline", "sphere-fourier")`. The horizon defaults to the
-    shortest on either side. Pass `dims="seed"` for intervals within each partition.
+    The paper's is `paired_advantage(cube, "baseline", "sphere-fourier", interval="bootstrap")`. Pass
+    `dims="seed"` for intervals within each partition.
 
     Args:
         cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
         a: The first label.
         b: The label to compare it with.
-        threshold: The level that a crossing passes. A list becomes a dimension.
-        horizon: The last epoch that counts. A list becomes a dimension.
+        threshold: The level that a crossing passes, by default the group's. A list becomes a dimension.
+        horizon: The last epoch that counts, by default the shortest on either side. A list becomes a
+            dimension.
         dims: The one or two crossed dimensions to reduce.
         along: The dimension that has both labels.
         level: The confidence level.
+        interval: Which interval is `lo` and `hi`: "bounded", "bootstrap" or "welch". Only the first holds its
+            level at few seeds, or when few runs cross.
         replicates: The number of bootstrap samples.
         seed: The bootstrap's random seed.
         variable: The metric to read.
@@ -127,118 +70,63 @@ def paired_advantage(
     Returns:
         A Dataset with these variables.
 
-        - `estimate`, `sd`, `lo`, `hi`, `welch_lo`, `welch_hi`, `bounded_lo`, `bounded_hi`: as in
-          `crossed_bootstrap`, with bounds of ± the horizon.
+        - `estimate`, `sd`: the mean and sample SD of the differences. NaN while a run is undecided, or if the
+          grids differ; `estimate_min` and `estimate_max` then bound the mean.
+        - `lo`, `hi`: the interval. All three are also there as `bounded_lo`, `bootstrap_lo`, `welch_lo` and
+          so on, as `crossed_bootstrap` defines them. The bounded one exists for undecided runs too.
+        - `p`: the two-sided permutation p-value from flipping the differences' signs. In a crossed design it
+          flips whole partitions, and whole seeds, and is the larger of the two.
         - `pairs`: the pairs in which both restricted times are known.
-        - `missing_pairs`: the rest of the design, where a run is absent or undecided. They draw a warning.
+        - `missing_pairs`: the rest of the design. One with an absent run is left out.
         - `crossings_a`, `crossings_b`: the crossings among the pairs.
-        - `few_crossings`: on one side fewer than ten runs and fewer than half crossed, so only the bounded
-          interval holds. It draws a warning.
+        - `few_crossings`: on one side fewer than ten runs and fewer than half crossed.
         - `by_partition`, `pairs_by_partition`: the mean and the number of pairs within each partition.
         - `difference`, `missing`: each pair's value, and whether it is one of the missing.
-        - `horizon`, `horizon_inferred`: as in `summary`.
+        - `horizon`, `horizon_inferred`, `note`: as in `summary`.
 
     Examples:
         >>> cube = grokstore.example().cube(group="frequencies")
         >>> round(stats.paired_advantage(cube, "sphere", "sphere-fourier").estimate.item())
         580
     """
-    matched = Matched(pair(cube, a, b, along), along, dims)
-    test = matched.runs.watch(variable, threshold, direction)
-    within = [name for name in matched.dims if name != "partition"]
+    source = Source.of(cube, None, threshold, variable, direction)
 
-    def compute(threshold: float, horizon: float | None) -> xr.Dataset:
-        limit, shown = matched.limits(test, threshold, horizon)
-        first, second = matched.sides(test.restricted(threshold, limit))
-        difference = first - second
-        known = difference.notnull()
-        missing = matched.design & ~known
-        result = crossed_mean(difference, matched.dims, level, replicates, seed, spans(shown["horizon"]))
-        pairs = result["n"]
-        crossed = [
-            (side & known).sum(matched.dims) for side in matched.sides(test.crossing(threshold) <= limit)
-        ]
-        result = result.drop_vars(["n", "missing", "ties"]).assign(shown)
-        return result.assign(
-            pairs=pairs,
-            missing_pairs=missing.sum(matched.dims),
-            crossings_a=crossed[0],
-            crossings_b=crossed[1],
-            few_crossings=too_few(crossed[0], pairs) | too_few(crossed[1], pairs),
-            by_partition=difference.mean(within),
-            pairs_by_partition=known.sum(within),
-            difference=difference,
-            missing=missing,
-        )
+    def compute(times: Times, horizon: float | None) -> xr.Dataset:
+        return _advantage(Matched.of(times, along, dims, horizon), level, interval, replicates, seed)
 
-    result = _report_missing(each_setting(threshold, horizon, compute))
-    if result["few_crossings"].any():
-        warn("too few runs cross on one side for any but the bounded interval to hold; see `few_crossings`")
-    return result.assign_attrs(a=a, b=b)
+    result = source.selected(pair(source.data, a, b, along)).compute(horizon, compute)
+    return result.set_coords(PENDING).assign_attrs(a=a, b=b)
 
 
-def conditional_ratio(
-    cube: xr.Dataset,
-    a: Hashable,
-    b: Hashable,
-    *,
-    threshold: ArrayLike = 0.95,
-    horizon: ArrayLike | None = None,
-    dim: Dims = REPEATS,
-    along: str = "config",
-    variable: str = "test_acc",
-    direction: Direction = None,
+def _advantage(
+    matched: Matched, level: float, interval: PairedInterval, replicates: int, seed: int
 ) -> xr.Dataset:
-    """The mean crossing time of `a` over that of `b`, each among its runs that crossed by the horizon.
-
-    Table 1 of the paper is this for "N0C0T0W1" against "N1C0T0W1", and likewise for the other C and T.
-
-    Args:
-        cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
-        a: The first label.
-        b: The label to compare it with.
-        threshold: The level that a crossing passes. A list becomes a dimension.
-        horizon: The last epoch that counts. A list becomes a dimension.
-        dim: The dimensions to reduce.
-        along: The dimension that has both labels.
-        variable: The metric to read.
-        direction: As in `first_crossing`.
-
-    Returns:
-        A Dataset with these variables.
-
-        - `ratio`: NaN unless both sides have a crossing.
-        - mean_a, sd_a, crossings_a, undecided_a, runs_a, and the same for `b`: as in `summary`.
-        - `horizon`, `horizon_inferred`: as in `summary`, by default the shortest on either side.
-
-    Examples:
-        >>> cube = grokstore.example().cube(group="depth", depth=1)
-        >>> round(stats.conditional_ratio(cube, "baseline", "sphere-fourier").ratio.item(), 1)
-        57.7
-    """
-    matched = Matched(pair(cube, a, b, along), along, dim)
-    runs, pools = matched.runs, matched.pools
-    test = runs.watch(variable, threshold, direction)
-
-    def compute(threshold: float, horizon: float | None) -> xr.Dataset:
-        limit, shown = matched.limits(test, threshold, horizon)
-        crossing, undecided = test.crossing(threshold), np.isnan(test.restricted(threshold, limit))
-        columns: dict[str, np.ndarray] = {}
-        for position, name in enumerate("ab"):
-            side = runs.cells.index[along] == position
-            crossed = side & (crossing <= limit)
-            mean, sd = pools.mean_and_sd(np.where(crossed, crossing, np.nan))
-            columns |= {
-                f"mean_{name}": mean,
-                f"sd_{name}": sd,
-                f"crossings_{name}": pools.count(crossed),
-                f"undecided_{name}": pools.count(side & undecided),
-                f"runs_{name}": pools.count(side),
-            }
-        ratio = columns["mean_a"] / np.where(columns["mean_b"] > 0, columns["mean_b"], np.nan)
-        return pools.cells.dataset({"ratio": ratio, **columns}).assign(shown)
-
-    return each_setting(threshold, horizon, compute).assign_attrs(a=a, b=b)
+    brackets = matched.brackets
+    earliest_a, earliest_b = matched.sides(brackets.earliest)
+    latest_a, latest_b = matched.sides(brackets.latest_restricted)
+    least = earliest_a - latest_b
+    most = latest_a - earliest_b
+    known = least == most
+    pending = least < most
+    difference = least.where(known)
+    missing = matched.design & ~known
+    pairs = known.sum(matched.dims)
+    crossings_a, crossings_b = ((side & known).sum(matched.dims) for side in matched.sides(brackets.crossed))
+    seeds = [name for name in matched.dims if name != "partition"]
+    incomplete = (missing & ~pending).any(matched.dims)
+    result = matched.mean(least, most, level, interval, replicates, seed)
+    return result.assign(
+        pairs=pairs,
+        missing_pairs=missing.sum(matched.dims),
+        crossings_a=crossings_a,
+        crossings_b=crossings_b,
+        few_crossings=too_few(crossings_a, pairs) | too_few(crossings_b, pairs),
+        by_partition=difference.mean(seeds).where(~pending.any(seeds)),
+        pairs_by_partition=known.sum(seeds),
+        difference=difference,
+        missing=missing,
+        pending=pending,
+    ).assign(matched.context(incomplete, _ABSENT, matched.time_notes()))
 
 
 def matched_endpoints(
@@ -246,7 +134,7 @@ def matched_endpoints(
     a: Hashable,
     b: Hashable,
     *,
-    threshold: ArrayLike = 0.95,
+    threshold: ArrayLike | None = None,
     horizon: ArrayLike | None = None,
     dim: Dims = REPEATS,
     along: str = "config",
@@ -259,8 +147,9 @@ def matched_endpoints(
         cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
         a: The first label.
         b: The label to compare it with.
-        threshold: The level that a crossing passes. A list becomes a dimension.
-        horizon: The last epoch that counts. A list becomes a dimension.
+        threshold: The level that a crossing passes, by default the group's. A list becomes a dimension.
+        horizon: The last epoch that counts, by default the shortest on either side. A list becomes a
+            dimension.
         dim: The dimensions to reduce.
         along: The dimension that has both labels.
         variable: The metric to read.
@@ -270,9 +159,9 @@ def matched_endpoints(
         A Dataset with these variables.
 
         - `both`, `only_a`, `only_b`, `neither`, `pairs`: the four counts and their total.
-        - `missing_pairs`: the pairs in which a run is absent or ended before the horizon. They draw a
-          warning.
-        - `horizon`, `horizon_inferred`: as in `summary`, by default the shortest on either side.
+        - `missing_pairs`: the pairs in which a run is absent or ended before the horizon. Each count can
+          still rise by as many.
+        - `horizon`, `horizon_inferred`, `note`: as in `summary`.
 
     Examples:
         >>> curves = [[[0.1, 0.99, 0.99]], [[0.1, 0.99, 0.5]]]
@@ -281,59 +170,64 @@ def matched_endpoints(
         >>> stats.matched_endpoints(cube, "steady", "shaky").only_a.item()
         1
     """
-    matched = Matched(pair(cube, a, b, along), along, dim)
-    test = matched.runs.watch(variable, threshold, direction)
+    series = Measurements.of(Runs(pair(cube, a, b, along)), variable, direction)
 
-    def compute(threshold: float, horizon: float | None) -> xr.Dataset:
-        limit, shown = matched.limits(test, threshold, horizon, timed=False)
-        first, second = matched.sides(persistent(test, threshold, limit))
+    def compute(watch: Watch, horizon: float | None) -> xr.Dataset:
+        matched = Matched.of(Times.of(watch), along, dim, horizon)
+        first, second = matched.sides(persistent(watch, matched.pooled.brackets.horizon))
         known = first.notnull() & second.notnull()
-        outcomes = {"both": (1, 1), "only_a": (1, 0), "only_b": (0, 1), "neither": (0, 0)}
-        flags = {name: (first == x) & (second == y) for name, (x, y) in outcomes.items()}
-        flags |= {"pairs": known, "missing_pairs": matched.design & ~known}
-        return xr.Dataset({name: flag.sum(matched.dims) for name, flag in flags.items()}).assign(shown)
+        flags = {
+            "both": (first == 1) & (second == 1),
+            "only_a": (first == 1) & (second == 0),
+            "only_b": (first == 0) & (second == 1),
+            "neither": (first == 0) & (second == 0),
+            "pairs": known,
+            "missing_pairs": matched.design & ~known,
+        }
+        counts = xr.Dataset({name: flag.sum(matched.dims) for name, flag in flags.items()})
+        uncounted = "pairs in which a run is absent or ended before the horizon are not counted"
+        return counts.assign(matched.context(counts["missing_pairs"] > 0, uncounted, []))
 
-    return _report_missing(each_setting(threshold, horizon, compute)).assign_attrs(a=a, b=b)
-
-
-def _checked_times(times: xr.DataArray, along: str, dim: Dims) -> xr.DataArray:
-    """Crossing times or delays, without any filled empty cell. Warns if they are not comparable."""
-    times = restricted_times(times)
-    cells = Cells.where(times.reset_coords(drop=True).notnull())
-    step = cells.gather(times["resolution"])
-    pools = cells.pool([along, *reduced(dim, [name for name in times.dims if name != along], times)])
-    check_resolution(pools, cells.index[along], cells.gather(times), step)
-    return times
+    return over_thresholds_and_horizons(series, threshold, direction, horizon, compute).assign_attrs(a=a, b=b)
 
 
 def matched_difference(
-    values: xr.DataArray,
+    values: xr.DataArray | xr.Dataset,
     a: Hashable,
     b: Hashable,
     *,
     dim: Dims = "seed",
     along: str = "config",
     level: float = 0.95,
+    threshold: ArrayLike | None = None,
+    variable: str = "test_acc",
+    direction: Direction = None,
 ) -> xr.Dataset:
     """Any value of `a` less that of `b`, seed by seed, such as their effective dimensionality.
 
     Args:
-        values: The values, with NaN where one is missing.
+        values: The values, with NaN where one is missing. A cube stands for its crossing times.
         a: The first label.
         b: The label to compare it with.
-        dim: The dimensions to reduce.
+        dim: The one or two crossed dimensions to reduce.
         along: The dimension that has both labels.
         level: The confidence level.
+        threshold: For a cube, as in `summary`.
+        variable: For a cube, the metric to read.
+        direction: For a cube, as in `first_crossing`.
 
     Returns:
         A Dataset with these variables.
 
-        - `estimate`, `sd`: the mean and sample SD of the differences.
-        - `lo`, `hi`: the paired t interval. For seeds crossed with partitions, give `difference` to
-          `crossed_bootstrap` instead.
-        - `pairs`, `missing_pairs`: the pairs with both values, and the rest of the design, which draw a
-          warning.
+        - `estimate`, `sd`: the mean and sample SD of the differences. NaN if a value waits on an unfinished
+          run, or is the time of a run that did not cross. For times, `estimate_min` and `estimate_max` bound
+          it.
+        - `lo`, `hi`: the paired t interval, or Welch's for seeds crossed with partitions. For crossing times
+          and delays, the bounded interval of `paired_advantage`.
+        - `p`: as in `paired_advantage`.
+        - `pairs`, `missing_pairs`: the pairs with both values, and the rest of the design.
         - `difference`: each pair's value.
+        - `note`: as in `summary`.
 
     Examples:
         >>> cube = grokstore.example().cube(group="depth", depth=1)
@@ -341,33 +235,70 @@ def matched_difference(
         >>> round(stats.matched_difference(best, "baseline", "sphere-fourier").estimate.item(), 2)
         -0.45
     """
-    from scipy.special import stdtrit
-
-    both = pair(values, a, b, along).astype(np.float64)
-    if are_times(both):
-        both = _checked_times(both, along, dim)
-    first, second = _sides(both, along)
-    difference = first - second
-    dims = reduced(dim, difference.dims, difference)
-    known = difference.notnull()
-    varying = [known.any(set(dims) - {name}).sum([name]) > 1 for name in dims]
-    if any((one & other).any() for one, other in itertools.combinations(varying, 2)):
-        warn(
-            "these pairs share seeds or partitions, so the interval may be too narrow; use crossed_bootstrap"
+    if isinstance(values, xr.DataArray) and not are_times(values):
+        result = _value_difference(pair(values, a, b, along), along, dim, level)
+    else:
+        event = events_of(values) if isinstance(values, xr.DataArray) else None
+        source = Source.of(values, event, threshold, variable, direction)
+        result = source.selected(pair(source.data, a, b, along)).compute(
+            None, lambda times, _: _time_difference(Matched.of(times, along, dim, None), level)
         )
-    pairs, mean = known.sum(dims), difference.mean(dims)
-    freedom = (pairs - 1).where(pairs > 1)
-    sd = (((difference - mean) ** 2).sum(dims) / freedom) ** 0.5
-    margin = xr.apply_ufunc(stdtrit, freedom, 1 - tail(level)) * sd / pairs**0.5
-    result = xr.Dataset(
-        {
-            "estimate": mean,
-            "sd": sd,
-            "lo": mean - margin,
-            "hi": mean + margin,
-            "pairs": pairs,
-            "missing_pairs": (_design(first.notnull() | second.notnull(), dims) & ~known).sum(dims),
-            "difference": difference,
-        }
+    return result.set_coords(PENDING).assign_attrs(a=a, b=b, level=level)
+
+
+def _value_difference(both: xr.DataArray, along: str, dim: Dims, level: float) -> xr.Dataset:
+    values, waiting = known_and_pending(both)
+    first, second = both_sides(values.drop_vars(PENDING, errors="ignore"), along)
+    present_a, present_b = both_sides((values.notnull() | waiting).drop_vars(PENDING, errors="ignore"), along)
+    difference = first - second
+    known = difference.notnull()
+    pending = present_a & present_b & ~known
+    dims = reduced(dim, difference.dims, difference)
+    missing = (full_design(present_a | present_b, dims) & ~known).sum(dims)
+
+    designs = Designs(present_a | present_b, dims)
+    unfinished = designs.any(pending)
+    tables = np.where(unfinished[:, None, None], np.nan, designs.tables(difference))
+    means = mean_columns(tables, level, None)
+    incomplete = ~unfinished & (designs.cells.gather(missing) > 0)
+    columns = {
+        "estimate": means["estimate"],
+        "sd": means["sd"],
+        "lo": means["welch_lo"],
+        "hi": means["welch_hi"],
+        "p": sign_flip_column(tables),
+        "note": joined([note_where(unfinished, PENDING_NOTE), note_where(incomplete, _ABSENT)]),
+    }
+    result = designs.cells.dataset(columns)
+    return result.assign(pairs=known.sum(dims), missing_pairs=missing, difference=difference, pending=pending)
+
+
+def _time_difference(matched: Matched, level: float) -> xr.Dataset:
+    """The difference of the times themselves, which a run that did not cross leaves open."""
+    brackets = matched.brackets
+    earliest_a, earliest_b = matched.sides(brackets.earliest)
+    latest_a, latest_b = matched.sides(brackets.upper)
+    least = earliest_a - latest_b
+    most = latest_a - earliest_b
+    known = least == most
+    pending = least < most
+    settled = ~pending.any(matched.dims)
+    missing = matched.design & ~known
+    restricted = _advantage(matched, level, "bounded", 1, 0)[["estimate", "sd", "lo", "hi", "p"]].where(
+        settled
     )
-    return _report_missing(result).assign_attrs(a=a, b=b, level=level)
+    paired = least.count(matched.dims)
+    censored = matched.pooled.pools.any(~brackets.crossed & ~brackets.undecided)
+    advice = note_where(censored, "some runs did not cross, so their times have no mean: use compare")
+    context = matched.context(
+        (missing & ~pending).any(matched.dims), _ABSENT, [*matched.time_notes(), advice]
+    )
+    return restricted.assign(
+        estimate_min=least.sum(matched.dims) / paired.where(paired > 0),
+        estimate_max=most.sum(matched.dims) / paired.where(paired > 0),
+        pairs=known.sum(matched.dims),
+        missing_pairs=missing.sum(matched.dims),
+        difference=least.where(known),
+        pending=pending,
+        note=context["note"],
+    )

@@ -6,29 +6,35 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from grokstore.stats._arguments import LABELS, Direction, Flags, Floats, each_setting, is_accuracy, numbers
-from grokstore.stats._runs import Measurements, Runs
+from grokstore.stats._accuracy import own_horizons
+from grokstore.stats._arguments import LABELS, Columns, Direction, Flags, Floats, is_accuracy, numbers
+from grokstore.stats._measurements import Measurements
+from grokstore.stats._runs import Runs
+from grokstore.stats._watch import Watch, over_thresholds_and_horizons
 
 
-def _relapsing(series: Measurements, threshold: float, crossing: Floats, limit: Floats) -> Flags:
+def _relapsing(watch: Watch, crossing: Floats, limit: Floats) -> Flags:
     """The evaluations at or below the threshold, after each run's crossing and up to its limit."""
-    return (series.epoch > crossing[series.run]) & series.through(limit) & ~series.past(threshold)
+    series = watch.series
+    return (series.epoch > crossing[series.run]) & series.through(limit) & ~watch.past
 
 
-def _answer(yes: Flags, no: Flags) -> Floats:
-    return np.where(yes, 1.0, np.where(no, 0.0, np.nan))
+def _answer(yes: Flags, otherwise_no: Flags) -> Floats:
+    """1 for yes, 0 for no, and NaN where neither is known."""
+    return np.where(yes, 1.0, np.where(otherwise_no, 0.0, np.nan))
 
 
-def persistent(test: Measurements, threshold: float, limit: Floats) -> Floats:
+def persistent(watch: Watch, limit: Floats) -> Floats:
     """Whether each run is above the threshold at its limit; NaN if it was not watched so far."""
-    runs, known = test.runs, test.watched >= limit
-    above = test.last(test.past(threshold), test.through(limit)) == 1
-    return _answer(known & above & ~(test.diverged & (runs.last_epoch <= limit)), known)
+    series = watch.series
+    known = series.watched >= limit
+    above = series.last(watch.past, series.through(limit)) == 1
+    return _answer(known & above & ~series.diverged_by(limit), known)
 
 
 def persistence(
     cube: xr.Dataset,
-    threshold: ArrayLike = 0.95,
+    threshold: ArrayLike | None = None,
     *,
     horizon: ArrayLike | None = None,
     variable: str = "test_acc",
@@ -43,7 +49,7 @@ def persistence(
 
     Args:
         cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
-        threshold: The level that a crossing passes. A list becomes a dimension.
+        threshold: The level that a crossing passes, by default the group's. A list becomes a dimension.
         horizon: The last epoch that counts. A list becomes a dimension.
         variable: The metric to read.
         direction: As in `first_crossing`.
@@ -67,52 +73,57 @@ def persistence(
         300.0
     """
     runs = Runs(cube)
-    test = runs.watch(variable, threshold, direction)
-    train = runs.series("train_acc") if "train_acc" in cube and variable == "test_acc" else None
+    series = Measurements.of(runs, variable, direction)
+    train = Measurements.of(runs, "train_acc") if "train_acc" in cube and variable == "test_acc" else None
 
-    def compute(threshold: float, horizon: float | None) -> xr.Dataset:
-        horizons = test.own_horizons(horizon)
-        limit = horizons["horizon"]
-        if horizon is None:  # the end of a run that stopped or was cut short stands for no horizon
-            early = runs.inferred & (runs.status == "stopped") | test.cut_short(threshold)
-            limit = np.where(early, np.inf, limit)
-        known = test.watched >= limit
-        crossing = test.crossing(threshold)
-        crossed = crossing <= limit
-        broke = crossed & test.diverged & (runs.last_epoch <= limit)
-        below = _relapsing(test, threshold, crossing, limit)
-        relapses = test.count(below) + broke
-        relapsed = relapses > 0
+    def compute(watch: Watch, horizon: float | None) -> xr.Dataset:
+        horizons = own_horizons(runs, horizon)
+        # The end of a log that stopped early stands for no horizon, even if it is the longest.
+        limit = np.where(horizons["horizon_inferred"] & series.stopped, np.inf, horizons["horizon"])
+        return runs.cells.dataset(_persistence(watch, train, limit) | horizons)
 
-        stays = persistent(test, threshold, limit)
-        last_relapse = np.nan_to_num(test.last(test.epoch, below), nan=-1)
-        sustained = test.first(test.epoch, test.past(threshold) & (test.epoch > last_relapse[test.run]))
+    return over_thresholds_and_horizons(series, threshold, direction, horizon, compute)
 
-        train_fell, train_seen = broke, np.zeros_like(broke)
-        if train is not None:
-            train_fell = broke | (train.count(_relapsing(train, threshold, crossing, limit)) > 0)
-            train_seen = train.count((train.epoch > crossing[train.run]) & train.through(limit)) > 0
-            train_seen &= train.shown_to >= np.minimum(limit, test.shown_to)
-        return runs.cells.dataset(
-            {
-                "crossed": _answer(crossed, known),
-                "relapses": np.where(known | relapsed, relapses, np.nan),
-                "relapsed": _answer(relapsed, known),
-                "immediate": _answer(known & crossed & ~relapsed, known | relapsed),
-                "sustained_crossing": np.where(stays == 1, sustained, np.nan),
-                "persistent": stays,
-                "test_only": _answer(
-                    known & relapsed & train_seen & ~train_fell, np.where(relapsed, train_fell, known)
-                ),
-                **horizons,
-            }
-        )
 
-    return each_setting(threshold, horizon, compute)
+def _persistence(watch: Watch, train: Measurements | None, limit: Floats) -> Columns:
+    test = watch.series
+    crossing = watch.first_past
+    crossed = crossing <= limit
+    whole = (test.watched >= limit) & ~watch.late  # nothing is unseen, at either end
+    broke = crossed & test.diverged_by(limit)
+    below = _relapsing(watch, crossing, limit)
+    relapses = test.count(below) + broke
+    relapsed = relapses > 0
+
+    stays = persistent(watch, limit)
+    last_relapse = np.nan_to_num(test.last(test.epoch, below), nan=-1)
+    sustained = test.first(test.epoch, watch.past & (test.epoch > last_relapse[test.run]))
+
+    train_fell = broke
+    train_seen = np.zeros_like(broke)
+    if train is not None:
+        train_fell = broke | (train.count(_relapsing(Watch(train, watch.threshold), crossing, limit)) > 0)
+        train_seen = train.count((train.epoch > crossing[train.run]) & train.through(limit)) > 0
+        train_seen &= train.shown_to >= np.minimum(limit, test.shown_to)
+    return {
+        "crossed": _answer(crossed, whole),
+        "relapses": np.where(whole | relapsed, relapses, np.nan),
+        "relapsed": _answer(relapsed, whole),
+        "immediate": _answer(whole & crossed & ~relapsed, whole | relapsed),
+        "sustained_crossing": np.where((stays == 1) & (relapsed | ~watch.late), sustained, np.nan),
+        "persistent": stays,
+        "test_only": _answer(
+            whole & relapsed & train_seen & ~train_fell, np.where(relapsed, train_fell, whole)
+        ),
+    }
 
 
 def relapse_episodes(
-    cube: xr.Dataset, threshold: ArrayLike = 0.95, *, variable: str = "test_acc", direction: Direction = None
+    cube: xr.Dataset,
+    threshold: ArrayLike | None = None,
+    *,
+    variable: str = "test_acc",
+    direction: Direction = None,
 ) -> xr.Dataset:
     """Every unbroken stretch of relapses, as a table along a new `episode` dimension.
 
@@ -139,40 +150,50 @@ def relapse_episodes(
         >>> stats.relapse_episodes(cube).lowest.item()
         0.5
     """
-    runs = Runs(cube)
-    test = runs.watch(variable, threshold, direction)
-    broken = np.flatnonzero(test.diverged)
-    at = np.searchsorted(test.run, broken, side="right")
-    run, epoch = np.insert(test.run, at, broken), np.insert(test.epoch, at, runs.last_epoch[broken])
-    value = np.insert(test.value, at, np.inf if test.below else 0 if is_accuracy(variable) else -np.inf)
-    series = replace(test, run=run, epoch=epoch, value=value)
-    continues = np.append(run[1:] == run[:-1], False)[: len(run)]
+    series = Measurements.of(Runs(cube), variable, direction)
+    levels = [None] if threshold is None else numbers("threshold", threshold).ravel().tolist()
+    return xr.concat([_episodes(Watch.of(series, level, direction)) for level in levels], "episode")
+
+
+def _with_divergence(series: Measurements) -> Measurements:
+    """The same, with one more evaluation of the worst value where a run diverged."""
+    broken = np.flatnonzero(series.diverged)
+    at = np.searchsorted(series.run, broken, side="right")
+    worst = np.inf if series.below else 0 if is_accuracy(series.name) else -np.inf
+    return replace(
+        series,
+        run=np.insert(series.run, at, broken),
+        epoch=np.insert(series.epoch, at, series.runs.diverged_at[broken]),
+        value=np.insert(series.value, at, worst),
+    )
+
+
+def _episodes(watch: Watch) -> xr.Dataset:
+    runs = watch.runs
+    series = _with_divergence(watch.series)
+    extended = Watch(series, watch.threshold)
+    below = _relapsing(extended, watch.first_past, runs.horizon)
+    # A run's first evaluation is never a relapse, so no stretch spans two runs.
+    steps = np.diff(below.astype(np.int8), prepend=0, append=0)
+    first = np.flatnonzero(steps == 1)
+    last = np.flatnonzero(steps == -1) - 1
+    owner = series.run[first]
+    following = np.minimum(last + 1, len(series.run) - 1)
+    continues = (following > last) & (series.run[following] == owner)
+    diverged = series.diverged[owner] & ~continues
+    worst_of = np.fmax if series.below else np.fmin
+    columns = {
+        "start": series.epoch[first],
+        "end": np.where(diverged, watch.series.watched[owner], series.epoch[last]),
+        "recovery": np.where(continues & extended.past[following], series.epoch[following], np.nan),
+        "evaluations": last - first + 1,
+        "lowest": worst_of.reduceat(np.where(below, series.value, np.nan), first),
+        "diverged": diverged,
+    }
     names = [name for name in dict.fromkeys([*LABELS, *runs.cells.sizes]) if name in runs.cube.coords]
-    labels = {name: runs.cells.gather(runs.cube[name]) for name in names}
-
-    def compute(threshold: float) -> xr.Dataset:
-        below = _relapsing(series, threshold, test.crossing(threshold), runs.horizon)
-        # A run's first evaluation is never a relapse, so no stretch spans two runs.
-        steps = np.diff(below.astype(np.int8), prepend=0, append=0)
-        first, last = np.flatnonzero(steps == 1), np.flatnonzero(steps == -1) - 1
-        owner, following = run[first], np.minimum(last + 1, len(run) - 1)
-        diverged = test.diverged[owner] & ~continues[last]
-        columns = {
-            "start": epoch[first],
-            "end": np.where(diverged, test.watched[owner], epoch[last]),
-            "recovery": np.where(
-                continues[last] & series.past(threshold)[following], epoch[following], np.nan
-            ),
-            "evaluations": last - first + 1,
-            "lowest": (np.fmax if test.below else np.fmin).reduceat(np.where(below, value, np.nan), first),
-            "diverged": diverged,
-        }
-        coords = {name: values[owner] for name, values in labels.items()}
-        coords["threshold"] = np.full(len(owner), threshold)
-        return xr.Dataset(
-            {name: ("episode", values) for name, values in columns.items()},
-            {name: ("episode", values) for name, values in coords.items()},
-        )
-
-    thresholds = numbers("threshold", threshold).ravel().tolist()
-    return xr.concat([compute(each) for each in thresholds], "episode")
+    coords = {name: runs.cells.gather(runs.cube[name])[owner] for name in names}
+    coords["threshold"] = watch.threshold[owner]
+    return xr.Dataset(
+        {name: ("episode", values) for name, values in columns.items()},
+        {name: ("episode", values) for name, values in coords.items()},
+    )

@@ -1,13 +1,20 @@
-"""The paper's table row: crossings, conditional time, RMST and accuracy."""
+"""A table's row for a set of runs: crossings, the median, the means of time, and accuracy."""
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from grokstore.stats._arguments import REPEATS, Dims, Direction, Interval, each_setting
-from grokstore.stats._crossing import accuracies
-from grokstore.stats._kaplan_meier import Curves, check_extrapolation, check_independence
+from grokstore.stats._accuracy import accuracies
+from grokstore.stats._arguments import REPEATS, Columns, Dims, Direction, Interval
+from grokstore.stats._conditional import conditional_mean
+from grokstore.stats._measurements import Measurements
+from grokstore.stats._median import median_columns
+from grokstore.stats._notes import Notes, joined, note_counts
+from grokstore.stats._pooled import Pooled
+from grokstore.stats._restricted import restricted_mean
 from grokstore.stats._runs import Runs
+from grokstore.stats._times import Times
+from grokstore.stats._watch import Watch, over_thresholds_and_horizons
 
 
 def summary(
@@ -15,85 +22,112 @@ def summary(
     dim: Dims = REPEATS,
     horizon: ArrayLike | None = None,
     *,
-    threshold: ArrayLike = 0.95,
+    threshold: ArrayLike | None = None,
     variable: str = "test_acc",
     direction: Direction = None,
     level: float = 0.95,
-    interval: Interval = "normal",
+    interval: Interval = "bounded",
 ) -> xr.Dataset:
     """The outcomes of a set of runs. Reduces `epoch` and `dim`.
 
-    Nothing after the horizon counts. It defaults to the shortest among the runs reduced, apart from logs
-    without a horizon that end after their crossing. A list of horizons or of thresholds becomes a dimension.
-    Where there is no run, counts are 0 and estimates NaN. `direction` is as in `first_crossing`, and
-    `interval` as in `rmst`.
+    An estimate is NaN while an undecided run could still move it. Its `_min` and `_max` then give the least
+    and the most that it can be, and `note` gives the reason. `_lo` and `_hi` are confidence intervals. A run
+    that several groups share counts once. Where there is no run, counts are 0 and estimates NaN.
 
     Args:
         cube: A store's cube, a selection from one, or a Dataset of metrics along `epoch`.
         dim: The dimensions to reduce.
-        horizon: The last epoch that counts. A list becomes a dimension.
-        threshold: The level that a crossing passes. A list becomes a dimension.
+        horizon: The last epoch that counts. A list becomes a dimension. The default is one for all the rows
+            of a group: the furthest of theirs. A row's is the shortest that its runs declare, or the end of
+            the longest log.
+        threshold: The level that a crossing passes, by default the group's. A list becomes a dimension.
         variable: The metric to read.
         direction: "above" or "below". The default is below for a name that ends in "loss", and else above.
         level: The confidence level.
-        interval: "normal" or "bounded".
+        interval: "bounded" or "normal", as in `rmst`.
 
     Returns:
         A Dataset with these variables.
 
         - `runs`: the cells that are present.
-        - `crossings`: those strictly past the threshold by the horizon.
+        - `crossings`: those strictly past the threshold by the horizon. NaN if early stopping ended some runs
+          short of the threshold. With `crossings_min` and `crossings_max`.
         - `undecided`: those that have not crossed and were not watched to the horizon, so may still cross.
         - `unfinished`: those that neither reached the horizon, stopped early nor diverged, crossed or not.
         - `diverged`: those that diverged by the horizon.
-        - `conditional_mean`, `conditional_sd`: the mean and sample SD of the crossings seen. They are too
-          early while any run is undecided.
-        - `median`: the Kaplan–Meier median; NaN if the curve does not fall to one half by the horizon.
-        - `rmst`, `rmst_se`, `rmst_lo`, `rmst_hi`: as in `rmst`.
-        - `rmst_note`: why `rmst` is NaN although there are runs, and otherwise "".
-        - `extrapolated`: as in `rmst`.
-        - `best_mean`, `best_sd`, `final_mean`, `final_sd`: best and final accuracy, as in `accuracy`, over
-          the runs that are not unfinished.
+        - `median`, with `_min`, `_max`, `_lo` and `_hi`: the median crossing time. Its exact interval needs
+          six runs at the 95% level, and is 0 to infinity with fewer.
+        - `time_min`, `time_max`: the range of the runs' times. `time_max` is infinite if one has not crossed.
+        - `conditional_mean`, with `_min` and `_max`, and `conditional_sd`: the mean and sample SD of the
+          times of the runs that crossed.
+        - `rmst`, with `_min`, `_max`, `_se`, `_lo` and `_hi`, and `extrapolated`: as in `rmst`.
+        - `best_mean`, `best_sd`, `final_mean`, `final_sd`: best and final accuracy, as in `accuracy`. NaN
+          while a run is unfinished.
         - `horizon`, `horizon_inferred`: the horizon used, and whether it is only a log's last step.
-        - `independent`: False, with a warning, where a trajectory repeats or partitions cross seeds.
+        - `independent`: False where partitions cross seeds. Standard errors and intervals are NaN there.
+        - `note`: the reasons for NaN, or "". `rmst_note` is the short reason for that of `rmst`.
 
     Examples:
-        >>> cube = grokstore.example().cube(group="depth", config="baseline", depth=1)
+        >>> cube = grokstore.example().cube(group="depth", config="sphere-fourier", depth=1)
         >>> row = stats.summary(cube)
-        >>> row.crossings.item(), row.runs.item(), round(row.rmst.item())
-        (4, 10, 47540)
+        >>> [row[name].item() for name in ("crossings", "median_lo", "median", "median_hi")]
+        [10, 400.0, 700.0, 1000.0]
     """
-    runs = Runs(cube)
-    pools = runs.cells.pool(dim)
-    series = runs.watch(variable, threshold, direction)
-    independent = check_independence(runs.cells, pools, runs.field("trajectory_id", ""))
+    series = Measurements.of(Runs(cube), variable, direction)
 
-    def compute(threshold: float, horizon: float | None) -> xr.Dataset:
-        crossing = series.crossing(threshold)
-        horizons = series.horizons(pools, horizon, crossing)
-        of_each = {name: values[pools.owner] for name, values in horizons.items()}
-        limit = of_each["horizon"]
-        crossed = crossing <= limit
-        time = np.where(crossed, crossing, np.minimum(np.nan_to_num(series.watched), limit))
-        curves = Curves(pools.take(time), pools.take(crossed) == 1)
-        columns: dict[str, np.ndarray] = {
-            "runs": pools.sizes(),
-            "crossings": pools.count(crossed),
-            "undecided": pools.count(~crossed & (time < limit)),
-            "unfinished": pools.count(~series.ended(limit, of_each["horizon_inferred"])),
-            "diverged": pools.count(series.diverged & (runs.last_epoch <= limit)),
-        }
-        columns["conditional_mean"], columns["conditional_sd"] = pools.mean_and_sd(
-            np.where(crossed, crossing, np.nan)
-        )
-        columns["median"] = curves.median()
-        for name, values in curves.rmst(horizons["horizon"], level, interval).items():
+    def compute(watch: Watch, horizon: float | None) -> xr.Dataset:
+        pooled = Pooled.of(Times.of(watch), dim, horizon)
+        pools = pooled.pools
+        brackets = pooled.brackets
+        unfinished = ~series.ended(brackets.horizon, pooled.inferred)
+        columns = _counts(pooled)
+        columns["unfinished"] = pools.count(unfinished)
+        columns["diverged"] = pools.count(series.diverged_by(brackets.horizon))
+        columns |= median_columns(pooled, level)
+        columns["time_min"] = pools.least(brackets.earliest)
+        columns["time_max"] = pools.most(brackets.upper)
+        for name, values in conditional_mean(pools, brackets).items():
+            columns[f"conditional_{name}" if name in ("mean", "sd") else f"conditional_mean_{name}"] = values
+        for name, values in restricted_mean(pooled, pools, brackets, level, interval).items():
             columns[name if name in ("rmst", "extrapolated") else f"rmst_{name}"] = values
-        reached = accuracies(series, of_each)
-        for name in ("best", "final"):
-            columns[f"{name}_mean"], columns[f"{name}_sd"] = pools.mean_and_sd(reached[name])
-        return pools.cells.dataset(columns | horizons | {"independent": independent})
+        columns["rmst_note"] = np.where(np.isnan(columns["rmst"]), _rmst_note(pooled), "")
 
-    result = each_setting(threshold, horizon, compute)
-    check_extrapolation(result["extrapolated"])
-    return result.assign_attrs(variable=variable, direction=series.direction, level=level, interval=interval)
+        reached = accuracies(series, brackets.horizon, pooled.inferred)
+        for name in ("best", "final"):
+            columns[f"{name}_mean"] = np.where(pools.any(unfinished), np.nan, pools.mean(reached[name]))
+            columns[f"{name}_sd"] = np.where(pools.any(unfinished), np.nan, pools.sd(reached[name]))
+        going_on = note_counts(
+            pools.count(unfinished & brackets.crossed), pools.sizes, "crossed but unfinished"
+        )
+        columns |= pooled.context()
+        columns["note"] = joined([*pooled.notes(), going_on])
+        return pools.cells.dataset(columns)
+
+    result = over_thresholds_and_horizons(series, threshold, direction, horizon, compute)
+    return result.assign_attrs(level=level, interval=interval)
+
+
+def _counts(pooled: Pooled) -> Columns:
+    pools = pooled.pools
+    crossings = pools.count(pooled.brackets.crossed)
+    undecided = pools.count(pooled.brackets.undecided)
+    stopped_short = pools.any(pooled.stopped_short)
+    return {
+        "runs": pools.sizes,
+        "crossings": np.where(stopped_short, np.nan, crossings) if stopped_short.any() else crossings,
+        "crossings_min": crossings,
+        "crossings_max": crossings + undecided,
+        "undecided": undecided,
+    }
+
+
+def _rmst_note(pooled: Pooled) -> Notes:
+    brackets = pooled.brackets
+    watched_to = pooled.pools.least(np.where(brackets.undecided, brackets.earliest, np.nan))
+    notes = [
+        "past the threshold when first seen"
+        if np.isnan(epoch)
+        else f"watched only to epoch {epoch:,.0f} of {horizon:,.0f}"
+        for epoch, horizon in zip(watched_to, pooled.horizon, strict=True)
+    ]
+    return np.array(notes, object)

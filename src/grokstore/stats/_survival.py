@@ -1,170 +1,100 @@
-"""Survival analysis of crossing times, as `first_crossing` returns them."""
+"""Survival analysis of one set of runs: the restricted mean and the Kaplan–Meier curve."""
 
 import math
-from collections.abc import Hashable
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from grokstore.sparse.cells import check_size
 from grokstore.stats._arguments import (
     REPEATS,
+    Columns,
     Dims,
+    Direction,
+    Floats,
     Interval,
-    chosen,
-    each_horizon,
+    check_choice,
     normal_quantile,
-    pair,
-    warn,
 )
 from grokstore.stats._bounded import least_share
-from grokstore.stats._kaplan_meier import Curves, check_extrapolation, check_independence
-from grokstore.stats._resolution import check_resolution
-from grokstore.stats._sparse import Cells, check_size
-
-PAPER_HORIZON = 50_000.0
-CARRIED = ["horizon", "horizon_inferred", "trajectory_id", "resolution"]
-
-
-def _lost_censored(time: xr.DataArray, event: xr.DataArray) -> bool:
-    """Whether the runs without a time are those that did not cross."""
-    if "resolution" not in time.coords or "horizon" not in time.coords:
-        return "trajectory_id" not in time.coords and bool((time.isnull() & (event == 0)).any())
-    masked, crossed = (
-        time.variable.isnull() & time["horizon"].variable.notnull(),
-        time["resolution"].notnull(),
-    )
-    return bool(masked.any() and time.notnull().any() and not (masked & crossed.variable).any())
-
-
-class _Sample:
-    """Times and events, pooled over the dimensions to reduce."""
-
-    def __init__(
-        self,
-        time: xr.DataArray,
-        event: xr.DataArray,
-        dim: Dims,
-        sides: tuple[Hashable, Hashable, str] | None = None,
-    ) -> None:
-        if not isinstance(time, xr.DataArray) or not isinstance(event, xr.DataArray):
-            raise ValueError("time and event must be DataArrays, such as those that first_crossing returns")
-        if set(time.dims) != set(event.dims):
-            raise ValueError(f"time has dimensions {time.dims} but event has {event.dims}; select both alike")
-        time, event = xr.align(time, event, join="exact", copy=False)
-        if sides:
-            time, event = pair(time, *sides), pair(event, *sides)
-            if dim is not None:
-                dim = [sides[2], *([dim] if isinstance(dim, str) else dim)]
-        timed = time.drop_vars(CARRIED, errors="ignore").notnull()
-        self.from_cube = {"horizon", "trajectory_id"} <= time.coords.keys()
-        if self.from_cube:  # the horizon, as a coordinate, stays NaN when an empty cell is filled
-            timed = timed & time["horizon"].variable.notnull()
-        cells = Cells.where(timed)
-        times, events = cells.gather(time).astype(np.float64), cells.gather(event)
-        if not np.isin(events, (0, 1)).all():
-            raise ValueError(
-                "event must be 1 for a crossing or 0 for a censored run wherever there is a time"
-            )
-        if ((times < 0) | np.isinf(times)).any():
-            raise ValueError(
-                "time must be finite and not negative; give a censored run its last epoch, and count a "
-                "negative delay as none with .clip(min=0)"
-            )
-        if events.all() and _lost_censored(time, event):
-            warn(
-                "every run that did not cross has a NaN time, so is left out as an empty cell; if it is "
-                "censored, give it the epoch to which it was watched"
-            )
-
-        def carried(name: str, default: float | str) -> np.ndarray:
-            return cells.gather(time[name]) if name in time.coords else np.full(len(cells), default)
-
-        self.pools = cells.pool(dim)
-        self.time, self.event = self.pools.take(times), self.pools.take(events) == 1
-        self._own = carried("horizon", PAPER_HORIZON), carried("horizon_inferred", False) == 1
-        self._crossing = np.where(events == 1, times, np.nan)
-        self._overrun = bool((times > self._own[0]).any())
-        self.independent = check_independence(cells, self.pools, carried("trajectory_id", ""))
-        self._side = self.pools.take(cells.index[sides[2]]) if sides else None
-        if sides:
-            check_resolution(self.pools, cells.index[sides[2]], times, carried("resolution", np.nan))
-
-    def context(self, horizon: float | None) -> dict[str, np.ndarray]:
-        if horizon is None and self.from_cube and self._overrun:
-            warn("some times lie past their own run's horizon, as after a change of units; pass horizon=")
-        return self.pools.horizons(horizon, *self._own, self._crossing) | {"independent": self.independent}
-
-    def curves(self, side: int | None = None) -> Curves:
-        return Curves(
-            self.time if side is None else np.where(self._side == side, self.time, np.nan), self.event
-        )
+from grokstore.stats._crossing import first_crossing
+from grokstore.stats._kaplan_meier import Curves
+from grokstore.stats._median import median_columns
+from grokstore.stats._notes import joined
+from grokstore.stats._pooled import Pooled
+from grokstore.stats._restricted import restricted_mean, warn_if_extrapolated
+from grokstore.stats._sources import Source
+from grokstore.stats._times import Times
 
 
 def rmst(
-    time: xr.DataArray,
-    event: xr.DataArray,
+    time: xr.Dataset | xr.DataArray,
+    event: xr.DataArray | None = None,
     horizon: ArrayLike | None = None,
     dim: Dims = "seed",
     *,
     level: float = 0.95,
-    interval: Interval = "normal",
+    interval: Interval = "bounded",
+    threshold: ArrayLike | None = None,
+    variable: str = "test_acc",
+    direction: Direction = None,
 ) -> xr.Dataset:
-    """Restricted mean crossing time: the area under the Kaplan–Meier curve up to the horizon.
-
-    With complete runs it is the mean of min(T, horizon). The horizon defaults to that of `summary`, or to
-    50,000 for times that do not come from `first_crossing`. A list becomes a dimension.
+    """Restricted mean crossing time: the mean of min(T, horizon).
 
     Args:
-        time: Crossing or censoring times, as from `first_crossing`.
-        event: 1 for a crossing and 0 for a censored run.
-        horizon: The last epoch that counts. A list becomes a dimension.
+        time: A cube; a result of `first_crossing` or `grokking_delay`; or crossing and censoring times.
+        event: With an array of times, 1 for a crossing and 0 for a censored run.
+        horizon: The last epoch that counts, by default as in `summary`. A list becomes a dimension. Times of
+            your own have no horizon, and need one if any is censored.
         dim: The dimensions to reduce.
         level: The confidence level.
-        interval: "normal" or "bounded".
+        interval: "bounded" is Gaffke's, which holds at any number of runs. "normal" gives what R's survRM2
+            does: the area under the Kaplan–Meier curve, with an interval that is too narrow at ten runs.
+        threshold: For a cube, as in `summary`.
+        variable: For a cube, the metric to read.
+        direction: For a cube, as in `first_crossing`.
 
     Returns:
         A Dataset with these variables.
 
-        - `rmst`: NaN where the curve does not reach the horizon, or there is no run.
-        - `se`: Greenwood's standard error. NaN when nothing crossed by the horizon, for a single run, and
-          where it would be 0 although some runs are undecided.
-        - `lo`, `hi`: by default the normal interval from `se`, as in R's survRM2, which is too narrow at ten
-          runs. With `interval="bounded"`, Gaffke's, which uses only that a restricted time lies between 0 and
-          the horizon. It exists for any runs, and lets an undecided one cross at once or never.
-        - `extrapolated`: True, with a warning, where fewer than ten runs that were watched for longer stand
-          in for a greater number of undecided ones, which is over a fifth of all; or where they all tie.
-        - `note`: why `rmst` is NaN although there are runs, such as "watched only to epoch 1,000 of 50,000".
-        - `runs`: how many runs were reduced.
-        - `horizon`, `horizon_inferred`: the horizon used, and whether it is only a log's last step.
-        - `independent`: False, with a warning, where a trajectory repeats or partitions cross seeds.
+        - `rmst`: NaN while a run is undecided. With `interval="normal"`, only if the curve ends too early.
+        - `rmst_min`, `rmst_max`: what it is if the undecided runs cross at once, or never.
+        - `lo`, `hi`: its interval. The bounded one exists for any runs, undecided ones too.
+        - `se`: Greenwood's standard error. NaN when nothing crossed, and for a single run.
+        - `extrapolated`: fewer than ten runs that were watched for longer would stand in for a greater number
+          of undecided ones, which is over a fifth of all. With `interval="normal"` it draws a warning.
+        - `runs`, `horizon`, `horizon_inferred`, `independent`, `note`: as in `summary`.
 
     Examples:
         >>> cube = grokstore.example().cube(group="depth", config="baseline", depth=1)
-        >>> times = stats.first_crossing(cube)
-        >>> result = stats.rmst(times.time, times.event, interval="bounded")
+        >>> result = stats.rmst(cube)
         >>> [round(result[name].item()) for name in ("lo", "rmst", "hi")]
         [32753, 47540, 49366]
     """
-    sample = _Sample(time, event, dim)
-    curves = sample.curves()
 
-    def compute(horizon: float | None) -> xr.Dataset:
-        context = sample.context(horizon) | {"runs": curves.runs}
-        return sample.pools.cells.dataset(curves.rmst(context["horizon"], level, interval) | context)
+    def compute(times: Times, horizon: float | None) -> xr.Dataset:
+        pooled = Pooled.of(times, dim, horizon)
+        columns = restricted_mean(pooled, pooled.pools, pooled.brackets, level, interval)
+        columns["rmst_min"] = columns.pop("min")
+        columns["rmst_max"] = columns.pop("max")
+        columns |= {"runs": pooled.pools.sizes, **pooled.context(), "note": joined(pooled.notes())}
+        return pooled.pools.cells.dataset(columns)
 
-    result = each_horizon(horizon, compute)
-    check_extrapolation(result["extrapolated"])
+    result = Source.of(time, event, threshold, variable, direction).compute(horizon, compute)
     return result.assign_attrs(level=level, interval=interval)
 
 
 def kaplan_meier(
-    time: xr.DataArray,
-    event: xr.DataArray,
+    time: xr.Dataset | xr.DataArray,
+    event: xr.DataArray | None = None,
     dim: Dims = REPEATS,
     *,
     level: float = 0.95,
-    interval: Interval = "normal",
+    interval: Interval = "bounded",
+    threshold: ArrayLike | None = None,
+    variable: str = "test_acc",
+    direction: Direction = None,
 ) -> xr.Dataset:
     """The share of runs that have not yet crossed, along a new `time` dimension.
 
@@ -172,196 +102,103 @@ def kaplan_meier(
     time, so draw it with `step(where="post")`. A curve is NaN beyond its last run, unless it fell to zero.
 
     Args:
-        time: Crossing or censoring times, as from `first_crossing`.
-        event: 1 for a crossing and 0 for a censored run.
+        time: A cube; a result of `first_crossing` or `grokking_delay`; or crossing and censoring times.
+        event: With an array of times, 1 for a crossing and 0 for a censored run.
         dim: The dimensions to reduce.
         level: The confidence level.
-        interval: "normal" or "bounded".
+        interval: "bounded" holds at any number of runs. "normal" gives what R's `survfit` does.
+        threshold: For a cube, as in `summary`.
+        variable: For a cube, the metric to read.
+        direction: For a cube, as in `first_crossing`.
 
     Returns:
         A Dataset with these variables.
 
-        - `survival`, `se`: the estimate and Greenwood's standard error.
-        - `lo`, `hi`: the pointwise band on the log scale, which is R's default. NaN where the estimate is
-          zero, and for a curve in which nothing crossed. With `interval="bounded"` it is Clopper and
-          Pearson's, which is Gaffke's for a share, and lets a censored run cross at once or never.
+        - `survival`, `se`: the estimate and Greenwood's standard error. They are NaN after a run stopped
+          early without crossing, or if one was first seen past the threshold. By default they are also NaN
+          from where a few runs would stand in for many undecided ones.
+        - `survival_min`, `survival_max`: the share if every censored run crosses at once, or never.
+        - `lo`, `hi`: Clopper and Pearson's pointwise band around those two. With `interval="normal"` it is
+          the band on the log scale, which is NaN where the estimate is zero or nothing crossed.
         - `at_risk`, `events`, `censored`: the runs watched up to each time, and those that cross or leave at
           it.
-        - `median`, `median_lo`, `median_hi`: where the curve and its band fall to one half, without the
-          `time` dimension; NaN if they do not.
-        - `runs`: how many runs each curve has.
-        - `extrapolated`: as in `rmst`. It draws a warning for times that come from a cube.
+        - `median`, with `_min`, `_max`, `_lo` and `_hi`: as in `summary`. With `interval="normal"`, the
+          median and its interval are where the curve and its band fall to one half, and NaN if they do not.
+        - `runs`, `extrapolated`, `independent`, `note`: as in `rmst`.
 
     Examples:
         >>> cube = grokstore.example().cube(group="depth", config="baseline", depth=1)
-        >>> times = stats.first_crossing(cube)
-        >>> round(stats.kaplan_meier(times.time, times.event).survival.min().item(), 2)
+        >>> round(stats.kaplan_meier(cube).survival.min().item(), 2)
         0.6
     """
-    chosen("interval", interval, "normal", "bounded")
-    sample = _Sample(time, event, dim)
-    pool, member = np.nonzero(~np.isnan(sample.time))
-    times = np.union1d(sample.time[pool, member], [0])
-    check_size(5 * len(times) * math.prod(sample.pools.cells.sizes.values()))
-    where = (pool, np.searchsorted(times, sample.time[pool, member]))
-    events, leaving = np.zeros((2, len(sample.time), len(times)), np.int32)
-    np.add.at(events, where, sample.event[pool, member])
-    np.add.at(leaving, where, 1)
-    at_risk = np.cumsum(leaving[:, ::-1], axis=1, dtype=np.int32)[:, ::-1]
+    check_choice("interval", interval, "bounded", "normal")
+    source = Source.of(time, event, threshold, variable, direction)
+    if np.ndim(threshold if threshold is not None else 0):  # so that all thresholds share one axis of times
+        source = Source.of(first_crossing(source.data, threshold, variable, direction=direction))
 
-    curves = sample.curves()
-    survival = np.cumprod(1 - events / np.maximum(at_risk, 1), axis=1)
-    survival[times > curves.known_to[:, None]] = np.nan
-    log_se = np.sqrt(np.cumsum(events / np.maximum(at_risk, 1) / np.maximum(at_risk - events, 1), axis=1))
-    log_se[~(survival > 0) | ~events.any(axis=1, keepdims=True)] = np.nan
-    spread = np.exp(normal_quantile(level) * log_se)
-    lo, hi = survival / spread, np.minimum(survival * spread, 1)
+    def compute(times: Times, _: float | None) -> xr.Dataset:
+        pooled = Pooled.of(times, dim, np.inf).cut_at_own_horizons()
+        brackets = pooled.brackets
+        ends = np.concatenate([brackets.earliest, brackets.upper[brackets.untimed]])
+        axis = np.union1d(ends, [0])
+        check_size(7 * len(axis) * math.prod(pooled.pools.cells.sizes.values()))
+        columns = _curve(pooled, axis, level, interval)
+        return pooled.pools.cells.dataset(columns, ["time"]).assign_coords(time=axis)
+
+    return source.compute(None, compute).assign_attrs(level=level, interval=interval)
+
+
+def _curve(pooled: Pooled, axis: Floats, level: float, interval: Interval) -> Columns:
+    pools = pooled.pools
+    brackets = pooled.brackets
+    curves = Curves(pools, brackets)
+    runs = curves.runs[:, None]
+    gone = curves.gone_by(axis)
+    crossed = curves.after(gone, np.cumsum(curves.event, axis=1, dtype=np.int32), 0)
+    events = np.diff(crossed, axis=1, prepend=0)
+    leaving = np.diff(gone, axis=1, prepend=0)
+    at_risk = runs - gone + leaving
+
+    extrapolated_from = curves.extrapolated_from(np.full(len(pools), np.inf))
+    first_stop = pools.least(np.where(pooled.stopped_short, brackets.earliest, np.inf))
+    known_to = np.where(pools.any(brackets.untimed), -1, np.minimum(curves.known_to, first_stop))
     if interval == "bounded":
-        runs = curves.runs[:, None]
-        lo = least_share(at_risk - events, runs, level)
-        hi = 1 - least_share(np.cumsum(events, axis=1), runs, level)
-        lo[np.isnan(survival)] = hi[np.isnan(survival)] = np.nan
-    columns = {
+        known_to = np.minimum(known_to, extrapolated_from)
+    survival = np.where(axis <= known_to[:, None], curves.after(gone, curves.survival, 1), np.nan)
+    log_se = np.sqrt(curves.after(gone, np.cumsum(curves.greenwood, axis=1), 0))
+    log_se[~(survival > 0) | ~events.any(axis=1, keepdims=True)] = np.nan
+
+    # A run that is censored at a time has not crossed by then. One first seen past the threshold may have.
+    untimed = pools.count(brackets.untimed)[:, None]
+    surely_waiting = at_risk - events - untimed * (axis == 0)
+    last_untimed = pools.most(np.where(brackets.untimed, brackets.upper, np.nan))
+    surely_crossed = crossed + untimed * (axis >= last_untimed[:, None])
+    medians = median_columns(pooled, level)
+    if interval == "bounded":
+        watched = axis <= np.maximum(curves.known_to, pools.most(brackets.latest_restricted))[:, None]
+        lo = np.where(watched, least_share(surely_waiting, runs, level), np.nan)
+        hi = np.where(watched, 1 - least_share(surely_crossed, runs, level), np.nan)
+    else:
+        warn_if_extrapolated(np.isfinite(extrapolated_from))
+        spread = np.exp(normal_quantile(level) * log_se)
+        lo = survival / spread
+        hi = np.minimum(survival * spread, 1)
+        medians["median"] = np.where(curves.median() <= known_to, curves.median(), np.nan)
+        for name, band in (("median_lo", lo), ("median_hi", hi)):
+            medians[name] = pooled.if_independent(np.fmin.reduce(np.where(band <= 0.5, axis, np.nan), axis=1))
+    return {
         "survival": survival,
-        "se": survival * log_se,
-        "lo": lo,
-        "hi": hi,
+        "survival_min": surely_waiting / runs,
+        "survival_max": 1 - surely_crossed / runs,
+        "se": pooled.if_independent(survival * log_se),
+        "lo": pooled.if_independent(lo),
+        "hi": pooled.if_independent(hi),
         "at_risk": at_risk,
         "events": events,
         "censored": leaving - events,
-        "median": curves.median(),
-        "median_lo": np.fmin.reduce(np.where(lo <= 0.5, times, np.nan), axis=1),
-        "median_hi": np.fmin.reduce(np.where(hi <= 0.5, times, np.nan), axis=1),
+        **medians,
         "runs": curves.runs,
-        "extrapolated": curves.extrapolated(np.full(len(curves.runs), np.inf)),
+        "extrapolated": np.isfinite(extrapolated_from),
+        "independent": pooled.independent,
+        "note": joined(pooled.notes()),
     }
-    if sample.from_cube:
-        check_extrapolation(columns["extrapolated"])
-    result = sample.pools.cells.dataset(columns, ["time"]).assign_coords(time=times)
-    return result.assign_attrs(level=level, interval=interval)
-
-
-def rmst_contrast(
-    time: xr.DataArray,
-    event: xr.DataArray,
-    a: Hashable,
-    b: Hashable,
-    horizon: ArrayLike | None = None,
-    dim: Dims = REPEATS,
-    *,
-    along: str = "config",
-    level: float = 0.95,
-) -> xr.Dataset:
-    """The RMST of `a` against that of `b`, as two independent samples and as in R's survRM2.
-
-    `a` and `b` are labels of the dimension `along`. The horizon defaults to the shortest on either side.
-
-    Args:
-        time: Crossing or censoring times, as from `first_crossing`.
-        event: 1 for a crossing and 0 for a censored run.
-        a: The first label.
-        b: The label to compare it with.
-        horizon: The last epoch that counts. A list becomes a dimension.
-        dim: The dimensions to reduce.
-        along: The dimension that has both labels.
-        level: The confidence level.
-
-    Returns:
-        A Dataset with these variables.
-
-        - `difference`: RMST(a) − RMST(b).
-        - `ratio`: RMST(a) / RMST(b).
-        - `lost_ratio`: the ratio of horizon − RMST, which is the mean time spent after the crossing.
-        - Each of the three again with `_lo`, `_hi` and `_p` added: its interval and two-sided p-value. These
-          are NaN where either side's RMST has no standard error.
-        - `rmst_a`, `rmst_b`, `runs_a`, `runs_b`, `horizon`, `horizon_inferred`, `independent`,
-          `extrapolated`: as in `rmst`.
-
-    Examples:
-        >>> cube = grokstore.example().cube(group="depth", depth=1)
-        >>> times = stats.first_crossing(cube)
-        >>> contrast = stats.rmst_contrast(times.time, times.event, "baseline", "sphere-fourier")
-        >>> round(contrast.difference.item())
-        46780
-    """
-    from scipy.special import ndtr
-
-    sample = _Sample(time, event, dim, (a, b, along))
-    curves_a, curves_b = sample.curves(0), sample.curves(1)
-    z = normal_quantile(level)
-
-    @np.errstate(divide="ignore", invalid="ignore")
-    def compute(horizon: float | None) -> xr.Dataset:
-        context = sample.context(horizon)
-        limit = context["horizon"]
-        first, second = curves_a.rmst(limit, level), curves_b.rmst(limit, level)
-        x, y = first["rmst"], second["rmst"]
-        columns: dict[str, np.ndarray] = {"extrapolated": first["extrapolated"] | second["extrapolated"]}
-        for name, u, v in (("difference", x, y), ("ratio", x, y), ("lost_ratio", limit - x, limit - y)):
-            if name == "difference":
-                estimate, se = u - v, np.hypot(first["se"], second["se"])
-                centre, lo, hi = estimate, estimate - z * se, estimate + z * se
-            else:
-                estimate, se = u / np.where(v > 0, v, np.nan), np.hypot(first["se"] / u, second["se"] / v)
-                centre, lo, hi = np.log(estimate), estimate / np.exp(z * se), estimate * np.exp(z * se)
-            p = 2 * ndtr(-np.abs(centre) / np.where(se > 0, se, np.nan))
-            columns |= {name: estimate, f"{name}_lo": lo, f"{name}_hi": hi, f"{name}_p": p}
-        columns |= {"rmst_a": x, "rmst_b": y, "runs_a": curves_a.runs, "runs_b": curves_b.runs}
-        return sample.pools.cells.dataset(columns | context)
-
-    result = each_horizon(horizon, compute)
-    check_extrapolation(result["extrapolated"])
-    return result.assign_attrs(a=a, b=b, level=level)
-
-
-def logrank(
-    time: xr.DataArray,
-    event: xr.DataArray,
-    a: Hashable,
-    b: Hashable,
-    dim: Dims = REPEATS,
-    *,
-    along: str = "config",
-) -> xr.Dataset:
-    """The log-rank test that `a` and `b`, two labels of the dimension `along`, cross at the same rate.
-
-    Args:
-        time: Crossing or censoring times, as from `first_crossing`.
-        event: 1 for a crossing and 0 for a censored run.
-        a: The first label.
-        b: The label to compare it with.
-        dim: The dimensions to reduce.
-        along: The dimension that has both labels.
-
-    Returns:
-        A Dataset with these variables.
-
-        - `z`: positive when `a` crosses sooner.
-        - `chi2`, `p`: its square, and the two-sided p-value. All three are NaN when a side has no run or
-          nothing crossed.
-        - `runs_a`, `runs_b`, `independent`: as in `rmst`.
-
-    Examples:
-        >>> cube = grokstore.example().cube(group="depth", depth=1)
-        >>> times = stats.first_crossing(cube)
-        >>> stats.logrank(times.time, times.event, "baseline", "sphere-fourier").p.item() < 0.001
-        True
-    """
-    import scipy.stats
-
-    sample = _Sample(time, event, dim, (a, b, along))
-    sides = sample.curves(0), sample.curves(1)
-    z, p = np.full((2, len(sample.time)), np.nan)
-    for pool in np.flatnonzero((sides[0].runs > 0) & (sides[1].runs > 0) & sample.event.any(axis=1)):
-        x, y = (
-            scipy.stats.CensoredData.right_censored(
-                side.time[pool, : side.runs[pool]], ~side.event[pool, : side.runs[pool]]
-            )
-            for side in sides
-        )
-        with np.errstate(divide="ignore", invalid="ignore"):  # no variance when all cross at once
-            test = scipy.stats.logrank(x, y)
-        if np.isfinite(test.statistic):
-            z[pool], p[pool] = test.statistic, test.pvalue
-    columns = {"z": z, "chi2": z**2, "p": p, "runs_a": sides[0].runs, "runs_b": sides[1].runs}
-    return sample.pools.cells.dataset(columns | {"independent": sample.independent}).assign_attrs(a=a, b=b)

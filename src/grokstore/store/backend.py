@@ -3,22 +3,14 @@
 xarray imports this module whenever it lists its engines, so the store itself is imported only on use.
 """
 
-import inspect
 import os
 from collections.abc import Iterable, Mapping
-from types import FrameType
 from typing import Any
 
 from xarray import Dataset
 from xarray.backends import BackendEntrypoint
 
 from grokstore.errors import StoreError
-
-
-def _sizes_chunks(caller: FrameType | None) -> bool:
-    """Whether Dask must size the chunks, which it cannot for objects. No backend is passed `chunks`."""
-    chunks = caller.f_locals.get("chunks") if caller else None
-    return any(isinstance(size, str) for size in (chunks.values() if isinstance(chunks, dict) else [chunks]))
 
 
 class GrokstoreBackend(BackendEntrypoint):
@@ -53,10 +45,9 @@ class GrokstoreBackend(BackendEntrypoint):
 
         if not isinstance(filename_or_obj, str | os.PathLike):
             raise StoreError(f"A store is opened by its path, not from a {type(filename_or_obj).__name__}.")
-        frame = inspect.currentframe()
-        text = str if _sizes_chunks(frame and frame.f_back) else object
         selection = {"group": group, "config": config, "seed": seed, "partition": partition, "depth": depth}
+        # Text has a fixed width, since Dask cannot size the chunks of objects.
         cube = build_cube(
-            Store(filename_or_obj).path, selection, embeddings=embeddings, where=where or {}, text=text
+            Store(filename_or_obj).path, selection, embeddings=embeddings, where=where or {}, text=str
         )
         return cube.drop_vars(drop_variables or (), errors="ignore")

@@ -20,7 +20,15 @@ CUBE_NAMES = frozenset(
         *Labels._fields,
         *("epoch", "checkpoint", "token", "feature", "token_embedding", "threshold", "lag", "grok"),
         *("present", "run_id", "trajectory_id", "status", "last_epoch", "origin"),
-        *("horizon", "horizon_inferred", "early_stop", "diverged_at", "config_label"),
+        *(
+            "horizon",
+            "horizon_inferred",
+            "early_stop",
+            "diverged_at",
+            "config_label",
+            "group_threshold",
+            "token_phase",
+        ),
     )
 )
 # The list is fixed: a setting added later must not make a program's metric illegal. It gives way in the cube.

@@ -68,7 +68,7 @@ def effects(results: PaperQuantities) -> Table:
     provenance, fill = list(provenance_notes(results, outcomes)), list(fill_notes(results, outcomes))
     result = None
     if cube is not None and all(outcome.runs for outcome in outcomes):
-        result = stats.factorial_effects(cube.sel(depth=1), horizon=HORIZON)
+        result = stats.factorial_effects(cube.sel(depth=1), horizon=HORIZON, interval="bootstrap")
     if result is None or not result["blocks"].any():
         reason = "Not run." if cube is None else "No seed is whole yet."
         return Table("effects", title, header, [], [reason, *provenance, *fill])

@@ -79,4 +79,7 @@ def measure(learner: Learner, weights: Arrays) -> dict[str, float]:
         numbers = xr.DataArray(place.cut_from(weights[place.name]), dims=("token", "feature"))
         metrics["effective_dim"] = float(stats.effective_dim(numbers))
         metrics["fve_top5"] = float(stats.fourier_fve(numbers)) if learner.config.modular else math.nan
+        order = learner.config.fourier_order
+        if order is not None and not np.array_equal(order, np.arange(len(order))):
+            metrics["fve_top5_dlog"] = float(stats.fourier_fve(numbers[order]))
     return metrics

@@ -2,10 +2,11 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 from numpy.typing import DTypeLike, NDArray
 from xarray.core import indexing
 
@@ -17,6 +18,17 @@ Gather = Callable[[Sequence[Index], Shape], NDArray[Any]]
 """Builds an array of this shape from an index array for each stored dimension; they broadcast to it."""
 
 MAX_GB = 1.0
+
+
+class Points(NamedTuple):
+    """The values of an array of (run, epoch) that are not NaN, in order of run and then of epoch."""
+
+    run: NDArray[np.integer[Any]]
+    epoch: NDArray[np.float64]
+    value: NDArray[np.floating[Any]]
+
+    def only(self, mask: NDArray[np.bool_]) -> "Points":
+        return self if mask.all() else Points(self.run[mask], self.epoch[mask], self.value[mask])
 
 
 def _check_size(shape: Shape, dtype: np.dtype[Any]) -> None:
@@ -47,7 +59,9 @@ class LazyArray(indexing.ExplicitlyIndexedNDArrayMixin):
     def __init__(
         self, gather: Gather, dtype: DTypeLike, shape: Shape, keys: Sequence[Index] | None = None
     ) -> None:
-        self._gather, self._dtype, self._shape = gather, np.dtype(dtype), shape
+        self._gather = gather
+        self._dtype = np.dtype(dtype)
+        self._shape = shape
         self._keys = np.indices(shape, dtype=np.intp, sparse=True) if keys is None else keys
 
     @property
@@ -71,10 +85,13 @@ class LazyArray(indexing.ExplicitlyIndexedNDArrayMixin):
         found: Index | None = find(self._keys, self._shape) if find and 0 not in self._shape else None
         return np.flatnonzero(self.get_duck_array()) if found is None else found
 
-    def origin(self) -> Any:
-        """What the source says this selection is made of, or None. It spares statistics the dense read."""
-        describe = getattr(self._gather, "origin", None)
-        return describe(self._keys, self._shape) if describe else None
+    def points(self, labels: NDArray[Any]) -> "Points | None":
+        """The values that are not NaN, without building the array. None if its source cannot list them.
+
+        The array is (row, column), and `labels` are those of its columns.
+        """
+        find = getattr(self._gather, "points", None)
+        return find(self._keys, self._shape, labels) if find else None
 
     async def async_get_duck_array(self) -> NDArray[Any]:
         return self.get_duck_array()
@@ -115,11 +132,32 @@ class LazyArray(indexing.ExplicitlyIndexedNDArrayMixin):
     def _take(self, picks: list[Index]) -> "LazyArray":
         shape = np.broadcast_shapes(*(pick.shape for pick in picks))
         first = np.zeros((1,) * len(shape), np.intp)
-        keys = [
-            np.asarray(key[tuple(first if n == 1 else p for n, p in zip(key.shape, picks, strict=True))])
-            for key in self._keys
-        ]
+        keys = []
+        for key in self._keys:
+            # A key that does not vary along an axis keeps length 1 there.
+            index = [first if size == 1 else pick for size, pick in zip(key.shape, picks, strict=True)]
+            keys.append(np.asarray(key[tuple(index)]))
         return LazyArray(self._gather, self._dtype, shape, keys)
 
     def __repr__(self) -> str:
         return f"LazyArray(shape={self._shape}, dtype={self._dtype})"
+
+
+def lazy_variable(
+    gather: Gather, dtype: DTypeLike, sizes: Mapping[Hashable, int], *, cached: bool
+) -> xr.Variable:
+    """Wrapped as `open_dataset` wraps a variable, so that it can be selected from and written to.
+
+    A `cached` one keeps its values once it has been read whole.
+    """
+    wrappers: Any = indexing  # which have no annotations
+    data = wrappers.CopyOnWriteArray(LazyArray(gather, dtype, tuple(sizes.values())))
+    return xr.Variable(tuple(sizes), wrappers.MemoryCachedArray(data) if cached else data)
+
+
+def lazy_array_of(variable: xr.Variable) -> LazyArray | None:
+    """The lazy array inside a variable, or None once the variable has been loaded or changed."""
+    data: Any = variable._data
+    while isinstance(data, indexing.CopyOnWriteArray | indexing.MemoryCachedArray):
+        data = data.array
+    return data if isinstance(data, LazyArray) else None
