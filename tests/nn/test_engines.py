@@ -170,6 +170,14 @@ def test_float64_gradients_match_for_the_mlp(keys, depth, loss, monkeypatch):
     assert_engines_match_the_model(config, depth, tile=20)
 
 
+@pytest.mark.parametrize("keys", [{"mlp_width": 9}, {"mlp_width": 70, "activation": "gelu", "biases": "all"}])
+def test_float64_gradients_match_for_the_mlp_on_features(keys):
+    config = Config(model="mlp", dataset="parity", bits=12, train_examples=50, **keys)
+    assert usable(config, 2, "cpu") == ["lookup", "plain"]
+    assert usable(config, 2, "cuda:0") == ["plain"]
+    assert_engines_match_the_model(config, 2, tile=20)
+
+
 @pytest.mark.parametrize("keys", [{}, {"penalty": 0.5}, {"model": "mlp"}])
 def test_the_engines_for_apples_gpu_never_differentiate_a_lookup(keys, monkeypatch):
     class WithoutLookups(TorchDispatchMode):

@@ -50,15 +50,16 @@ _ANY = {
 }
 _TRANSFORMER = {*_ANY, "heads", "norm", "attention", "penalty_radius"}
 _ANY_POST_NORM = {*_TRANSFORMER, "penalty", "causal", "activation", "batch_size", "biases"}
+_DATA_SET = {"dataset", "bits", "parity_bits", "data_sha256", "data_shape"}
 IMPLEMENTS = {
     "triton": {*_TRANSFORMER, "penalty"},
     "fused": {*_TRANSFORMER, "causal", "biases"},  # one block's last position sees all three either way
     "hybrid": {*_ANY_POST_NORM, "norm_position"},
     "tiled": _ANY_POST_NORM,
-    "lookup": {*_ANY, "model", "activation", "batch_size", "biases", "embedding"},
+    "lookup": {*_ANY, "model", "activation", "batch_size", "biases", "embedding", *_DATA_SET},
 }
 # A test requires each setting to be listed here or above.
-PLAIN_ONLY = {"dropout", "dataset", "bits", "parity_bits", "data_sha256", "data_shape"}
+PLAIN_ONLY = {"dropout"}
 ON_REQUEST = {"triton"}  # no default until a card has shown it right and faster
 MAX_TRITON_WIDTH = 2_048  # a program holds whole rows in registers
 
@@ -71,7 +72,7 @@ def usable(config: Config, depth: int, device: str) -> list[str]:
         "fused": device == "cpu" and depth == 1 and tables_fit(config, config.shape.classes, 1),
         "hybrid": device == "cpu",
         "tiled": not (config.causal and config.attention == "uniform"),
-        "lookup": config.model == "mlp",
+        "lookup": config.model == "mlp" and (device == "cpu" or not config.dataset),
     }
     changed = config.model_dump(exclude_defaults=True).keys()
     return [

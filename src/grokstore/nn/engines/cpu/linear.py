@@ -70,9 +70,8 @@ class Linear(Projection):
         self.transposed_gradient = self.inputs > self.outputs
         self.forward_panels = space.zeros(panel_count(self.outputs), self.inputs, PANEL)
         self.backward_panels = space.zeros(panel_count(self.inputs), self.outputs, PANEL)
-        self.d_panels = space.zeros(
-            *(self.forward_panels if self.transposed_gradient else self.backward_panels).shape
-        )
+        gradient_like = self.forward_panels if self.transposed_gradient else self.backward_panels
+        self.d_panels = space.zeros(*gradient_like.shape)
         self.bias_row = space.zeros(0 if bias is None else 1, round_up(self.outputs, PANEL))
         self.d_bias = space.zeros(*self.bias_row.shape)
 
@@ -120,6 +119,10 @@ class Linear(Projection):
             self.d_bias,
         )
         return d_x
+
+    def leave_out_input_gradient(self) -> None:
+        """For a first layer: `backward` will leave d_x as it is."""
+        self.backward_panels = self.backward_panels[:0]
 
     def gradients(self) -> Gradients:
         gradient = self.weight.new_empty(self.outputs, self.inputs)
