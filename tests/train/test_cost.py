@@ -13,7 +13,7 @@ def test_shards_split_the_trajectories_evenly_by_cost():
     assert sorted(cell.labels for shard in shards for cell in shard) == sorted(cell.labels for cell in cells)
     jobs = [make_plan(None, shard, float("inf")).jobs for shard in shards]
     assert sum(map(len, jobs)) == 790
-    loads = [sum(map(cost.likely_flops, shard)) for shard in jobs]
+    loads = [sum(cost.family_flops(shard).values()) for shard in shards]
     assert max(loads) / min(loads) < 1.01
 
 

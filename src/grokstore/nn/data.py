@@ -10,8 +10,8 @@ from torch import Tensor
 
 from grokstore.errors import GrokstoreError
 from grokstore.study import Config, datasets, own_code, tasks
-from grokstore.study.config import is_own
 from grokstore.study.parity import parity_task
+from grokstore.study.setting_types import is_own
 from grokstore.study.tables import Table
 from grokstore.study.tasks import Shape, Task
 

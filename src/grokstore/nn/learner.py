@@ -1,25 +1,29 @@
 """A model in training, and its update."""
 
 import contextlib
+import math
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from grokstore.nn import devices, models, optimizers, randomness
+from grokstore.nn import branching, devices, models, optimizers, randomness
 from grokstore.nn.data import Batches, split
 from grokstore.nn.engines import ENGINES
 from grokstore.nn.engines.check import checked
 from grokstore.nn.evaluation import Evaluator
 from grokstore.nn.lanes import take_lane
+from grokstore.nn.objective import Frozen, regularize
+from grokstore.nn.patterns import matching_tensors
 from grokstore.nn.schedules import rate_factor, rate_varies
 from grokstore.nn.stepper import GraphStepper, Stepper
 from grokstore.runs import Arrays
 from grokstore.study import Trajectory
-from grokstore.study.config import is_own
+from grokstore.study.setting_types import is_own
 
 EPOCH = "adam.step"  # the name in a stored state of the number of updates made, whatever the optimiser
+ADAM_MEAN = "adam.exp_avg."
 ADAM_STEPS = "adam.steps."  # before a weight's name: Adam's own count for it, left out where it is the epoch
 
 
@@ -28,6 +32,8 @@ class Learner:
 
     It sets its process up for repeatable runs. Given the `state()` of another learner, it goes on bit for
     bit as that one would have, provided the engine and the machine are the same.
+
+    It trains under one `config`, up to `last_epoch`. A branch there is taken by a new learner.
 
     Args:
         trajectory: What to train.
@@ -46,7 +52,9 @@ class Learner:
         *,
         graphs: bool = True,
     ) -> None:
-        self.config = trajectory.config
+        made = 0 if state is None else int(state[EPOCH].item())
+        self.config = trajectory.config.at(made + 1)
+        self.last_epoch = min((e for e in trajectory.config.branch_epochs if e > made), default=math.inf)
         self._seed = trajectory.seed
         self._device = device
         devices.require_support(self.config, device)
@@ -57,9 +65,12 @@ class Learner:
             self.engine, problems = checked(engine, self.config, trajectory.depth, device)
             self.notices = list(problems)  # for the user: each fast path that failed its check
             self._build(trajectory)
-            if state is not None:
-                self._load(state)
-            self._stepper = self._new_stepper(0 if state is None else int(state[EPOCH].item()), graphs)
+            if state is not None and made == self.config.branch_epoch:
+                self._branch_off(trajectory, _with_adam_steps(state))
+            elif state is not None:
+                self._load(_with_adam_steps(state))
+            self._frozen = Frozen(self.network)
+            self._stepper = self._new_stepper(made, graphs)
             undo.pop_all()
 
     def _build(self, trajectory: Trajectory) -> None:
@@ -77,11 +88,25 @@ class Learner:
         self.stages = optimizers.stages(self._trained, config)
         self._rate_factor: optimizers.Factor = 1.0
 
-    def _load(self, state: Arrays) -> None:
+    def _load_weights(self, state: Arrays) -> None:
         self.model.load_state_dict({name: torch.tensor(state[name]) for name in self.model.state_dict()})
-        counts = {ADAM_STEPS + name: state[EPOCH][0] for name in self._trained}
+
+    def _load(self, state: Arrays) -> None:
+        self._load_weights(state)
         for stage in self.stages:
-            stage.load(counts | state)
+            stage.load(state)
+
+    def _branch_off(self, trajectory: Trajectory, state: Arrays) -> None:
+        """Go on from the parent's state, under this config."""
+        parent = self.config.at(int(state[EPOCH].item()))
+        rewound = matching_tensors(self.model, "rewind", self.config.rewind)
+        if self.config.branch_optimizer == "keep":
+            for stage in self.stages:
+                stage.inherit(state, parent, rewound)
+        self._load_weights(state)
+        branching.rewind(rewound, trajectory)
+        if self.config.branch_optimizer == "reset":  # only now, since an optimiser may copy the weights
+            self.stages = optimizers.stages(self._trained, self.config)
 
     def _new_stepper(self, made: int, graphs: bool) -> Stepper:
         """One that replays a graph, if updates differ in nothing but their rate and the graph is right."""
@@ -121,29 +146,37 @@ class Learner:
 
     def step(self, most: int = 1, seconds: float = 0.0) -> None:
         """Make one update, or as many as take about `seconds`, up to `most` and up to one that diverges."""
+        assert self.epoch < self.last_epoch, "a new learner takes the branch"
         with self._lane.active():
-            self._stepper.stride(most, seconds)
+            self._stepper.stride(int(min(most, self.last_epoch - self.epoch)), seconds)
 
     def _set_rate(self, number: int) -> None:
+        with self._seeded(number - 1) if is_own(self.config.schedule) else contextlib.nullcontext():
+            factor = rate_factor(self.config, number)
         if isinstance(self._rate_factor, Tensor):
-            self._rate_factor.fill_(rate_factor(self.config, number))
+            self._rate_factor.fill_(factor)
         else:
-            self._rate_factor = rate_factor(self.config, number)
+            self._rate_factor = factor
 
     def update(self, number: int) -> Tensor:
         """Make this update, counted from 1, without reading from the device. Returns its loss."""
         for weight in self._trained.values():
             weight.grad = None
+        batch = self._examples
         engine = self._full_batch
         if self._batches:
-            self._mini_batch = self._mini_batch.on(self._batches[number - 1])
-            engine = self._mini_batch
+            batch = self._batches[number - 1]
+            engine = self._mini_batch = self._mini_batch.on(batch)
         with self._seeded(number - 1):
             with devices.arithmetic_of(self.engine, self._device):
                 loss = engine.backward()
+            if self.config.regularizer:
+                loss = loss + regularize(self.network, batch)
+            self._frozen.drop_gradients()
             with torch.no_grad():
                 for stage in self.stages:
                     stage.step(self._rate_factor)
+            self._frozen.restore()
         return loss
 
     def _seeded(self, epoch: int) -> contextlib.AbstractContextManager[None]:
@@ -177,7 +210,9 @@ class Learner:
         tensors = self.model.state_dict()
         for stage in self.stages:
             tensors |= stage.state()
-        if not is_own(self.config.model):  # every weight has then had every update
+        if not (
+            is_own(self.config.model) or self.config.freeze or self.config.parent
+        ):  # no weight has sat out
             tensors = {name: x for name, x in tensors.items() if not name.startswith(ADAM_STEPS)}
         return self._arrays(tensors) | {EPOCH: np.array([self.epoch])}
 
@@ -185,3 +220,9 @@ class Learner:
         with self._lane.active():
             copies = devices.on_host(list(tensors.values()))
         return {name: copy.detach().numpy() for name, copy in zip(tensors, copies, strict=True)}
+
+
+def _with_adam_steps(state: Arrays) -> Arrays:
+    """The state with the counts that it left out."""
+    weights = [name.removeprefix(ADAM_MEAN) for name in state if name.startswith(ADAM_MEAN)]
+    return {ADAM_STEPS + name: state[EPOCH][0] for name in weights} | state

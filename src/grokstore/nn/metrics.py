@@ -8,12 +8,16 @@ from grokstore.errors import GrokstoreError
 from grokstore.nn.data import Examples
 from grokstore.nn.engines.plain import Plain
 from grokstore.nn.network import Network
+from grokstore.nn.objective import Frozen, regularize
 from grokstore.study import own_code
 
 
 def grad_norm(model: Network, train: Examples) -> dict[str, float]:
     """The L2 norm of the training objective's gradient over the whole training set, before any filter."""
     Plain(model, train).backward()
+    if model.config.regularizer:
+        regularize(model, train)
+    Frozen(model).drop_gradients()
     gradients = [weight.grad.flatten() for weight in model.parameters() if weight.grad is not None]
     return {"grad_norm": torch.cat(gradients).cpu().double().norm().item()}
 

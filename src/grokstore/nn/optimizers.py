@@ -4,7 +4,7 @@ study/optimizers.py has the optimisers' names and settings.
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from grokstore.errors import GrokstoreError
 from grokstore.nn.schedules import rate_varies
 from grokstore.runs import Arrays
 from grokstore.study import Config, own_code
-from grokstore.study.config import is_own
+from grokstore.study.setting_types import is_own
 
 Weights = Mapping[str, Tensor]  # the trained ones, by name
 Factor = float | Tensor  # of the learning rate. Under a CUDA graph, one that varies is a tensor on the card
@@ -33,6 +33,7 @@ class Stage:
         self.weights = weights
         self.config = config
         self.tensors: dict[str, Tensor] = {}  # its state, under the names in a store
+        self._weight_of: dict[str, str] = {}  # for each of those names
 
     def step(self, rate_factor: Factor) -> None:
         """Do this stage's part of one update, whose rate is `learning_rate` times `rate_factor`."""
@@ -46,6 +47,12 @@ class Stage:
             # Copied into PyTorch's own memory: BLAS may round differently at another alignment.
             tensor.copy_(torch.tensor(state[name]))
 
+    def inherit(self, state: Arrays, parent: Config, rewound: Collection[str]) -> None:
+        """At a branch, take over what the parent's state has for the weights that are not rewound."""
+        for name, tensor in self.tensors.items():
+            if name in state and self._weight_of[name] not in rewound:
+                tensor.copy_(torch.tensor(state[name]))
+
     def gradients(self) -> dict[str, Tensor]:
         return {name: weight.grad for name, weight in self.weights.items() if weight.grad is not None}
 
@@ -53,6 +60,7 @@ class Stage:
         """New state that starts at zero: for each weight, a tensor of its shape or a single number."""
         made = {name: w.new_zeros(() if scalar else w.shape) for name, w in self.weights.items()}
         self.tensors |= {f"{prefix}.{name}": tensor for name, tensor in made.items()}
+        self._weight_of |= {f"{prefix}.{name}": name for name in made}
         return made
 
 
@@ -140,6 +148,7 @@ class TorchOptimizer(Stage):
 
     def __init__(self, weights: Weights, config: Config, make: Callable[[list[Tensor], Config], Any]) -> None:
         super().__init__(weights, config)
+        self._make = make
         with own_code.reporting_errors(config.optimizer):
             self.optimizer = make(list(weights.values()), config)
         if not isinstance(self.optimizer, torch.optim.Optimizer):
@@ -160,6 +169,42 @@ class TorchOptimizer(Stage):
     def load(self, state: Arrays) -> None:
         with own_code.reporting_errors(self.config.optimizer):
             self.optimizer.load_state_dict(_as_state_dict(state))
+
+    def inherit(self, state: Arrays, parent: Config, rewound: Collection[str]) -> None:
+        """A `state_dict` holds the parent's settings too, which give way to those that the branch changes."""
+        with own_code.reporting_errors(self.config.optimizer):
+            inherited = _as_state_dict(state)
+            fresh = self.optimizer.state_dict()
+            parents = self._make(list(self.weights.values()), parent).state_dict()
+            if _grouping(inherited) != _grouping(fresh):
+                raise GrokstoreError(
+                    f"{self.config.optimizer} has other weights or groups after the branch than before it. "
+                    'Set branch_optimizer = "reset".'
+                )
+            groups = (inherited["param_groups"], parents["param_groups"], fresh["param_groups"])
+            for group, before, after in zip(*groups, strict=True):
+                group |= {key: value for key, value in after.items() if not _equal(value, before.get(key))}
+                if rate_varies(parent) and "lr" in after:
+                    group["lr"] = after["lr"]
+
+            lost = {id(self.weights[name]) for name in rewound if name in self.weights}
+            in_order = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+            for index, weight in enumerate(in_order):
+                if id(weight) in lost:
+                    inherited["state"].pop(index, None)
+                    if index in fresh["state"]:
+                        inherited["state"][index] = fresh["state"][index]
+            self.optimizer.load_state_dict(inherited)
+
+
+def _grouping(state_dict: dict[str, Any]) -> list[list[int]]:
+    return [list(group["params"]) for group in state_dict["param_groups"]]
+
+
+def _equal(one: Any, other: Any) -> bool:
+    if isinstance(one, Tensor) and isinstance(other, Tensor):
+        return torch.equal(one, other)
+    return bool(one == other)
 
 
 def _as_tensors(state_dict: dict[str, Any]) -> dict[str, Tensor]:

@@ -15,6 +15,7 @@ from grokstore.errors import GrokstoreError
 from grokstore.report.crossing import DEFAULT_VARIABLE, Crossing, is_accuracy
 from grokstore.report.render.document import Table
 from grokstore.store.repository import RunInfo
+from grokstore.store.schema.settings import described
 from grokstore.store.store import Store
 from grokstore.study import Group, Labels, Protocol, known_groups
 from grokstore.study.where import Where, matches, matching
@@ -147,5 +148,9 @@ def _narrowed(group: Group, where: Where) -> Group:
     """The group with only the configs that `where` selects, which may be none."""
     if not where:
         return group
-    kept = {label: config for label, config in group.configs.items() if matches(config.model_dump(), where)}
+    kept = {
+        label: config
+        for label, config in group.configs.items()
+        if matches(described(config.model_dump(), {}), where)
+    }
     return group.model_copy(update={"configs": kept})

@@ -44,7 +44,7 @@ def runs(session: Session, selection: Mapping[str, Any], where: Where) -> pd.Dat
             }
         )
     per_cell = [name for name in PER_CELL if name != "present"]
-    columns = [*Labels._fields, *per_cell, *DEFAULT_SETTINGS]
+    columns = [*Labels._fields, *per_cell, *described(DEFAULT_SETTINGS, {})]
     columns += [name for row in rows for name in row]
     return pd.DataFrame(rows, columns=list(dict.fromkeys(columns)))
 

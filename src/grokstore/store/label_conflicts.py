@@ -32,7 +32,16 @@ def _check_configs(cells: list[Cell], trained: list[RunInfo]) -> None:
     for (_, label), config in configs.items():
         asked = config.model_dump(mode="json")
         stored = known.setdefault(label, asked)
-        _require_equal(f"config {label!r}", {**DEFAULT_SETTINGS, **stored}, asked)
+        _require_equal(f"config {label!r}", _in_full(stored), _in_full(asked))
+
+
+def _in_full(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Every setting, and a parent's as "parent.NAME". A stored parent leaves out those at their defaults."""
+    full = {**DEFAULT_SETTINGS, **settings}
+    full["params"] = json.dumps(full["params"], sort_keys=True)
+    if (parent := full.pop("parent")) is not None:
+        full |= {f"parent.{name}": value for name, value in _in_full(parent).items()}
+    return full
 
 
 def _check_protocols(cells: list[Cell], trained: list[RunInfo], *, shorter: bool) -> None:

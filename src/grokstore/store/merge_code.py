@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from grokstore.errors import StoreError
 from grokstore.store.schema.record_table import Document
-from grokstore.study.config import is_own
 from grokstore.study.own_code import module_of
+from grokstore.study.setting_types import is_own
 
 Versions = dict[tuple[str, str], set[str]]
 """From a "module:name" and a module behind it, to that module's source hashes."""

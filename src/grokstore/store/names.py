@@ -72,6 +72,10 @@ def check_metric_names(names: Collection[Any]) -> None:
     _check("metric", [name for name in names if name not in METRICS], CUBE_NAMES | SETTINGS, MAX_METRICS)
 
 
+def check_names_of_params(names: Collection[Any]) -> None:
+    _check("param", names, CUBE_NAMES | set(METRICS), MAX_PARAMS)
+
+
 def checked_params(params: Mapping[str, Any] | None, labels: Labels, horizon: int | None) -> dict[str, Any]:
     """The params as JSON values. One that only repeats a label, as in `vars(args)`, is left out."""
     if not isinstance(params, Mapping | None):
@@ -85,7 +89,7 @@ def checked_params(params: Mapping[str, Any] | None, labels: Labels, horizon: in
     for name, value in (*labels._asdict().items(), ("horizon", horizon)):
         if name in plain and plain[name] == value:
             del plain[name]
-    _check("param", plain, CUBE_NAMES | set(METRICS), MAX_PARAMS)
+    check_names_of_params(plain)
     return plain
 
 

@@ -9,7 +9,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from grokstore.study.config import Config, is_own
+from grokstore.study.config import Config
+from grokstore.study.setting_types import is_own
 
 EARLY_STOP_ACCURACY = 0.99
 THRESHOLD = 0.95
@@ -114,6 +115,11 @@ class Trajectory:
         # Defaults are left out, so that a config key added later does not rename stored trajectories.
         settings = self.config.model_dump(mode="json", exclude_defaults=True)
         return canonical_hash([settings, self.seed, self.partition, self.depth])[:16]
+
+    def at(self, update: int) -> "Trajectory":
+        """The trajectory that this one is the same as, up to this update: itself, or one it branched from."""
+        config = self.config.at(update)
+        return self if config is self.config else Trajectory(config, self.seed, self.partition, self.depth)
 
 
 @dataclass(frozen=True)

@@ -1,52 +1,63 @@
 """The settings of a run's task, model and updates."""
 
-import re
 from collections.abc import Iterator
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    SerializationInfo,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from grokstore.study import tasks
+from grokstore.study.optimizers import OptimizerSettings
+from grokstore.study.params import Params
 from grokstore.study.parity import parity_shape
+from grokstore.study.setting_types import (
+    BelowOne,
+    Count,
+    Epoch,
+    Flag,
+    Name,
+    NonNegative,
+    Patterns,
+    Positive,
+    Size,
+    built_in_or_own,
+    is_own,
+)
 from grokstore.study.tasks import MAX_MODULUS, Shape
-from grokstore.text import unknown
 
 MAX_PARAMETERS = 50_000_000
 MAX_POSITIONS = 2_048  # of a transformer, whose attention grows with their square
 DEFAULT_MODULUS = 113
 DERIVED_KEYS = ("data_sha256", "data_shape")  # of a config, which the reader of a study file works out
-
-Size = Annotated[int, Field(strict=True, ge=1, le=65_536)]
-Positive = Annotated[float, Field(strict=True, gt=0)]
-NonNegative = Annotated[float, Field(strict=True, ge=0)]
-BelowOne = Annotated[float, Field(strict=True, ge=0, lt=1)]
-Count = Annotated[int, Field(strict=True, ge=0, le=100_000_000)]
-Flag = Annotated[bool, Field(strict=True)]
-Name = Annotated[str, Field(strict=True, max_length=1_000)]
+BRANCH_KEYS = ("parent", "branch_epoch", "branch_optimizer", "rewind")
 
 BUILT_IN = {  # each may also be the user's own, as "module:name"
     "model": ("transformer", "mlp"),
     "loss": ("cross-entropy", "cross-entropy-64", "stablemax", "mse"),
-    "optimizer": ("adamw", "adam", "sgd", "muon"),
     "metric": ("grad_norm", "tensor_norms", "softmax_collapse"),
 }
 _TRANSFORMER_ONLY = ("heads", "norm", "norm_position", "attention", "causal", "penalty", "penalty_radius")
 
 
-def is_own(name: str) -> bool:
-    """Whether a name stands for the user's own code, as "module:name" does."""
-    return bool(re.fullmatch(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+", name))
-
-
 def check_name(kind: str, name: str) -> str:
-    if name not in BUILT_IN[kind] and not is_own(name):
-        raise ValueError(f'{unknown(kind, name, BUILT_IN[kind])}, or your own as "module:name"')
-    return name
+    return built_in_or_own(kind, name, BUILT_IN[kind])
 
 
-class Config(BaseModel):
+def _without_defaults(parent: "Config", info: SerializationInfo) -> dict[str, Any]:
+    """How a parent is stored, so that a setting which is added later changes no branch's id."""
+    return parent.model_dump(mode=info.mode, exclude_defaults=True)
+
+
+class Config(OptimizerSettings):
     """Everything that defines a computation but its seed, partition and depth.
 
     The defaults are the paper's baseline. Stores hold configs, so making one opens no file and imports
@@ -90,19 +101,17 @@ class Config(BaseModel):
     loss: Name = "cross-entropy"
     penalty: NonNegative = 0.0
     penalty_radius: NonNegative = 1.0
-    optimizer: Name = "adamw"
-    learning_rate: Positive = 6e-4
-    betas: tuple[BelowOne, BelowOne] = (0.9, 0.999)
-    weight_decay: NonNegative = 1.0
-    adam_eps: Annotated[float, Field(strict=True, ge=1e-37)] = 1e-8  # float32 holds nothing much smaller
-    momentum: BelowOne = 0.0
-    warmup: Count = 0
     batch_size: Count = 0
-    grokfast: NonNegative = 0.0
-    grokfast_alpha: BelowOne = 0.98
-    orthogonal_gradients: Flag = False
+    regularizer: Name = ""
+    params: Params = Params()
 
-    @field_validator("model", "loss", "optimizer")
+    # The branch
+    parent: "Annotated[Config, PlainSerializer(_without_defaults)] | None" = None
+    branch_epoch: Epoch | None = None
+    branch_optimizer: Literal["keep", "reset"] = "keep"
+    rewind: Patterns = ()
+
+    @field_validator("model", "loss")
     @classmethod
     def _known_name(cls, name: str, info: ValidationInfo) -> str:
         return check_name(str(info.field_name), name)
@@ -113,6 +122,13 @@ class Config(BaseModel):
         if not is_own(operation):
             tasks.check_operation(operation)
         return operation
+
+    @field_validator("regularizer")
+    @classmethod
+    def _own_regularizer(cls, name: str) -> str:
+        if name and not is_own(name):
+            raise ValueError('it must name your own function, as "module:name"')
+        return name
 
     @field_validator("*")
     @classmethod
@@ -126,6 +142,10 @@ class Config(BaseModel):
             for key in keys:
                 if getattr(self, key) != fields[key].default:
                     raise ValueError(f"{key} means nothing with {reason}. Leave it at its default")
+        if self.parent is not None and self.branch_epoch is None:
+            raise ValueError(
+                "a config with a parent needs branch_epoch, the last update that is the parent's"
+            )
         if self.model == "transformer" and self.width % self.heads:
             raise ValueError(f"width {self.width} must be a multiple of heads {self.heads}")
         if 2 * len(self.frequencies) > self.width:
@@ -181,8 +201,11 @@ class Config(BaseModel):
         if self.norm == "none" and not is_own(self.model):
             yield 'norm "none"', ("norm_position",)
 
-        if self.optimizer != "sgd" and not is_own(self.optimizer):
-            yield f"optimizer {self.optimizer!r}", ("momentum",)
+        yield from self._ignored_by_optimizer()
+        if self.parent is None:
+            yield "no parent", BRANCH_KEYS
+        if not self.own_code:
+            yield "none of your own code", ("params",)
 
     def _table_ignores_modulus(self) -> bool:
         return not is_own(self.operation) and tasks.same_table(self.operation, self.modulus, DEFAULT_MODULUS)
@@ -194,8 +217,38 @@ class Config(BaseModel):
 
     @property
     def own_code(self) -> list[str]:
-        """The "module:name" of each part that is the user's own."""
-        return list(filter(is_own, (self.dataset, self.operation, self.model, self.loss, self.optimizer)))
+        """The "module:name" of each part that is the user's own, also before a branch."""
+        parts: tuple[str, ...] = (self.dataset, self.operation, self.model, self.loss)
+        parts += (self.optimizer, self.schedule, self.regularizer)
+        earlier = [] if self.parent is None else self.parent.own_code
+        return list(dict.fromkeys([*earlier, *filter(is_own, parts)]))
+
+    @property
+    def ancestry(self) -> "list[Config]":
+        """This config, its parent, the parent of that and so on."""
+        return [self] if self.parent is None else [self, *self.parent.ancestry]
+
+    def at(self, update: int) -> "Config":
+        """The config whose settings are in force for this update: this one, or one that it branched from."""
+        if self.parent is not None and self.branch_epoch is not None and update <= self.branch_epoch:
+            return self.parent.at(update)
+        return self
+
+    @property
+    def branch_epochs(self) -> list[int]:
+        """The epochs after which other settings come into force, in order."""
+        if self.branch_epoch is None:
+            return []
+        return [*self.at(self.branch_epoch).branch_epochs, self.branch_epoch]
+
+    @property
+    def optimizer_start(self) -> int:
+        """The epoch from which the warm-up and the schedule count: 0, or that of the latest reset."""
+        if self.branch_epoch is None:
+            return 0
+        if self.branch_optimizer == "reset":
+            return self.branch_epoch
+        return self.at(self.branch_epoch).optimizer_start
 
     @property
     def shape(self) -> Shape:

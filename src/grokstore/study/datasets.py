@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 
 from grokstore.errors import GrokstoreError, StudyError
 from grokstore.study import own_code
-from grokstore.study.config import Config, is_own
+from grokstore.study.config import Config
 from grokstore.study.data_files import layout, read_arrays, refuse_too_large
 from grokstore.study.keys import checked
+from grokstore.study.setting_types import is_own
 from grokstore.study.tasks import MAX_EXAMPLES, Shape, Task
 
 MAX_CLASSES = 65_536
@@ -39,6 +40,8 @@ class DataReader:
 
     def identified(self, config: Config, where: str) -> Config:
         """The config with the hash and shape of its data set, and without a path. `where` names it."""
+        if config.parent is not None:
+            config = config.model_copy(update={"parent": self.identified(config.parent, where)})
         if not config.has_own_data:
             return config
         try:

@@ -1,9 +1,10 @@
-"""The configs of a study file, each built on its `base`."""
+"""The configs of a study file, each built on its `base` or its `parent`."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from grokstore.errors import StudyError
+from grokstore.study.branches import check_branch, inherited_settings
 from grokstore.study.config import Config
 from grokstore.study.keys import checked, checked_label, refuse_group_keys, refuse_unknown_keys, spelled
 from grokstore.text import unknown
@@ -14,50 +15,76 @@ Tables = Mapping[str, Mapping[str, Any]]
 
 
 def resolve_configs(tables: Tables, inherited: Mapping[str, Config]) -> dict[str, Config]:
-    """The config of each table. Its base is another table, or one of the `inherited` configs."""
+    """The config of each table. Its base and its parent are other tables, or `inherited` configs."""
     configs: dict[str, Config] = {}
-    for label in tables:
-        start = None
-        for link in reversed(_chain(label, tables, inherited)):
-            if link not in configs:
-                configs[link] = _config(link, tables[link], start, inherited)
-            start = configs[link]
-    return {label: configs[label] for label in tables}
+    lengths: dict[str, int] = {}  # of the longest chain that ends in each
 
+    def resolve(chain: list[str]) -> Config:
+        """The config of the chain's last label, on which those before it build."""
+        label = chain[-1]
+        if len(chain) + lengths.get(label, 1) - 1 > MAX_CHAIN:
+            raise StudyError(f"[configs.{chain[0]}]: a chain of bases may have at most {MAX_CHAIN} configs")
+        if label not in configs:
+            lengths[label] = 1
+            configs[label] = _config(
+                label, tables[label], link(chain, "base"), link(chain, "parent"), inherited
+            )
+        return configs[label]
 
-def _chain(label: str, tables: Tables, inherited: Mapping[str, Config]) -> list[str]:
-    """The label, its base, the base of that and so on, as far as they are tables of this file."""
-    chain = [label]
-    while (base := tables[chain[-1]].get("base")) is not None:
-        where = f"[configs.{chain[-1]}]"
-        if not isinstance(base, str):
-            raise StudyError(f'{where}: base must be the label of one config, such as base = "baseline"')
-        if base in inherited and (base not in tables or base == chain[-1]):
-            break
-        if base not in tables:
-            raise StudyError(f"{where}: {unknown('base', checked_label(base), {**tables, **inherited})}")
-        if base in chain:
-            raise StudyError(f"{where}: the bases form a circle: {' -> '.join([*chain, base])}")
-        chain.append(base)
-        if len(chain) > MAX_CHAIN:
-            raise StudyError(f"[configs.{label}]: a chain of bases may have at most {MAX_CHAIN} configs")
-    return chain
+    def link(chain: list[str], key: str) -> Config | None:
+        """The config that the chain's last table names under this key."""
+        label = chain[-1]
+        where = f"[configs.{label}]"
+        if (other := tables[label].get(key)) is None:
+            return None
+        if not isinstance(other, str):
+            raise StudyError(f'{where}: {key} must be the label of one config, such as {key} = "baseline"')
+        if other in inherited and (other not in tables or other == label):
+            return inherited[other]
+        if other not in tables:
+            raise StudyError(f"{where}: {unknown(key, checked_label(other), {**tables, **inherited})}")
+        if other in chain:
+            raise StudyError(f"{where}: the {key}s form a circle: {' -> '.join([*chain, other])}")
+        config = resolve([*chain, other])
+        lengths[label] = max(lengths[label], lengths[other] + 1)
+        return config
+
+    return {label: resolve([label]) for label in tables}
 
 
 def _config(
-    label: str, table: Mapping[str, Any], start: Config | None, inherited: Mapping[str, Config]
+    label: str,
+    table: Mapping[str, Any],
+    base: Config | None,
+    parent: Config | None,
+    inherited: Mapping[str, Config],
 ) -> Config:
-    """`start` is the config of the table's base, if that is in the same file."""
+    """A table's config. It starts from its base's settings, or else from its parent's."""
     where = f"[configs.{label}]"
     refuse_group_keys(table, where)
     refuse_unknown_keys(table, ["base", *Config.model_fields], where)
-    settings = dict(table)
-    base = settings.pop("base", None)
-    if base is None and label in inherited:
-        _refuse_namesake(label, settings, inherited[label])
-    if start is None:
-        start = Config() if base is None else inherited[base]
-    return checked(Config, start.model_dump() | settings, where)
+    settings = {key: value for key, value in table.items() if key != "base"}
+    if parent is not None:
+        settings["parent"] = parent
+    if base is not None:
+        start = base.model_dump()
+    elif parent is not None:
+        start = inherited_settings(parent)
+    else:
+        start = {}
+        if label in inherited:
+            _refuse_namesake(label, settings, inherited[label])
+    return changed(start, settings, where)
+
+
+def changed(start: Mapping[str, Any], changes: Mapping[str, Any], where: str) -> Config:
+    """The config of some settings after some changes. Params are changed one by one, and {} clears them."""
+    settings = {**start, **changes}
+    if isinstance(params := changes.get("params"), Mapping) and params:
+        settings["params"] = {**start.get("params", {}), **params}
+    config = checked(Config, settings, where)
+    check_branch(config, where)
+    return config
 
 
 def _refuse_namesake(label: str, settings: Mapping[str, Any], namesake: Config) -> None:

@@ -23,6 +23,7 @@ MAX_LABEL = 200
 MAX_LISTED_CHECKPOINTS = 10_000
 MAX_METRICS = 100
 MAX_SWEPT_KEYS = 100
+PARAMS = "params."  # before a param's name, in a sweep
 
 _T = TypeVar("_T")
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -39,6 +40,14 @@ def _early_stop(value: object) -> object:
     if not isinstance(value, bool) and not (isinstance(value, float) and 0 < value < 1):
         raise ValueError("it must be true, false, or an accuracy between 0 and 1, such as 0.9")
     return True if value == EARLY_STOP_ACCURACY else value  # one protocol, however it is typed
+
+
+def _params_by_name(sweep: object) -> object:
+    """Without quotes, TOML reads params.rate = [...] as a table."""
+    if not (isinstance(sweep, dict) and isinstance(sweep.get("params"), dict)):
+        return sweep
+    others = {key: values for key, values in sweep.items() if key != "params"}
+    return others | {PARAMS + name: values for name, values in sweep["params"].items()}
 
 
 _Distinct = Annotated[list[_T], Field(min_length=1), AfterValidator(_distinct)]
@@ -63,7 +72,9 @@ class GroupKeys(BaseModel):
     model_config = ConfigDict(strict=True)
 
     configs: _Distinct[str] = []
-    sweep: Annotated[dict[str, _Distinct[Any]], Field(max_length=MAX_SWEPT_KEYS)] = {}
+    sweep: Annotated[
+        dict[str, _Distinct[Any]], Field(max_length=MAX_SWEPT_KEYS), BeforeValidator(_params_by_name)
+    ] = {}
     seeds: _Distinct[_Seed] = [42, 137, 256, 314, 555, 777, 1024, 1337, 2718, 9001]
     partitions: _Distinct[_Seed] = [42]
     depths: _Distinct[Annotated[int, Field(ge=1, le=MAX_DEPTH)]] = [1]

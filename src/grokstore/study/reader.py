@@ -10,11 +10,12 @@ from typing import Any
 
 from grokstore.errors import StudyError
 from grokstore.study.cell import Protocol
-from grokstore.study.config import MAX_PARAMETERS, Config
+from grokstore.study.config import BRANCH_KEYS, MAX_PARAMETERS, Config
 from grokstore.study.datasets import DataReader
 from grokstore.study.group import Group
-from grokstore.study.inheritance import resolve_configs
+from grokstore.study.inheritance import changed, resolve_configs
 from grokstore.study.keys import (
+    PARAMS,
     GroupKeys,
     Sections,
     checked,
@@ -23,6 +24,7 @@ from grokstore.study.keys import (
     refuse_group_keys,
     spelled,
 )
+from grokstore.study.params import with_params_spread
 from grokstore.study.toml_file import read_toml
 from grokstore.text import unknown
 
@@ -123,6 +125,14 @@ def _check_in_group(config: Config, keys: GroupKeys, subject: str) -> None:
         raise StudyError(
             f"{subject} has {size:,} parameters at depth {depth}, and the limit is {MAX_PARAMETERS:,}"
         )
+    if config.branch_epoch is not None and config.branch_epoch >= keys.horizon:
+        raise StudyError(
+            f"{subject} branches at epoch {config.branch_epoch:,}, so the horizon {keys.horizon:,} ends it "
+            "before its own settings hold. Epochs count from the parent's start: raise the horizon."
+        )
+    for name in config.params:
+        if name in Config.model_fields:
+            raise StudyError(f"{subject} has a param with the name of the setting {name!r}. Rename it.")
     takes_all = config.shape.held_out and config.train_size == config.shape.examples
     if len(keys.partitions) > 1 and takes_all and not config.label_noise:
         raise StudyError(
@@ -134,19 +144,44 @@ def _check_in_group(config: Config, keys: GroupKeys, subject: str) -> None:
 def _swept_configs(keys: GroupKeys, available: Mapping[str, Config], where: str) -> dict[str, Config]:
     """Each of a group's configs with each combination of the swept values, by label."""
     refuse_group_keys(keys.sweep, f"{where} sweep")
+    if "parent" in keys.sweep:
+        raise StudyError(f"{where}: parent cannot be swept. Write a config for each parent")
+    if "params" in keys.sweep:
+        raise StudyError(
+            f'{where}: params are swept one by one, as in sweep = {{ "params.rate" = [0.1, 1] }}'
+        )
     configs: dict[str, Config] = {}
     for label in keys.configs:
         if label not in available:
             raise StudyError(f"{where}: {unknown('config', checked_label(label), available)}")
-        for values in product(*keys.sweep.values()):
-            changes = dict(zip(keys.sweep, values, strict=True))
-            config = checked(Config, available[label].model_dump() | changes, f"{where} sweep")
-            settings = [f"{key}={spelled(getattr(config, key))}" for key in changes]
-            swept_label = checked_label(",".join([label, *settings]))
+        sweep = _sweep_of(available[label], keys, available)
+        for values in product(*sweep.values()):
+            changes = dict(zip(sweep, values, strict=True))
+            config = changed(available[label].model_dump(), _nested(changes), f"{where} sweep")
+            shown = with_params_spread(config.model_dump())
+            names = [key.removeprefix(PARAMS) for key in changes]
+            swept_label = checked_label(
+                ",".join([label, *(f"{name}={spelled(shown[name])}" for name in names)])
+            )
             if swept_label in configs:
                 raise StudyError(f"{where}: the sweep gives {swept_label!r} twice")
             configs[swept_label] = config
     return configs
+
+
+def _sweep_of(config: Config, keys: GroupKeys, available: Mapping[str, Config]) -> Mapping[str, list[Any]]:
+    """A sweep of how to branch passes over a config without a parent, which can so be the group's control."""
+    has_branches = any(available[label].parent is not None for label in keys.configs if label in available)
+    if config.parent is None and has_branches:
+        return {key: values for key, values in keys.sweep.items() if key not in BRANCH_KEYS}
+    return keys.sweep
+
+
+def _nested(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The changes, with each "params.NAME" as an entry of `params`."""
+    params = {key.removeprefix(PARAMS): value for key, value in changes.items() if key.startswith(PARAMS)}
+    others = {key: value for key, value in changes.items() if not key.startswith(PARAMS)}
+    return others | {"params": params} if params else others
 
 
 def _protocol(keys: GroupKeys, where: str) -> Protocol:

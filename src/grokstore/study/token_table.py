@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from grokstore.study.config import Config, is_own
+from grokstore.study.config import Config
+from grokstore.study.setting_types import is_own
 from grokstore.study.tasks import Shape
 
 TOKENS = "token.weight"

@@ -22,6 +22,7 @@ from grokstore.train.outcome import Outcome, describe_estimate, describe_plan
 from grokstore.train.planning import cost
 from grokstore.train.planning.commit import commit_untrained
 from grokstore.train.planning.edits import CodeVersions
+from grokstore.train.planning.families import Families
 from grokstore.train.planning.plan import Job, Plan, make_plan
 from grokstore.train.selection import Selection
 from grokstore.train.trajectory.work import Setup
@@ -42,6 +43,8 @@ class Command:
         sources = selection.sources()
         self._setup = Setup(options.engine, self._devices[0], sources)
         self._versions = CodeVersions(sources, options.harmless_edit)
+        self._families = Families(selection.known_cells())
+        preflight.check_param_names(self._cells)
         self._plan = self._checked_plan(store)
         self._jobs = [] if options.reuse_only else self._plan.jobs
         if self._jobs:
@@ -85,7 +88,8 @@ class Command:
         refuse_conflicts([*stored, *self._cells], index)
         if store:
             self._versions.check_store(store, self._cells)
-        return self._versions.admitted(make_plan(store, self._cells, self._options.epoch_limit))
+        plan = make_plan(store, self._cells, self._options.epoch_limit, self._families)
+        return self._versions.admitted(plan)
 
     @contextlib.contextmanager
     def _executor(self) -> Iterator[Executor]:
@@ -113,6 +117,7 @@ class Command:
             store=store,
             executor=executor,
             protocols=self._selection.protocols(),
+            families=self._families,
             max_epochs=self._options.epoch_limit,
             setup=self._setup,
             versions=self._versions,

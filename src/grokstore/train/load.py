@@ -24,7 +24,8 @@ def load_model(
     """The plain `nn.Module` with a run's weights at a checkpoint, the last one by default.
 
     It maps tokens (example, 3), each row being (a, b, p), to logits (example, p). For a run with
-    your own code, this imports the modules that the run names.
+    your own code, this imports the modules that the run names. A branch's model has the settings that
+    were in force at that epoch.
 
     Args:
         store: A store with full weights.
@@ -52,7 +53,7 @@ def load_network(store: Store, run: Run, epoch: int | None, study: StudyFile) ->
 
     if run.origin != Origin.TRAINED:
         raise GrokstoreError(f"{run.labels} was {run.origin}. Load `store.checkpoint()` into your own model.")
-    config = Config(**run.settings)
+    config = Config(**run.settings).at(max(run.checkpoints, default=1) if epoch is None else epoch)
     weights = store.checkpoint(run.labels.run_id, epoch)
     sources = sources_of(config.own_code, study)
     own_code.adopt(sources)

@@ -39,7 +39,7 @@ def describe_plan(plan: Plan, options: Options) -> str:
     parts = [f"{number:,} {what}" for what, number in counts.items() if number]
     text = f"{counted(total, 'run')} selected: {', '.join([*parts, f'{to_train:,} to train'])}."
     if to_train:
-        epochs = sum(cost.most_epochs(job, options.epoch_limit) for job in plan.jobs)
+        epochs = sum(left.most for left in cost.epochs_left(plan.jobs, options.epoch_limit))
         text += f"\nThat is {counted(len(plan.jobs), 'trajectory')} and at most {counted(epochs, 'epoch')}."
     return text
 

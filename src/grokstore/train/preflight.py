@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from grokstore.errors import GrokstoreError
-from grokstore.store.names import check_metric_names
+from grokstore.store.names import check_metric_names, check_names_of_params
+from grokstore.study import Cell
 from grokstore.study.own_code import Sources
 from grokstore.train.execution.executors import local, tasks
 from grokstore.train.planning.plan import Job
@@ -19,17 +20,24 @@ def check_engine_and_device(jobs: Sequence[Job], engine: str, device: str) -> No
     from grokstore.nn.engines import choose
 
     for config, depth in dict.fromkeys((job.trajectory.config, job.trajectory.depth) for job in jobs):
-        require_support(config, device)
-        choose(engine, config, depth, device)
+        for part in [*map(config.at, config.branch_epochs), config]:
+            require_support(part, device)
+            choose(engine, part, depth, device)
+
+
+def check_param_names(cells: Sequence[Cell]) -> None:
+    """Refuse a param that the cube could not show under its name."""
+    for cell in {cell.labels.config: cell for cell in cells if cell.config.params}.values():
+        check_names_of_params(cell.config.params)
 
 
 def try_out(jobs: Sequence[Job], sources: Sources, on_cpu: local.LocalExecutor | None) -> None:
-    """Try each model that has the user's own code, in a worker of `on_cpu` or else in one of its own."""
+    """Try each run with patterns, a parent or the user's code, in a worker of `on_cpu` or a new one."""
     distinct = {
         (cell.config, cell.labels.depth, cell.protocol.metrics): cell
         for job in jobs
         for cell in job.cells
-        if cell.own_code
+        if cell.own_code or cell.config.freeze or cell.config.parent
     }
     if not distinct:
         return

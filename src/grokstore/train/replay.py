@@ -56,7 +56,7 @@ def replay(store: Store, run_id: str, study: Path | None = None) -> Replay:
         finding = f"its weights differ at epoch {changed[0]:,}"
     else:
         return Replay(True, f"{run.labels} repeats bit for bit, to epoch {last:,}.")
-    cause = _cause(run.provenance, trace.provenance["segments"][0])
+    cause = _cause(run.provenance, trace.provenance["segments"][0], trajectory.config.branch_epochs)
     return Replay(False, f"{run.labels} does not repeat: {finding}. {cause}")
 
 
@@ -71,11 +71,13 @@ def _trusted_sources(run: Run, config: Config, protocol: Protocol, study: Path |
             raise GrokstoreError(
                 f"{run.labels} runs the code {name}. Give the study file that names it, with --study."
             )
-    if config.has_own_data and config.data_sha256 not in {cell.config.data_sha256 for cell in cells}:
-        raise GrokstoreError(
-            f"{run.labels} was trained on {config.dataset}. Give a study file that names that data, "
-            "unchanged, with --study."
-        )
+    named = {part.data_sha256 for cell in cells for part in cell.config.ancestry}
+    for part in config.ancestry:
+        if part.has_own_data and part.data_sha256 not in named:
+            raise GrokstoreError(
+                f"{run.labels} was trained on {part.dataset}. Give a study file that names that data, "
+                "unchanged, with --study."
+            )
     return sources_of(names, study, file.data_files)
 
 
@@ -103,13 +105,14 @@ def _retrain(run: Run, trajectory: Trajectory, protocol: Protocol, sources: Sour
     return trace
 
 
-def _cause(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+def _cause(then: Mapping[str, Any], now: Mapping[str, Any], branch_epochs: list[int]) -> str:
     """What has changed since the run was trained, the likeliest cause first."""
-    causes = provenance.differences(then, now)
+    causes = provenance.changes(then, now)
     causes += [
         f"it was resumed at epoch {part['from_epoch']:,} on other code or hardware"
-        for part in then.get("resumed_with", [])[:1]
-    ]
+        for part in then.get("resumed_with", [])
+        if part["from_epoch"] not in branch_epochs
+    ][:1]
     if then["code_sha256"] != now["code_sha256"] and now["engine"] != "plain":  # whose bits never change
         causes.append(
             f"grokstore's code has changed, and with it perhaps the {now['engine']} engine's rounding"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from grokstore.errors import GrokstoreError
+from grokstore.store.schema.settings import described
 from grokstore.store.store import Store
 from grokstore.study import Cell, Group, Protocol, Study, known_groups, read_study, select
 from grokstore.study.own_code import Sources
@@ -58,7 +59,9 @@ class Selection:
 
     def with_settings(self, where: Mapping[str, Any]) -> Self:
         configs = {cell.labels.config: cell.config for cell in self.cells}
-        settings = [{**config.model_dump(), "config": label} for label, config in configs.items()]
+        settings = [
+            {**described(config.model_dump(), {}), "config": label} for label, config in configs.items()
+        ]
         kept = {settings[position]["config"] for position in matching(settings, where, "selected config")}
         return replace(self, cells=[cell for cell in self.cells if cell.labels.config in kept])
 
@@ -75,7 +78,7 @@ class Selection:
                     f"the group {cell.labels.group!r} runs the code {cell.own_code[0]}. A store alone is "
                     "not trusted to name code, so give its study file with --study."
                 )
-            if cell.config.has_own_data:
+            if any(config.has_own_data for config in cell.config.ancestry):
                 raise GrokstoreError(
                     f"the group {cell.labels.group!r} trains on a data file. A store does not name files, "
                     "so give its study file with --study."
@@ -86,13 +89,18 @@ class Selection:
         names = {name for cell in self.cells if cell.labels.group in self.in_study for name in cell.own_code}
         return sources_of(names, self.study, self.data_files)
 
+    def known_cells(self) -> list[Cell]:
+        """The cells that trajectories record for. A group's own metrics run only when it is asked for."""
+        groups = [
+            group for group in self.groups.values() if group.name in self.asked or not group.protocol.own_code
+        ]
+        return [cell for group in groups for cell in group.cells()]
+
     def protocols(self) -> dict[str, tuple[Protocol, ...]]:
-        """What each trajectory records, by its id. A group's own metrics run only when it is asked for."""
+        """What each trajectory records, by its id."""
         shown: dict[str, dict[Protocol, None]] = defaultdict(dict)
-        for group in self.groups.values():
-            if group.name in self.asked or not group.protocol.own_code:
-                for cell in group.cells():
-                    shown[cell.trajectory.id][cell.protocol] = None
+        for cell in self.known_cells():
+            shown[cell.trajectory.id][cell.protocol] = None
         return {name: tuple(protocols) for name, protocols in shown.items()}
 
     def to_remember(self, store: Store) -> dict[str, str]:

@@ -16,6 +16,8 @@ from grokstore.nn.engines.tiled import Tiled
 from grokstore.nn.models import Mlp
 from grokstore.nn.transformer import Transformer
 from grokstore.study import Config
+from grokstore.study.config import BRANCH_KEYS
+from grokstore.study.optimizers import OptimizerSettings
 
 __all__ = ["ENGINES", "Engine", "choose", "usable"]
 
@@ -44,8 +46,8 @@ ENGINES: dict[str, Callable[[Any, Examples], Engine]] = {
 _ANY = {
     *("operation", "modulus", "train_fraction", "frequencies", "init_scale", "loss"),
     *("train_examples", "label_noise", "init"),
-    *("optimizer", "learning_rate", "betas", "adam_eps", "momentum", "weight_decay", "warmup"),
-    *("grokfast", "grokfast_alpha", "orthogonal_gradients"),
+    *OptimizerSettings.model_fields,
+    *("regularizer", "params", *BRANCH_KEYS),
     *("width", "mlp_width", "unit_readout", "logit_scale"),
 }
 _TRANSFORMER = {*_ANY, "heads", "norm", "attention", "penalty_radius"}

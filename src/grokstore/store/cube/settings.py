@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grokstore.store.schema.settings import DEFAULT_SETTINGS
-from grokstore.study.config import DERIVED_KEYS
+from grokstore.store.schema.settings import DEFAULT_SETTINGS, described
 
 Values = Mapping[str, Any]
 
@@ -33,7 +32,7 @@ def coordinates(configs: Sequence[Values], metrics: Collection[str]) -> dict[str
     One that has a metric's name is called NAME_setting.
     """
     found = {}
-    typed = [name for name in DEFAULT_SETTINGS if name not in DERIVED_KEYS]
+    typed = described(DEFAULT_SETTINGS, {})
     for name in dict.fromkeys([*typed, *(name for config in configs for name in config)]):
         values = [_scalar(config.get(name)) for config in configs]
         known = [value for value in values if value is not None] or [_scalar(DEFAULT_SETTINGS.get(name))]

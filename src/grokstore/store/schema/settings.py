@@ -13,6 +13,7 @@ from grokstore.study import Config, Protocol
 from grokstore.study.cell import LATER_KEYS
 from grokstore.study.config import DERIVED_KEYS
 from grokstore.study.differences import differences
+from grokstore.study.params import with_params_spread
 
 DEFAULT_SETTINGS = Config().model_dump(mode="json")
 
@@ -21,7 +22,8 @@ def described(settings: Mapping[str, Any], params: Mapping[str, Any]) -> dict[st
     """All that is known of a run's config. A run trained before a setting existed had its default."""
     if not settings:
         return dict(params)
-    return {key: value for key, value in {**DEFAULT_SETTINGS, **settings}.items() if key not in DERIVED_KEYS}
+    spread = with_params_spread({**DEFAULT_SETTINGS, **settings})
+    return {key: value for key, value in spread.items() if key not in DERIVED_KEYS}
 
 
 def params_of(run: Document) -> dict[str, Any]:

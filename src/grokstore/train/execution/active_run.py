@@ -12,6 +12,7 @@ from grokstore.store.store import Store
 from grokstore.study import Cell, Protocol, Trajectory
 from grokstore.train.execution.snapshots import Snapshot, TrajectoryClaim
 from grokstore.train.planning.commit import commit_cells, commit_trace
+from grokstore.train.planning.families import Fork
 from grokstore.train.planning.plan import Job
 from grokstore.train.trajectory.trace import watching
 from grokstore.train.trajectory.work import Progress
@@ -29,7 +30,9 @@ class ActiveRun:
     trajectory: Trajectory
     trace: Trace
     cells: list[Cell]  # those not yet stored as finished
-    protocols: tuple[Protocol, ...]  # all that it records for
+    own_protocols: tuple[Protocol, ...]  # of every group that shows it
+    shared_protocols: tuple[Protocol, ...]  # of the branches that leave it, each up to its last fork
+    forks: tuple[Fork, ...]
     reporter: Reporter
     future: Future[Progress] = field(default_factory=Future)  # of the slice under way
     failures: int = 0  # of that slice
@@ -43,7 +46,17 @@ class ActiveRun:
     @property
     def job(self) -> Job:
         """What is left of it."""
-        return Job(self.trajectory, self.trace, self.cells)
+        return Job(self.trajectory, self.trace, self.cells, self.forks)
+
+    @property
+    def forks_ahead(self) -> list[Fork]:
+        return [fork for fork in self.forks if fork.epoch > self.trace.epoch]
+
+    @property
+    def protocols(self) -> tuple[Protocol, ...]:
+        """All that it records for. It keeps its optimiser's state while any of them could go on."""
+        shared = [protocol for protocol in self.shared_protocols if protocol.horizon >= self.trace.epoch]
+        return (*self.own_protocols, *shared, *(fork.protocol for fork in self.forks_ahead[:1]))
 
     @property
     def goals(self) -> tuple[Protocol, ...]:

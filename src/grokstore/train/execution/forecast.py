@@ -73,8 +73,8 @@ class Forecast:
         jobs = [*active, *waiting]
         total = 0.0
         untimed: dict[Kind, float] = defaultdict(float)
-        for job in jobs:
-            seconds = self.pace.seconds(job, cost.likely_epochs(job, self._max_epochs))
+        for job, epochs in zip(jobs, cost.epochs_left(jobs, self._max_epochs), strict=True):
+            seconds = self.pace.seconds(job, epochs.likely)
             total += seconds
             if not self.pace.knows(job.trajectory):
                 untimed[kind_of(job.trajectory)] += seconds

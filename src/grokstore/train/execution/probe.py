@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from grokstore.study import Config, Protocol, Trajectory
+from grokstore.study.config import BRANCH_KEYS
 from grokstore.train.execution.executors import Executor, results
 from grokstore.train.planning import cost
 from grokstore.train.planning.pace import stand_in
@@ -13,6 +14,7 @@ from grokstore.train.trajectory.work import Progress, Setup, Work
 PROBE_SECONDS = 1.5
 _EVALUATIONS = 10_000  # more than any probe gets to
 _MOST_FLOPS = 1e12  # of an update. A larger one would take minutes to time
+_UNBRANCHED = {key: Config.model_fields[key].default for key in BRANCH_KEYS}
 
 
 class Probe:
@@ -33,6 +35,8 @@ class Probe:
     def of(cls, job: Job, setup: Setup, copies: int = 1) -> "Probe":
         """The probe for runs like this job's."""
         trajectory = stand_in(job.trajectory)
+        if trajectory.config.parent is not None:  # its own settings, from the start
+            trajectory = replace(trajectory, config=trajectory.config.model_copy(update=_UNBRANCHED))
         if cost.epoch_flops(trajectory) > _MOST_FLOPS:
             trajectory = replace(trajectory, config=Config())
             setup = replace(setup, engine="auto")

@@ -25,6 +25,8 @@ from grokstore.train.execution.stopping import Stop
 from grokstore.train.planning import cost
 from grokstore.train.planning.commit import commit_cells, commit_untrained
 from grokstore.train.planning.edits import CodeVersions
+from grokstore.train.planning.families import Families
+from grokstore.train.planning.forks import commit_fork
 from grokstore.train.planning.plan import Job, make_plan
 from grokstore.train.trajectory.provenance import describe
 from grokstore.train.trajectory.trace import extended, new_trace, next_work, resumed
@@ -43,6 +45,7 @@ class Scheduler:
     store: Store
     executor: Executor
     protocols: Mapping[str, tuple[Protocol, ...]]  # by trajectory: those of every group that shows it
+    families: Families
     max_epochs: float
     setup: Setup
     versions: CodeVersions
@@ -110,7 +113,9 @@ class Scheduler:
         waiting: list[Job] = []
         while self._queue and len(self._active) < capacity and not self._stopping:
             job = self._queue.popleft()
-            if claim := TrajectoryClaim.take(work_folder(self.store.path), job.trajectory.id):
+            if self._awaits_a_fork(job):
+                waiting.append(job)
+            elif claim := TrajectoryClaim.take(work_folder(self.store.path), job.trajectory.id):
                 self._start(claim, job.cells)
             else:
                 waiting.append(job)
@@ -118,12 +123,17 @@ class Scheduler:
         if waiting and not self._active:
             self.display.say_once("Waiting for runs that another command is training into this store.")
 
+    def _awaits_a_fork(self, job: Job) -> bool:
+        """Whether a run in training is on its way to a point that this job can start from."""
+        wanted = {fork for fork in job.forks if fork.epoch > job.epoch}
+        return bool(wanted) and any(not wanted.isdisjoint(run.forks_ahead) for run in self._active)
+
     def _start(self, claim: TrajectoryClaim, cells: list[Cell]) -> None:
         """Plan these cells afresh, since another command may have trained them meanwhile."""
         with contextlib.ExitStack() as undo:
             undo.callback(claim.release)
             recover(self.store, claim, self.display)
-            plan = self.versions.admitted(make_plan(self.store, cells, self.max_epochs))
+            plan = self.versions.admitted(make_plan(self.store, cells, self.max_epochs, self.families))
             commit_untrained(self.store, plan)
             self.display.count(len(cells) - plan.cells_to_train)
             if not plan.jobs:
@@ -131,7 +141,8 @@ class Scheduler:
             job, *later = plan.jobs
             self._queue.extendleft(later)
             protocols = self.protocols[job.trajectory.id]
-            trace = resumed(job.trace, protocols) if job.trace else new_trace(job.trajectory)
+            wanted = [*protocols, *(fork.protocol for fork in job.forks)]
+            trace = resumed(job.trace, wanted) if job.trace else new_trace(job.trajectory)
             trace = self.versions.stamped(trace, job.cells)
             taken = {run.slot for run in self._active} | self._idle_slots
             slot = next(slot for slot in itertools.count() if slot not in taken)
@@ -139,7 +150,10 @@ class Scheduler:
             last_epoch = cost.last_epoch(job, self.max_epochs)
             may_stop = all(cell.protocol.early_stop for cell in job.cells)
             reporter = Reporter(claim.path, labels, last_epoch, may_stop_early=may_stop)
-            run = ActiveRun(claim, slot, job.trajectory, trace, job.cells, protocols, reporter)
+            shared = self.families.shared_protocols(job.trajectory)
+            run = ActiveRun(
+                claim, slot, job.trajectory, trace, job.cells, protocols, shared, job.forks, reporter
+            )
             reporter.report(trace.epoch, trace.history)
             self.display.start(trace, labels, last_epoch)
             self._active.append(run)
@@ -150,9 +164,18 @@ class Scheduler:
         return replace(self.setup, graphs=config not in self._without_graph)
 
     def _submit_slice(self, run: ActiveRun) -> None:
+        """Go on with a run, as far as its next fork. If it stands at one, that is stored first."""
+        try:
+            for fork in run.forks:
+                if fork.epoch == run.trace.epoch:
+                    commit_fork(self.store, run.trace, fork, self.families.arms(fork))
+        except (GrokstoreError, OSError) as error:
+            self._abort(run, GrokstoreError(f"cannot go on with {run.name}: {error}"))
+            return
+        last = min([self.max_epochs, *(fork.epoch for fork in run.forks_ahead)])
         seconds = min(self.executor.slice_seconds, self.stop.seconds_left)
         setup = self._setup_for(run.trajectory.config)
-        work = next_work(run.trace, run.trajectory, run.protocols, run.goals, setup, self.max_epochs, seconds)
+        work = next_work(run.trace, run.trajectory, run.protocols, run.goals, setup, last, seconds)
         self._submit(run, work)
 
     def _submit_probe(self, run: ActiveRun, job: Job) -> None:
@@ -208,7 +231,9 @@ class Scheduler:
         except (GrokstoreError, OSError) as error:
             self._abort(run, GrokstoreError(f"cannot save {run.name}: {error}"))
             return
-        if self._forecast.to_probe and self.stop.seconds_left >= _LEAST_SECONDS_TO_PROBE:
+        has_time = self.stop.seconds_left >= _LEAST_SECONDS_TO_PROBE
+        at_fork = any(fork.epoch == run.trace.epoch for fork in run.forks)  # which other jobs wait for
+        if self._forecast.to_probe and has_time and not at_fork:
             self._submit_probe(run, self._forecast.to_probe.pop())
         else:
             self._submit_slice(run)

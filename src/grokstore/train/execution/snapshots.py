@@ -3,7 +3,6 @@
 HDF5 gives no space back, so state that is rewritten twice a minute stays out of the store.
 """
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import safetensors.numpy
 from pydantic import BaseModel, ValidationError
 
 from grokstore.errors import GrokstoreError
+from grokstore.files import replacing
 from grokstore.runs import METRICS, Arrays, History, Trace
 from grokstore.store.disk.claims import Claim
 from grokstore.store.disk.transaction import SNAPSHOT_SUFFIX
@@ -70,15 +70,8 @@ class TrajectoryClaim(Claim):
             metrics=trace.history.names,
         )
         packed = {name: np.require(array, requirements="C") for name, array in arrays.items()}
-        partial = self.snapshot_path.with_suffix(".partial")
-        try:
-            with partial.open("wb") as file:
-                file.write(safetensors.numpy.save(packed, {"header": header.model_dump_json()}))
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self.snapshot_path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(self.snapshot_path) as file:
+            file.write(safetensors.numpy.save(packed, {"header": header.model_dump_json()}))
 
     def load(self) -> Snapshot | None:
         if not self.snapshot_path.exists():

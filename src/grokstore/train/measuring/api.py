@@ -11,7 +11,7 @@ from typing import Any
 from grokstore.store.selection import Names, Numbers, by_settings, select
 from grokstore.store.store import Store
 from grokstore.study import own_code, read_study
-from grokstore.study.config import is_own
+from grokstore.study.setting_types import is_own
 from grokstore.train.measuring.job import Measured, Measuring
 from grokstore.train.measuring.metric import Metric
 

@@ -9,7 +9,7 @@ from grokstore.errors import GrokstoreError
 from grokstore.runs import Run
 from grokstore.store.store import Store
 from grokstore.study import Config, own_code
-from grokstore.study.config import is_own
+from grokstore.study.setting_types import is_own
 from grokstore.train.load import load_network
 from grokstore.train.measuring.metric import Metric, Values
 

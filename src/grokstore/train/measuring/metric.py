@@ -13,7 +13,7 @@ from grokstore.store.logger.values import as_number
 from grokstore.store.names import check_metric_names
 from grokstore.study import own_code
 from grokstore.study.cell import canonical_hash
-from grokstore.study.config import is_own
+from grokstore.study.setting_types import is_own
 from grokstore.text import unknown
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ from grokstore.store.repository import RunInfo
 from grokstore.store.schema.settings import protocol_difference
 from grokstore.store.store import Store
 from grokstore.study import Cell, Group, Protocol, Status, Trajectory
+from grokstore.train.planning.forks import BRANCH_HASHES, branch_hashes
 from grokstore.train.planning.plan import Plan
 from grokstore.train.trajectory.trace import trimmed
 from grokstore.train.trajectory.view import ENTROPY, View, beginning, cut, defers_entropy, view
@@ -31,11 +32,14 @@ def commit_cells(store: Store, sources: list[tuple[Cell, Trace]], *, final: bool
             stored = index.get(cell.labels.run_id)
             if stored and not _takes_over(seen, stored, cell.protocol, final=final):
                 continue
-            runs.append(cut(trace, cell, seen))
+            run = cut(trace, cell, seen)
+            if hashes := branch_hashes(trace, cell, seen.history.last_epoch):
+                run = replace(run, provenance={**run.provenance, BRANCH_HASHES: hashes})
             if stored and stored.outdated(cell.protocol):
-                store.records.replace_run(runs[-1])
+                store.records.replace_run(run)
             else:
-                store.records.put_run(runs[-1])
+                store.records.put_run(run)
+            runs.append(run)
             _remember_protocol(store, cell)
     return runs
 
@@ -84,15 +88,13 @@ def commit_untrained(store: Store, plan: Plan) -> None:
 def _with_entropy(trace: Trace, trajectory: Trajectory) -> Trace:
     """Measure the provisional checkpoint, which the loop skips because the next evaluation replaces it."""
     epoch = trace.provenance["provisional"]
+    if epoch is None or not defers_entropy(trajectory.config.at(epoch)):
+        return trace
     row = trace.history.epochs == epoch
-    if (
-        not defers_entropy(trajectory.config)
-        or epoch is None
-        or not np.isnan(trace.history.values[row, ENTROPY]).all()
-    ):
+    if not np.isnan(trace.history.values[row, ENTROPY]).all():
         return trace
     from grokstore.train.trajectory.entropy import attention_entropy  # loads torch
 
     values = trace.history.values.copy()
-    values[row, ENTROPY] = attention_entropy(trajectory, trace.checkpoints[epoch])
+    values[row, ENTROPY] = attention_entropy(trajectory.at(epoch), trace.checkpoints[epoch])
     return replace(trace, history=replace(trace.history, values=values))

@@ -2,15 +2,24 @@
 
 import heapq
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import NamedTuple
 
 from grokstore.study import Cell, Config, Trajectory
 from grokstore.study.lengths import likely_length
+from grokstore.train.planning.families import Families, Fork, family_id
 from grokstore.train.planning.plan import Job
 
 OVERRUN = 1.25  # a run that has outlived its hint is expected to go on to this multiple of its epoch
+
+
+class Epochs(NamedTuple):
+    """How many updates a job has left."""
+
+    likely: float  # if it stops early when the built-in study expects it to
+    most: float  # if nothing stops it early
 
 
 def epoch_flops(trajectory: Trajectory) -> float:
@@ -56,28 +65,31 @@ def last_epoch(job: Job, max_epochs: float) -> int:
     return int(min(max_epochs, max(cell.protocol.horizon for cell in job.cells)))
 
 
-def most_epochs(job: Job, max_epochs: float) -> float:
-    """The epochs left if nothing stops the job early."""
-    return last_epoch(job, max_epochs) - job.epoch
-
-
-def likely_epochs(job: Job, max_epochs: float = math.inf) -> float:
-    """The epochs left, if the run stops early when the built-in study expects it to."""
-    end = float(last_epoch(job, max_epochs))
+def _likely_end(job: Job, max_epochs: float) -> float:
+    end = last_epoch(job, max_epochs)
     hint = likely_length(job.trajectory.config, job.trajectory.depth)
     if hint and all(cell.protocol.early_stop for cell in job.cells):
-        end = min(end, max(hint, OVERRUN * job.epoch))
-    return max(end - job.epoch, 0.0)
+        return min(end, max(hint, OVERRUN * job.epoch))
+    return end
 
 
-def likely_flops(job: Job, max_epochs: float = math.inf) -> float:
-    return likely_epochs(job, max_epochs) * epoch_flops(job.trajectory)
+def epochs_left(jobs: Iterable[Job], max_epochs: float) -> list[Epochs]:
+    """For jobs that start in this order. A beginning that several share counts for the first alone."""
+    trained: set[Fork] = set()
+    found = []
+    for job in jobs:
+        last = last_epoch(job, max_epochs)
+        points = {fork._replace(epoch=min(fork.epoch, last)) for fork in job.forks if fork.epoch > job.epoch}
+        start = max((fork.epoch for fork in points & trained), default=job.epoch)
+        trained |= points
+        found.append(Epochs(max(_likely_end(job, max_epochs) - start, 0), last - start))
+    return found
 
 
 def ordered(jobs: Iterable[Job], cells: Iterable[Cell], max_epochs: float) -> list[Job]:
     """One seed of every config and depth before the second of any, so that a time limit leaves a whole sweep.
 
-    Within a round, shallow models and short runs go first.
+    Within a round, shallow models go first, then parents before their branches, then short runs.
     """
     seen: Counter[tuple[str, str, int]] = Counter()
     round_of = {}
@@ -86,9 +98,10 @@ def ordered(jobs: Iterable[Job], cells: Iterable[Cell], max_epochs: float) -> li
         round_of[cell.labels] = seen[row]
         seen[row] += 1
 
-    def key(job: Job) -> tuple[int, int, float]:
+    def key(job: Job) -> tuple[int, int, int, float]:
         first_round = min(round_of[cell.labels] for cell in job.cells)
-        return first_round, job.trajectory.depth, likely_flops(job, max_epochs)
+        flops = (_likely_end(job, max_epochs) - job.epoch) * epoch_flops(job.trajectory)
+        return first_round, job.trajectory.depth, len(job.trajectory.config.ancestry), flops
 
     return sorted(jobs, key=key)
 
@@ -98,10 +111,7 @@ def shard(cells: list[Cell], index: int, count: int) -> list[Cell]:
 
     The split depends on the cells alone, never on a store or a machine, so that all shards agree on it.
     """
-    jobs: dict[str, Job] = {}
-    for cell in cells:
-        jobs.setdefault(cell.trajectory.id, Job(cell.trajectory, None)).cells.append(cell)
-    flops = {name: likely_flops(job) for name, job in jobs.items()}
+    flops = family_flops(cells)
     loads = [(0.0, number) for number in range(1, min(count, len(flops)) + 1)]
     mine = set()
     for name in sorted(flops, key=lambda name: (-flops[name], name)):
@@ -109,4 +119,18 @@ def shard(cells: list[Cell], index: int, count: int) -> list[Cell]:
         heapq.heapreplace(loads, (load + flops[name], lightest))
         if lightest == index:
             mine.add(name)
-    return [cell for cell in cells if cell.trajectory.id in mine]
+    return [cell for cell in cells if family_id(cell.trajectory) in mine]
+
+
+def family_flops(cells: list[Cell]) -> dict[str, float]:
+    """The likely arithmetic of each trajectory together with its branches, by `family_id`."""
+    families = Families(cells)
+    jobs: dict[str, Job] = {}
+    for cell in cells:
+        if cell.trajectory.id not in jobs:
+            jobs[cell.trajectory.id] = Job(cell.trajectory, None, forks=families.forks(cell.trajectory))
+        jobs[cell.trajectory.id].cells.append(cell)
+    flops: dict[str, float] = defaultdict(float)
+    for job, epochs in zip(jobs.values(), epochs_left(jobs.values(), math.inf), strict=True):
+        flops[family_id(job.trajectory)] += epochs.likely * epoch_flops(job.trajectory)
+    return flops

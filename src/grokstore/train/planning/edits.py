@@ -26,7 +26,7 @@ def sources_of(
 
 def _known_by_name(config: Config, protocol: Protocol) -> set[str]:
     """A run's own code, less the function that makes its data: an id knows that by its result."""
-    return {*config.own_code, *protocol.own_code} - {config.dataset}
+    return {*config.own_code, *protocol.own_code} - {part.dataset for part in config.ancestry}
 
 
 def changed_modules(environment: Mapping[str, Any], sources: Sources) -> dict[str, str]:

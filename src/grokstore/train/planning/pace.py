@@ -112,8 +112,9 @@ class Pace:
 
     def estimate(self, jobs: Sequence[Job], max_epochs: float, processors: int) -> Estimate:
         """The time of these jobs, started in this order."""
-        likely = [self.seconds(job, cost.likely_epochs(job, max_epochs)) for job in jobs]
-        longest = [self.seconds(job, cost.most_epochs(job, max_epochs)) for job in jobs]
+        left = list(zip(jobs, cost.epochs_left(jobs, max_epochs), strict=True))
+        likely = [self.seconds(job, epochs.likely) for job, epochs in left]
+        longest = [self.seconds(job, epochs.most) for job, epochs in left]
         return Estimate(makespan(likely, processors), makespan(longest, processors))
 
     def _nearest(self, kind: Kind) -> _Rates:

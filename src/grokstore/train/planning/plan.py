@@ -1,11 +1,15 @@
 """What is left to do for some cells, given what a store has."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from grokstore.runs import History, Origin, Trace
 from grokstore.store.label_conflicts import refuse_conflicts
+from grokstore.store.repository import RunInfo
 from grokstore.store.store import Store
 from grokstore.study import Cell, Trajectory
+from grokstore.train.planning.families import Families, Fork
+from grokstore.train.trajectory.trace import FORK_PREFIX, adopted
 from grokstore.train.trajectory.view import view
 
 
@@ -16,6 +20,7 @@ class Job:
     trajectory: Trajectory
     trace: Trace | None  # None to start at epoch 0
     cells: list[Cell] = field(default_factory=list)
+    forks: tuple[Fork, ...] = ()  # that it passes through
 
     @property
     def epoch(self) -> int:
@@ -41,7 +46,9 @@ class Plan:
         return sum(len(job.cells) for job in self.jobs)
 
 
-def make_plan(store: Store | None, cells: list[Cell], max_epochs: float) -> Plan:
+def make_plan(
+    store: Store | None, cells: list[Cell], max_epochs: float, families: Families | None = None
+) -> Plan:
     """Sort cells by what they need. A cell that the store has with other settings is refused."""
     index = store.records.index(cell.labels.run_id for cell in cells) if store else {}
     refuse_conflicts(cells, index)
@@ -62,24 +69,65 @@ def make_plan(store: Store | None, cells: list[Cell], max_epochs: float) -> Plan
         else:
             plan.outlived.append(cell)
 
-    traces = store.records.traces({cell.trajectory.id for cell in open_cells}) if store else {}
+    _plan_training(plan, store, open_cells, index, max_epochs, families or Families())
+    return plan
+
+
+def _plan_training(
+    plan: Plan,
+    store: Store | None,
+    cells: list[Cell],
+    index: Mapping[str, RunInfo],
+    max_epochs: float,
+    families: Families,
+) -> None:
+    """Add the cells that the store lacks, or has too little of, with the best stored trace of each."""
+    ids = {name for cell in cells for name in (cell.trajectory.id, *families.relatives(cell.trajectory))}
+    traces = store.records.traces(ids) if store else {}
     jobs: dict[tuple[str, str | None], Job] = {}
-    for cell in open_cells:
-        copies = traces.get(cell.trajectory.id, [])
+    for cell in cells:
+        trajectory = cell.trajectory
+        own = traces.get(trajectory.id, [])
+        copies = [*own, *_shared_beginning(cell, families, traces)]
         is_stored = cell.labels.run_id in index
         history = None
         if store and is_stored and len(copies) > 1:
             history = store.records.get_run(cell.labels.run_id).history
-        trace, finished = _best_copy(cell, copies, history)
+        best, finished = _best_copy(cell, copies, history)
+        trace = _continuable(best, trajectory) if best else None
         if trace and (finished or trace.epoch >= max_epochs):
             plan.covered.append((cell, trace))
             continue
-        key = cell.trajectory.id, trace.copy if trace else None
-        jobs.setdefault(key, Job(cell.trajectory, trace)).cells.append(cell)
+        key = trajectory.id, best.copy if best else None
+        jobs.setdefault(key, Job(trajectory, trace, forks=families.forks(trajectory))).cells.append(cell)
         if copies and not is_stored:
-            plan.begun.append((cell, trace or max(copies, key=lambda copy: copy.epoch)))
+            longest = max(copies, key=lambda copy: copy.epoch)
+            plan.begun.append((cell, trace or _continuable(longest, trajectory)))
     plan.jobs = list(jobs.values())
-    return plan
+
+
+def _shared_beginning(cell: Cell, families: Families, traces: Mapping[str, list[Trace]]) -> list[Trace]:
+    """The longest usable trace of a relative that has not yet parted from this cell, if there is one."""
+    candidates = [
+        (trace, relative)
+        for name, relative in families.relatives(cell.trajectory).items()
+        for trace in traces.get(name, [])
+    ]
+    for trace, relative in sorted(candidates, key=lambda candidate: -candidate[0].epoch):
+        if relative.config.at(trace.epoch) != cell.config.at(trace.epoch):
+            continue
+        if trace.epoch in cell.config.branch_epochs and trace.epoch not in trace.checkpoints:
+            continue  # the weights at a branch go into the manifest
+        if _best_copy(cell, [trace], None)[0]:
+            return [trace]
+    return []
+
+
+def _continuable(trace: Trace, trajectory: Trajectory) -> Trace:
+    """The trace itself, or a new copy of a relative's trace or of a fork, which must stay as they are."""
+    if trace.trajectory_id == trajectory.id and not trace.copy.startswith(FORK_PREFIX):
+        return trace
+    return adopted(trace, trajectory)
 
 
 def _best_copy(cell: Cell, copies: list[Trace], stored: History | None) -> tuple[Trace | None, bool]:
@@ -89,7 +137,7 @@ def _best_copy(cell: Cell, copies: list[Trace], stored: History | None) -> tuple
     """
     ranks = {}
     for trace in copies:
-        seen = view(trace, cell.protocol)
+        seen = view(_continuable(trace, cell.trajectory), cell.protocol)
         if seen and (seen.finished or trace.state is not None):
             agrees = stored is None or stored.first_difference(seen.history) is None
             ranks[trace] = (agrees, seen.finished, trace.epoch)

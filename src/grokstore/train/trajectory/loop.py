@@ -57,7 +57,7 @@ def advance(work: Work) -> Progress:
             timing=timing,
             notices=tuple(learner.notices),
         )
-        if not (learner.diverged() or recorder.goals_ended):
+        if not (learner.diverged() or recorder.goals_ended or learner.epoch == learner.last_epoch):
             finish.pop_all()
             _last.learner = _key(replace(work, epoch=learner.epoch)), learner
         return progress
@@ -92,7 +92,11 @@ def _train(learner: Learner, recorder: Recorder, work: Work, built_at: float | N
 
         now = time.monotonic()
         deadline = min(deadline, now + work.seconds)
-        if recorder.goals_ended or learner.epoch >= work.max_epochs or now >= deadline:
+        if (
+            recorder.goals_ended
+            or learner.epoch >= min(work.max_epochs, learner.last_epoch)
+            or now >= deadline
+        ):
             return timing
         stride_seconds = min(STRIDE_SECONDS, deadline - now)
 

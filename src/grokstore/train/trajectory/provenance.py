@@ -10,6 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from grokstore.study.differences import differences
+
 VOUCHED = "harmless_edits"  # in a manifest: for each "module:name", the source hashes that compute the same
 
 
@@ -62,12 +64,10 @@ def describe(environment: Mapping[str, Any]) -> str:
     return f"Training with the {environment['engine']} engine on {environment['hardware']}{route}."
 
 
-def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+def changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     """What, code aside, has changed between two environments. A key that either lacks is passed over."""
-    found = []
-    for key in [key for key in now if key in then and key not in ("code_sha256", "grokstore")]:
-        if isinstance(now[key], Mapping):
-            found += differences(then[key], now[key])
-        elif then[key] != now[key]:
-            found.append(f"{key} was {then[key]} and is {now[key]}")
-    return found
+    return [
+        f"{name} was {before} and is {after}"
+        for name, before, after in differences(then, now, only_shared=True)
+        if name not in ("code_sha256", "grokstore")
+    ]

@@ -47,7 +47,8 @@ class Recorder:
             protocol for protocol, grid in self._grids.items() if grid[bisect_right(grid, epoch) - 1] == epoch
         ]
         row = self.rows[epoch] = measure(self._learner, self.keep_weights())
-        ended = [protocol for protocol in due if ends(protocol, History.of({epoch: row}))[0]]
+        branch_epoch = self._work.trajectory.config.branch_epoch
+        ended = [protocol for protocol in due if ends(protocol, History.of({epoch: row}), branch_epoch)[0]]
         for protocol in ended:
             del self._grids[protocol]
         if not ended and not any(epoch in protocol.checkpoints for protocol in due):

@@ -8,8 +8,10 @@ from dataclasses import replace
 from grokstore.runs import History, Trace
 from grokstore.study import Protocol, Status, Trajectory
 from grokstore.train.trajectory import provenance
-from grokstore.train.trajectory.view import view
+from grokstore.train.trajectory.view import BRANCH_EPOCH, view
 from grokstore.train.trajectory.work import Progress, Setup, Work
+
+FORK_PREFIX = "fork-"  # of the copy of a trace that is kept for branches to start from, and never continued
 
 
 def new_trace(trajectory: Trajectory) -> Trace:
@@ -19,7 +21,15 @@ def new_trace(trajectory: Trajectory) -> Trace:
     epoch of a checkpoint that is kept only because it is the latest evaluation.
     """
     start = {"segments": [], "seconds": 0.0, "provisional": None}
-    return Trace(trajectory.id, secrets.token_hex(8), 0, False, History.of({}), {}, None, start)
+    return adopted(Trace("", "", 0, False, History.of({}), {}, None, start), trajectory)
+
+
+def adopted(trace: Trace, trajectory: Trajectory) -> Trace:
+    """A new copy of a trajectory, from a trace that is the same as far as it goes."""
+    inherited = {key: value for key, value in trace.provenance.items() if key != BRANCH_EPOCH}
+    if trajectory.config.branch_epoch is not None:
+        inherited[BRANCH_EPOCH] = trajectory.config.branch_epoch
+    return replace(trace, trajectory_id=trajectory.id, copy=secrets.token_hex(8), provenance=inherited)
 
 
 def resumed(trace: Trace, protocols: Iterable[Protocol]) -> Trace:

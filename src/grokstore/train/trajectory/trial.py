@@ -1,16 +1,22 @@
-"""Try a run with the user's own code for a few updates, to see that it works and can be paused."""
+"""Try a run before training: its patterns and branches, and that the user's code works and can be paused."""
 
 import contextlib
 import sys
 from collections.abc import Sequence
 
+import numpy as np
+
 from grokstore.errors import GrokstoreError
-from grokstore.nn.learner import Learner
+from grokstore.nn import models
+from grokstore.nn.branching import require_same_shapes
+from grokstore.nn.learner import EPOCH, Learner
+from grokstore.nn.objective import Frozen
 from grokstore.nn.optimizers import TorchOptimizer
+from grokstore.nn.patterns import matching_tensors
 from grokstore.runs import METRICS
 from grokstore.study import Trajectory, own_code
-from grokstore.study.config import is_own
 from grokstore.study.own_code import Sources
+from grokstore.study.setting_types import is_own
 from grokstore.train.trajectory.attributes import Picture, first_difference, picture_of
 from grokstore.train.trajectory.recorder import measure
 
@@ -18,18 +24,45 @@ UPDATES_BEFORE_PAUSE = 2
 
 
 def try_out(trajectory: Trajectory, metrics: Sequence[str], sources: Sources) -> list[str]:
-    """Raise if the run's code fails or would not resume. Returns the names that its metrics record."""
+    """Raise if the run would fail, at its start or at a branch. Returns the names that its metrics record."""
     own_code.adopt(sources)
-    with contextlib.closing(Learner(trajectory, "plain")) as learner:
-        learner.step()
-        measure(learner, learner.weights())
-        names = [name for metric in metrics for name in learner.evaluator.measure(metric)]
-        if trajectory.config.own_code:
-            _require_resuming(trajectory, learner, set(sources.only(trajectory.config.own_code).hashes))
+    _check_models(trajectory)
+    if not (trajectory.config.own_code or any(map(is_own, metrics)) or _changes_what_is_trained(trajectory)):
+        return []
+    packages = set(sources.only(trajectory.config.own_code).hashes)
+    state = None
+    for branch_epoch in [*trajectory.config.branch_epochs, None]:
+        part = trajectory if branch_epoch is None else trajectory.at(branch_epoch)
+        with contextlib.closing(Learner(part, "plain", state=state)) as learner:
+            learner.step()
+            measure(learner, learner.weights())
+            names = [name for metric in metrics for name in learner.evaluator.measure(metric)]
+            if part.config.own_code:
+                _require_resuming(part, learner, packages)
+            if branch_epoch is not None:  # as if the parent had got that far
+                state = learner.state() | {EPOCH: np.array([branch_epoch])}
     for name in names:
         if names.count(name) > 1 or name in METRICS:
             raise GrokstoreError(f"two metrics are called {name!r}. Rename yours.")
     return names
+
+
+def _check_models(trajectory: Trajectory) -> None:
+    """Hold each of the run's configs against its model: its patterns, and its parent's shapes."""
+    config = trajectory.config
+    parent = None
+    for part in [*map(config.at, config.branch_epochs), config]:
+        network = models.seeded(part, trajectory.depth, trajectory.seed)
+        Frozen(network)
+        matching_tensors(network.module, "rewind", part.rewind)
+        if parent is not None:
+            require_same_shapes(parent, network)
+        parent = network
+
+
+def _changes_what_is_trained(trajectory: Trajectory) -> bool:
+    """Uniform attention has fewer weights to train, which not every optimiser's state can follow."""
+    return len({config.attention for config in trajectory.config.ancestry}) > 1
 
 
 def _require_resuming(trajectory: Trajectory, learner: Learner, packages: set[str]) -> None:

@@ -10,6 +10,7 @@ from grokstore.runs import METRICS, History, Run, Trace, metric_names
 from grokstore.study import Cell, Config, Protocol, Status
 from grokstore.train.trajectory.provenance import VOUCHED
 
+BRANCH_EPOCH = "branch_epoch"  # in the provenance of a branch's trace
 ENTROPY = METRICS.index("attention_entropy")
 
 
@@ -36,18 +37,19 @@ def trace_columns(metric: str, values: Mapping[str, float]) -> dict[str, float]:
     return {f"{metric}|": 1.0} | {f"{metric}|{name}": value for name, value in values.items()}
 
 
-def ends(protocol: Protocol, history: History) -> NDArray[np.bool_]:
-    """For each evaluation, whether a run under this protocol would end there."""
+def ends(protocol: Protocol, history: History, branch_epoch: int | None) -> NDArray[np.bool_]:
+    """For each evaluation, whether the protocol would end a run there. No run stops before its branch."""
     ended: NDArray[np.bool_] = np.isnan(history["train_loss"]) | (history.epochs == protocol.horizon)
     if (level := protocol.stop_accuracy) is not None:
-        ended |= (history["train_acc"] > level) & (history["test_acc"] > level)
+        solved = (history["train_acc"] > level) & (history["test_acc"] > level)
+        ended |= solved & (history.epochs > (branch_epoch or 0))
     return ended
 
 
 def view(trace: Trace, protocol: Protocol) -> View | None:
     """The run as it would be under this protocol alone. None if the trace lacks one of its records."""
     history, whole = _recorded(trace, protocol)
-    if (last := np.flatnonzero(ends(protocol, history))).size:
+    if (last := np.flatnonzero(ends(protocol, history, trace.provenance.get(BRANCH_EPOCH)))).size:
         history = history.rows(slice(last[0] + 1))
         if np.isnan(history["train_loss"][-1]):
             status = Status.DIVERGED
@@ -71,7 +73,7 @@ def beginning(trace: Trace, protocol: Protocol) -> View:
     """An unfinished run, up to the first record that the protocol asks for and the trace lacks."""
     history, _ = _recorded(trace, protocol)
     missing = np.isin(history.epochs, list(set(protocol.checkpoints) - set(trace.checkpoints)))
-    if (stops := np.flatnonzero(missing | ends(protocol, history))).size:
+    if (stops := np.flatnonzero(missing | ends(protocol, history, trace.provenance.get(BRANCH_EPOCH)))).size:
         history = history.rows(slice(stops[0]))
     kept = {epoch for epoch in protocol.checkpoints if epoch <= history.last_epoch}
     return _view(Status.UNFINISHED, history, kept)
