@@ -23,6 +23,9 @@ def main(seed=1, horizon=2000, p=47, lr=1e-2, weight_decay=1.0):
     store = grokstore.open("runs.h5", "a")
     params = {"modulus": p, "lr": lr, "weight_decay": weight_decay}
     with store.log_run(group="mine", config="mlp", seed=seed, horizon=horizon, params=params) as run:
+        if run.finished:
+            print("The store has this run already.")
+            return
         for epoch in range(1, horizon + 1):
             optimizer.zero_grad()
             score(train)[0].backward()

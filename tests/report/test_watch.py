@@ -59,6 +59,8 @@ def test_the_time_left_follows_the_speed_and_a_killed_job_is_not_shown(status, m
             patch.setattr(time, "time", lambda seconds_ago=seconds_ago: now - seconds_ago)
             reporter.report(epoch, History.of({}))
     assert "max 1.7 hours" in status()
+    monkeypatch.setenv("COLUMNS", "40")
+    assert status().splitlines()[1:] == ["g/c seed 1", "  200/10,200  max 1.7 hours"]
     (file,) = tmp_path.glob("*.work/*.heartbeat")
     content = file.read_bytes()
     claim.release()

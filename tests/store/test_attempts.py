@@ -105,6 +105,14 @@ def test_a_slim_store_has_the_attempts_and_merging_it_costs_no_weights(store, tm
     assert backup.checkpoint(run_id, 10)["w"].tolist() == [1, 10] and gaps(backup, run_id) == {10: 1, 20: 2}
 
 
+def test_a_longer_history_that_is_merged_in_costs_a_logged_run_no_weights(store, make_store):
+    run_id = train(store, 1, [10])
+    other = make_store("other")
+    other.add_history({"epoch": [10, 20], "gap": 1}, **RUN, partition=42, depth=1)
+    assert store.merge(other).updated == 1 and gaps(store, run_id) == {10: 1, 20: 1}
+    assert store.checkpoint(store.attempts().attempt_id[0])["w"].tolist() == [1, 10]
+
+
 def test_verify_checks_attempts(store, restarted):
     with h5py.File(store.path, "r+") as file:
         file["attempts/named"][0] = 5

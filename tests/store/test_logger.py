@@ -101,6 +101,13 @@ def test_a_loss_that_stays_not_finite_is_divergence_and_every_row_is_kept(store,
     assert not run.diverged and state(store) == [["unfinished", 20]]
 
 
+def test_a_divergence_that_is_logged_over_is_kept_as_an_attempt(store):
+    for loss in (np.nan, 1.0):
+        with store.log_run(**RUN, horizon=90) as run:
+            run.log(10, train_loss=loss)
+    assert state(store) == [["unfinished", 10]] and store.attempts().status.tolist() == ["diverged"]
+
+
 def manual_example(store, weights, horizon=30, **labels):
     with store.log_run(**RUN | labels, horizon=horizon) as run:
         for epoch in range(run.last_epoch + 10, horizon + 1, 10):

@@ -53,6 +53,7 @@ def test_a_second_job_is_refused_and_sigterm_ends_the_first_after_a_commit(store
             pass
         job.terminate()
     assert job.returncode == -signal.SIGTERM and state(store) == [["unfinished", 7]]
+    assert list(store.path.parent.iterdir()) == [store.path]
     with store.log_run(**RUN) as run:
         assert run.last_epoch == 7
 

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from rich import box
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
@@ -20,6 +20,7 @@ from grokstore.text import counted, duration, printable
 REFRESH_SECONDS = 1.0
 SILENT_SECONDS = 600.0  # a run that has not advanced for so long shows that, in place of its time left
 CURVE_WIDTH = 12
+NARROW = 80  # in fewer columns than these, each name has a line of its own
 _BARS = "▁▂▃▄▅▆▇█"
 _ASCII_BARS = "_.-=*#"
 
@@ -27,12 +28,11 @@ _ASCII_BARS = "_.-=*#"
 def watch(store: Path, *, as_json: bool = False) -> None:
     """Until Ctrl-C. Where the output is no terminal, each change is printed after the last."""
     console = Console()
-    bars = _BARS if console.encoding.startswith("utf") else _ASCII_BARS
     with suppress(KeyboardInterrupt):
         if console.is_terminal and not as_json:
             with Live(console=console, auto_refresh=False) as live:
                 for runs in _polled(store):
-                    live.update(view(store, runs, bars), refresh=True)
+                    live.update(view(store, runs, console), refresh=True)
         else:
             shown = None
             for runs in _polled(store):
@@ -40,7 +40,7 @@ def watch(store: Path, *, as_json: bool = False) -> None:
                     records = [asdict(run) | {"labels": run.labels._asdict()} for run in runs]
                     print(json.dumps(records), flush=True)
                 elif runs != shown:
-                    console.print(view(store, runs, bars))
+                    console.print(view(store, runs, console))
                 shown = runs
 
 
@@ -50,28 +50,30 @@ def _polled(store: Path) -> Iterator[list[Heartbeat]]:
         time.sleep(REFRESH_SECONDS)
 
 
-def view(store: Path, runs: Sequence[Heartbeat], bars: str = _BARS) -> RenderableType:
+def view(store: Path, runs: Sequence[Heartbeat], console: Console) -> RenderableType:
     name = printable(str(store))
     if not runs:
         return Text(f"No run is training or logging into {name}. Ctrl-C ends the watch.")
     title = Text(f"{counted(len(runs), 'run')} in flight into {name}")
-    table = Table(title=title, title_justify="left", box=box.SIMPLE, show_edge=False, padding=(0, 1, 0, 0))
+    bars = _BARS if console.encoding.startswith("utf") else _ASCII_BARS
+    varied = [name for name in ("partition", "depth") if len({getattr(run.labels, name) for run in runs}) > 1]
+    rows = [(_name(run.labels, varied), _cells(run, bars)) for run in runs]
+    if console.width < NARROW:
+        lines = [Text(f"{name}\n  {'  '.join(filter(None, cells))}") for name, cells in rows]
+        return Group(title, *lines)
+    table = Table(box=box.SIMPLE, show_edge=False, padding=(0, 1, 0, 0))
     table.add_column("Run", overflow="fold")
-    for heading in ("Epoch", "Train", "Test"):
+    for heading in ("Epoch", "Train", "Test", "Test so far", "Left"):
         table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column("Test so far", no_wrap=True)
-    table.add_column("Left", justify="right", no_wrap=True)
-    varied = [label for label in ("partition", "depth") if len({getattr(r.labels, label) for r in runs}) > 1]
-    for run in runs:
-        table.add_row(
-            Text(_name(run.labels, varied)),
-            f"{run.epoch:,}/{run.horizon:,}" if run.horizon else f"{run.epoch:,}",
-            _percent(run.train_acc),
-            _percent(run.test_acc),
-            sparkline(run.curve, bars),
-            _time_left(run),
-        )
-    return table
+    for name, cells in rows:
+        table.add_row(Text(name), *cells)
+    return Group(title, table)
+
+
+def _cells(run: Heartbeat, bars: str) -> list[str]:
+    epoch = f"{run.epoch:,}/{run.horizon:,}" if run.horizon else f"{run.epoch:,}"
+    accuracies = [_percent(run.train_acc), _percent(run.test_acc)]
+    return [epoch, *accuracies, sparkline(run.curve, bars), _time_left(run)]
 
 
 def sparkline(curve: Sequence[tuple[int, float]], bars: str = _BARS) -> str:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Literal
 
 from grokstore.errors import StoreError
-from grokstore.store import measures
+from grokstore.store import attempts, measures
 from grokstore.store.copies import Copy, combined, conflict
-from grokstore.store.merge_attempts import merge_attempts, settle_restarts
+from grokstore.store.merge_attempts import has_other_weights, merge_attempts, settle_restarts
 from grokstore.store.merge_code import refuse_mixed_code
 from grokstore.store.schema.documents import labels_of, name_key, trace_key
 from grokstore.store.schema.record_table import Document
@@ -157,6 +157,8 @@ def _merge_runs(
         elif run_id in here:
             copy = combined(here[run_id], copy)
             outcome = "unchanged" if copy.document == here[run_id].document else "updated"
+            if not here[run_id].trained and has_other_weights(here[run_id], copy):
+                attempts.abandon(ours, run_id)  # nothing could make those weights again
         else:
             outcome = "added"
         if outcome not in ("kept_ours", "unchanged"):

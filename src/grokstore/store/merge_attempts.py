@@ -26,12 +26,12 @@ def settle_restarts(
         if same:
             continue
         if ours_abandoned and not theirs_abandoned:
-            if _has_other_weights(our_run, ours_abandoned):
+            if has_other_weights(our_run, ours_abandoned):
                 attempts.abandon(ours, run_id)
             _put_with_our_weights(ours, theirs, their_run)
             outcomes[run_id] = "updated"
         elif theirs_abandoned and not ours_abandoned:
-            if _has_other_weights(their_run, theirs_abandoned):
+            if has_other_weights(their_run, theirs_abandoned):
                 attempts.add(ours, their_run.document, their_run.history, theirs.pool.read)
             outcomes[run_id] = "unchanged"
     return outcomes
@@ -54,11 +54,13 @@ def _attempt_covering(run: Copy, candidates: Sequence[Copy]) -> Copy | None:
     return next(covering, None)
 
 
-def _has_other_weights(run: Copy, attempt: Copy) -> bool:
+def has_other_weights(run: Copy, other: Copy) -> bool:
+    """Whether a copy holds weights that the other does not."""
+
     def weights(copy: Copy) -> set[str]:
         return set(held_arrays({"checkpoints": copy.document["checkpoints"]}).values())
 
-    return not weights(run) <= weights(attempt)
+    return not weights(run) <= weights(other)
 
 
 def _put_with_our_weights(ours: Session, theirs: Session, run: Copy) -> None:

@@ -258,9 +258,11 @@ class RunLogger:
             )
 
         def contradicted(draft: Draft) -> bool:
-            """Whether the draft ends at this epoch, with other values or weights."""
+            """Whether the draft ends at this epoch, with other values or weights, or by diverging."""
             if draft.last_epoch != epoch:
                 return False
+            if epoch == self._diverged_at:
+                return True
             entry = draft.checkpoints.get(str(epoch))
             if entry and weights_sha256 and entry["sha256"] != weights_sha256:
                 return True

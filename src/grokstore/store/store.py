@@ -16,7 +16,7 @@ from grokstore.store.repository import Records
 from grokstore.store.schema import documents
 from grokstore.store.schema.session import reading, writing
 from grokstore.store.selection import Names, Numbers
-from grokstore.store.verify import Damage, Progress, verify
+from grokstore.store.verify import Damage, OnProgress, verify
 from grokstore.study import Labels
 from grokstore.text import printable
 
@@ -387,7 +387,7 @@ class Store:
         self.records.require_writable()
         return RunLogger(self.path, Labels(group, config, seed, partition, depth), horizon, params)
 
-    def verify(self, progress: Progress | None = None) -> list[Damage]:
+    def verify(self, progress: OnProgress | None = None) -> list[Damage]:
         """Recompute every hash, and list the damaged parts. `progress(done, total)` counts records.
 
         Args:

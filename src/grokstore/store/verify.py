@@ -13,7 +13,7 @@ from grokstore.store.schema.documents import labels_of, part_hashes
 from grokstore.store.schema.record_table import Document, RecordTable
 from grokstore.store.schema.session import Session, reading
 
-Progress = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 """Told how many records have been checked, and how many there are."""
 
 BATCH = 32  # records checked under one lock, so that a long check does not hold up training
@@ -32,7 +32,7 @@ class Damage:
         return f"{self.subject}: {self.part}: {self.problem}"
 
 
-def verify(path: Path, progress: Progress | None = None) -> list[Damage]:
+def verify(path: Path, progress: OnProgress | None = None) -> list[Damage]:
     damage = []
     keys = {}
     with reading(path) as session:

@@ -55,6 +55,12 @@ def is_claimed(folder: Path, name: str) -> bool:
     return False
 
 
+def release_all() -> None:
+    """For a process that is about to end without unwinding."""
+    for claim in list(_held):
+        claim.release()
+
+
 def _try_lock(path: Path) -> int | None:
     folder = path.parent
     try:

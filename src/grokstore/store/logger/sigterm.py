@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 from grokstore.errors import StoreError
+from grokstore.store.disk import claims
 from grokstore.store.logger.writer import Writer, say
 
 PATIENCE = 5.0  # seconds to wait for a locked store: a scheduler's SIGKILL follows within 10 to 30
@@ -38,6 +39,8 @@ class _Handler:
         if callable(self.previous):
             self.previous(number, frame)
         elif signal.getsignal(number) is self:  # else a later handler has called this one, and decides
+            if os.getpid() != 1:  # the first process of a container outlives the signal
+                claims.release_all()
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
 

@@ -13,7 +13,7 @@ from grokstore.store.store import Store
 from grokstore.study import own_code, read_study
 from grokstore.study.setting_types import is_own
 from grokstore.train.measuring.job import Measured, Measuring
-from grokstore.train.measuring.metric import Metric
+from grokstore.train.measuring.metric import MetricFunction
 
 
 def measure(
@@ -75,7 +75,7 @@ def measure(
     rows = select([run.labels._asdict() for run in runs], labels)
     rows = by_settings(rows, [run.described for run in runs], where or {})
     sources = _adopt_sources(metric, study)
-    measuring = Measuring(store, Metric.of(metric, name), study, _provenance(sources), forget=replace)
+    measuring = Measuring(store, MetricFunction.of(metric, name), study, _provenance(sources), forget=replace)
     return measuring.run([runs[row].labels.run_id for row in rows], quiet)
 
 

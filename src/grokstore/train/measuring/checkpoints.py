@@ -11,7 +11,7 @@ from grokstore.store.store import Store
 from grokstore.study import Config, own_code
 from grokstore.study.setting_types import is_own
 from grokstore.train.load import load_network
-from grokstore.train.measuring.metric import Metric, Values
+from grokstore.train.measuring.metric import MetricFunction, Values
 
 if TYPE_CHECKING:
     from grokstore.nn.data import Examples
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Measurer:
     """Calls one metric. Each call gets weights and a model of its own, so it can change nothing stored."""
 
-    def __init__(self, store: Store, metric: Metric, study: str | os.PathLike[str] | None) -> None:
+    def __init__(self, store: Store, metric: MetricFunction, study: str | os.PathLike[str] | None) -> None:
         self._store = store
         self._metric = metric
         self._study = study

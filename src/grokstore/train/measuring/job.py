@@ -17,7 +17,7 @@ from grokstore.store.store import Store
 from grokstore.store.stored_arrays import StoredCheckpoints
 from grokstore.text import counted, listing, printable
 from grokstore.train.measuring.checkpoints import Measurer
-from grokstore.train.measuring.metric import Metric, Values
+from grokstore.train.measuring.metric import MetricFunction, Values
 from grokstore.train.measuring.progress import progress
 
 COMMIT_SECONDS = 10.0
@@ -51,7 +51,7 @@ class Measuring:
     """One call of `measure`."""
 
     store: Store
-    metric: Metric
+    metric: MetricFunction
     study: str | os.PathLike[str] | None
     provenance: dict[str, Any]
     forget: bool  # the metric's stored values, with the first commit of new ones

@@ -24,7 +24,7 @@ Values = dict[str, float]
 
 
 @dataclass(frozen=True)
-class Metric:
+class MetricFunction:
     name: str  # as given: built in, "module:name", or that of a function
     variable: str  # the cube's name for a value that is one number
     function: Callable[..., Any]
