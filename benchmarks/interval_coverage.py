@@ -1,4 +1,4 @@
-"""How often the intervals of grokstore.stats cover the truth, in seeded simulations.
+"""How often the intervals that are asked for by name cover the truth, beside the bounded one. It is seeded.
 
 python benchmarks/interval_coverage.py [--trials N]
 """

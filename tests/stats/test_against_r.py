@@ -1,11 +1,10 @@
-"""Survival statistics against those of R's survival package, on the seeded data of r/make.R."""
+"""Survival statistics against those of R's survival and survRM2 packages, on the seeded data of r/make.R."""
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import norm
 
 from grokstore import stats
 
@@ -53,21 +52,12 @@ def test_the_logrank_test_matches_survdiff(runs, sample):
     assert_matches(stats.logrank(*runs, "a", "b", method="normal"), from_r("logrank", sample).iloc[0])
 
 
-def test_intervals_and_contrasts_follow_from_survfits_means_and_errors(runs, sample):
-    """These formulas are ours, not R's output. test_survival.py checks them against survRM2's."""
-    ends = norm.ppf([0.5, 0.025, 0.975])
-    for horizon, rows in from_r("means", sample).groupby("horizon"):
-        mean, se = rows.rmst.values, rows.se.values  # of a and b
-        assert_matches(
-            stats.rmst(*runs, horizon, interval="normal"),
-            {"lo": mean + ends[1] * se, "hi": mean + ends[2] * se},
-        )
-        ours = stats.rmst_contrast(*runs, "a", "b", horizon, interval="normal")
-        for name, (a, b), errors, back in [
-            ("difference", mean, se, np.asarray),
-            ("ratio", np.log(mean), se / mean, np.exp),
-            ("lost_ratio", np.log(horizon - mean), se / (horizon - mean), np.exp),
-        ]:
-            error = np.hypot(*errors)
-            values = [*back(a - b + ends * error), 2 * norm.sf(abs(a - b) / error)]
-            assert_matches(ours, zip([name, f"{name}_lo", f"{name}_hi", f"{name}_p"], values, strict=True))
+def test_intervals_and_contrasts_match_survrm2(runs, sample):
+    for row in from_r("contrasts", sample).itertuples():
+        if row.quantity in ("a", "b"):
+            ours = stats.rmst(*runs, row.horizon, interval="normal").sel(config=row.quantity)
+            assert_matches(ours, {"rmst": row.estimate, "lo": row.lo, "hi": row.hi})
+        else:
+            ours = stats.rmst_contrast(*runs, "a", "b", row.horizon, interval="normal")
+            theirs = {"": row.estimate, "_lo": row.lo, "_hi": row.hi, "_p": row.p}
+            assert_matches(ours, {row.quantity + part: value for part, value in theirs.items()})

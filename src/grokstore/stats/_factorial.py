@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from grokstore.stats._arguments import Dims, Direction
-from grokstore.stats._bootstrap import DESIGN, REPLICATES
+from grokstore.stats._crossed import DESIGN, REPLICATES
 from grokstore.stats._matched import Matched, PairedInterval, too_few
 from grokstore.stats._sources import Source
 from grokstore.stats._times import Times

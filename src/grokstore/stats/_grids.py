@@ -16,16 +16,26 @@ def unlike_grids(pooled: Pooled, sets: list[Ints], side: Ints) -> Flags:
     """For each set of rows, whether some run could not have been timed as another one was."""
     brackets = pooled.brackets
     unlike = np.zeros(len(sets), bool)
+    series = pooled.times.series
     for number, rows in enumerate(sets):
+        if series is not None and _all_start_alike(series, rows):
+            continue
         # Grids start at epoch 0 or 1, which is no difference.
         timed = rows[brackets.crossed[rows] & ~brackets.untimed[rows] & (brackets.upper[rows] > 1)]
         lower = np.maximum(brackets.lower[timed], 1)
         upper = brackets.upper[timed]
-        if pooled.times.series is not None:
-            unlike[number] = _some_run_differs(pooled.times.series, rows, lower, upper)
+        if series is not None:
+            unlike[number] = _some_run_differs(series, rows, lower, upper)
         else:
             unlike[number] = _overlap(lower, upper) or _two_even_steps(lower, upper, side[timed])
     return unlike
+
+
+def _all_start_alike(series: Measurements, rows: Ints) -> bool:
+    """Whether each run's evaluations are the first ones of the longest run's. It is the usual case."""
+    grids = {series.epochs_of(row).tobytes() for row in rows.tolist()}
+    longest = max(grids, key=len)
+    return all(longest.startswith(grid) for grid in grids)
 
 
 def _some_run_differs(series: Measurements, rows: Ints, lower: Floats, upper: Floats) -> bool:

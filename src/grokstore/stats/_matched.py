@@ -10,14 +10,14 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from grokstore.stats._arguments import Dims, Flags, Labelled, check_choice, quoted, reduced
-from grokstore.stats._bootstrap import (
+from grokstore.stats._brackets import Brackets
+from grokstore.stats._crossed import (
     Designs,
+    bootstrap_ends,
     bounded_columns,
-    check_replicates,
     mean_columns,
     sign_flip_column,
 )
-from grokstore.stats._brackets import Brackets
 from grokstore.stats._grids import UNLIKE_GRIDS, unlike_grids
 from grokstore.stats._notes import Notes, joined, note_where
 from grokstore.stats._pooled import Pooled
@@ -123,7 +123,6 @@ class Matched:
     ) -> xr.Dataset:
         """The mean of a contrast of restricted times, given the least and the most that each value can be."""
         check_choice("interval", interval, "bounded", "bootstrap", "welch")
-        check_replicates(replicates)
         designs = Designs(least.notnull(), self.dims)
         lowest = designs.tables(least)
         highest = designs.tables(most)
@@ -131,7 +130,8 @@ class Matched:
         settled = np.where(undecided[:, None, None], np.nan, lowest)
         horizons = self.pooled.pools.cells.dataset({"horizon": self.pooled.horizon})["horizon"]
         horizon = designs.cells.gather(horizons)
-        columns = mean_columns(settled, level, replicates, seed)
+        columns = mean_columns(settled, level)
+        columns["bootstrap_lo"], columns["bootstrap_hi"] = bootstrap_ends(settled, level, replicates, seed)
         columns |= bounded_columns(lowest, highest, -horizon, horizon, level)
         columns["lo"] = columns[f"{interval}_lo"]
         columns["hi"] = columns[f"{interval}_hi"]

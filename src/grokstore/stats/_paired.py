@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from grokstore.stats._accuracy import PENDING
 from grokstore.stats._arguments import REPEATS, Dims, Direction, reduced
-from grokstore.stats._bootstrap import (
+from grokstore.stats._crossed import (
     DESIGN,
     PENDING_NOTE,
     REPLICATES,
@@ -259,7 +259,7 @@ def _value_difference(both: xr.DataArray, along: str, dim: Dims, level: float) -
     designs = Designs(present_a | present_b, dims)
     unfinished = designs.any(pending)
     tables = np.where(unfinished[:, None, None], np.nan, designs.tables(difference))
-    means = mean_columns(tables, level, None)
+    means = mean_columns(tables, level)
     incomplete = ~unfinished & (designs.cells.gather(missing) > 0)
     columns = {
         "estimate": means["estimate"],
