@@ -238,7 +238,7 @@ def _fourier_coords(config: Config) -> dict[str, Any]:
     order = config.fourier_order
     if order is None:
         return {}
-    place = np.full(config.symbols, -1)
+    place = np.full(config.shape.classes, -1)
     place[order] = np.arange(len(order))
     coords = {"a_place": ("a", place), "b_place": ("b", place), "period": len(order)}
     return coords | ({"b_sign": _B_SIGN[config.operation]} if config.operation in _B_SIGN else {})

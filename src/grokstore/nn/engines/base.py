@@ -59,8 +59,8 @@ def batch_floats(config: Config, depth: int) -> int:
     if config.dataset:
         return max(config.shape.examples, config.shape.held_out) * example_floats(config, depth)
     block = 3 * (8 * config.width + config.mlp_width)
-    training = config.train_size * ((depth + 1) * block + 4 * config.symbols)
-    return max(training, config.pairs * (block + 3 * config.symbols))
+    training = config.train_size * ((depth + 1) * block + 4 * config.shape.classes)
+    return max(training, config.shape.examples * (block + 3 * config.shape.classes))
 
 
 def bytes_on_card(config: Config, depth: int) -> int:
