@@ -12,8 +12,11 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from grokstore.errors import StudyError
 from grokstore.study.cell import EARLY_STOP_ACCURACY, Protocol
-from grokstore.study.config import DERIVED_KEYS, check_name
+from grokstore.study.config import DERIVED_KEYS
+from grokstore.study.setting_types import built_in_or_own
 from grokstore.text import unknown
+
+METRICS = ("grad_norm", "tensor_norms", "softmax_collapse")  # nn/metrics.py measures each
 
 MAX_CONFIGS = 10_000
 MAX_DEPTH = 64
@@ -53,7 +56,7 @@ def _params_by_name(sweep: object) -> object:
 _Distinct = Annotated[list[_T], Field(min_length=1), AfterValidator(_distinct)]
 _Epoch = Annotated[int, Field(ge=1, le=MAX_HORIZON)]
 _Seed = Annotated[int, Field(ge=0, lt=2**32)]  # torch's CPU generator reads only the low 32 bits
-_Metric = Annotated[str, AfterValidator(partial(check_name, "metric"))]
+_Metric = Annotated[str, AfterValidator(partial(built_in_or_own, "metric", built_in=METRICS))]
 
 
 class Sections(BaseModel):

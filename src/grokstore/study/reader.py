@@ -4,33 +4,28 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 from grokstore.errors import StudyError
 from grokstore.study.cell import Protocol
-from grokstore.study.config import BRANCH_KEYS, MAX_PARAMETERS, Config
+from grokstore.study.config import Config
 from grokstore.study.datasets import DataReader
 from grokstore.study.group import Group
-from grokstore.study.inheritance import changed, resolve_configs
+from grokstore.study.inheritance import resolve_configs
 from grokstore.study.keys import (
-    PARAMS,
     GroupKeys,
     Sections,
     checked,
-    checked_label,
     refuse_dotted_labels,
-    refuse_group_keys,
-    spelled,
 )
-from grokstore.study.params import with_params_spread
+from grokstore.study.sweeps import swept_configs
 from grokstore.study.toml_file import read_toml
-from grokstore.text import unknown
 
 MAX_CELLS = 100_000
 MAX_CHECKPOINTS = 1_000  # from checkpoint_every. A run in training holds its checkpoints in memory
 MAX_EVALUATIONS = 100_000
+MAX_PARAMETERS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -106,7 +101,7 @@ def _group(name: str, keys: GroupKeys, available: Mapping[str, Config], data: Da
     where = f"[groups.{name}]"
     protocol = _protocol(keys, where)
     configs = {}
-    for label, config in _swept_configs(keys, available, where).items():
+    for label, config in swept_configs(keys, available, where).items():
         configs[label] = data.identified(config, f"{where} {label}")
         _check_in_group(configs[label], keys, f"{where}: {label!r}")
     return Group(
@@ -139,49 +134,6 @@ def _check_in_group(config: Config, keys: GroupKeys, subject: str) -> None:
             f"{subject} trains on all of x_train, so its partitions would all have the same examples. "
             "Give one partition, or set train_examples."
         )
-
-
-def _swept_configs(keys: GroupKeys, available: Mapping[str, Config], where: str) -> dict[str, Config]:
-    """Each of a group's configs with each combination of the swept values, by label."""
-    refuse_group_keys(keys.sweep, f"{where} sweep")
-    if "parent" in keys.sweep:
-        raise StudyError(f"{where}: parent cannot be swept. Write a config for each parent")
-    if "params" in keys.sweep:
-        raise StudyError(
-            f'{where}: params are swept one by one, as in sweep = {{ "params.rate" = [0.1, 1] }}'
-        )
-    configs: dict[str, Config] = {}
-    for label in keys.configs:
-        if label not in available:
-            raise StudyError(f"{where}: {unknown('config', checked_label(label), available)}")
-        sweep = _sweep_of(available[label], keys, available)
-        for values in product(*sweep.values()):
-            changes = dict(zip(sweep, values, strict=True))
-            config = changed(available[label].model_dump(), _nested(changes), f"{where} sweep")
-            shown = with_params_spread(config.model_dump())
-            names = [key.removeprefix(PARAMS) for key in changes]
-            swept_label = checked_label(
-                ",".join([label, *(f"{name}={spelled(shown[name])}" for name in names)])
-            )
-            if swept_label in configs:
-                raise StudyError(f"{where}: the sweep gives {swept_label!r} twice")
-            configs[swept_label] = config
-    return configs
-
-
-def _sweep_of(config: Config, keys: GroupKeys, available: Mapping[str, Config]) -> Mapping[str, list[Any]]:
-    """A sweep of how to branch passes over a config without a parent, which can so be the group's control."""
-    has_branches = any(available[label].parent is not None for label in keys.configs if label in available)
-    if config.parent is None and has_branches:
-        return {key: values for key, values in keys.sweep.items() if key not in BRANCH_KEYS}
-    return keys.sweep
-
-
-def _nested(changes: Mapping[str, Any]) -> dict[str, Any]:
-    """The changes, with each "params.NAME" as an entry of `params`."""
-    params = {key.removeprefix(PARAMS): value for key, value in changes.items() if key.startswith(PARAMS)}
-    others = {key: value for key, value in changes.items() if not key.startswith(PARAMS)}
-    return others | {"params": params} if params else others
 
 
 def _protocol(keys: GroupKeys, where: str) -> Protocol:
