@@ -143,6 +143,12 @@ def export(
         Path | None, typer.Option(metavar="FILE", help="One run's weights, as safetensors.")
     ] = None,
     slim: Annotated[Path | None, typer.Option(metavar="FILE", help="The store without full weights.")] = None,
+    tensorboard: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Curves and settings, for TensorBoard.")
+    ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Keep --tensorboard current, until Ctrl-C.")
+    ] = False,
     group: Groups = None,
     config: Configs = None,
     seed: Seeds = None,
@@ -159,14 +165,21 @@ def export(
     ] = False,
     store: StoreOption = None,
 ) -> None:
-    """Write runs as netCDF, CSV, safetensors or a slim store."""
+    """Write runs as netCDF, CSV, safetensors, a slim store or TensorBoard's files."""
     from grokstore.exchange.export import export
 
-    files = {"checkpoint": checkpoint, "netcdf": netcdf, "runs": runs, "histories": histories, "slim": slim}
-    files["outcomes"] = outcomes
+    targets = {
+        "checkpoint": checkpoint,
+        "netcdf": netcdf,
+        "runs": runs,
+        "histories": histories,
+        "outcomes": outcomes,
+        "slim": slim,
+        "tensorboard": tensorboard,
+    }
     export(
         grokstore.open(store or DEFAULT_STORE),
-        {kind: path for kind, path in files.items() if path is not None},
+        {kind: path for kind, path in targets.items() if path is not None},
         {
             "group": group,
             "config": config,
@@ -178,5 +191,6 @@ def export(
         run_id=run,
         epoch=epoch,
         embeddings=embeddings,
+        follow=follow,
         force=force,
     )

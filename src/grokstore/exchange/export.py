@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import h5py
-import pandas as pd
 
 from grokstore.errors import GrokstoreError, StoreError
-from grokstore.exchange import formats
+from grokstore.exchange.exporting import tables
+from grokstore.exchange.exporting.checkpoint import write_checkpoint
+from grokstore.exchange.exporting.netcdf import write_netcdf
+from grokstore.exchange.exporting.selected import read_selected
+from grokstore.exchange.exporting.tensorboard import export_tensorboard
 from grokstore.files import replacing
 from grokstore.store.disk import transaction
-from grokstore.store.schema.session import MARK
+from grokstore.store.schema.session import MARK, reading
 from grokstore.store.store import Store
 
 _STDOUT = Path("-")
@@ -30,29 +33,25 @@ def export(
     run_id: str | None = None,
     epoch: int | None = None,
     embeddings: bool = False,
+    follow: bool = False,
     force: bool = False,
 ) -> None:
-    """Write a file for each of netcdf, runs, histories, checkpoint and slim that `targets` names."""
+    """Write each kind of export that `targets` names: those of `_writer`, "slim" and "tensorboard"."""
     selection = {name: values for name, values in selection.items() if values}
-    _check_options(targets, bool(selection or run_id), epoch, embeddings)
-    _check_targets(targets, force)
-    writers: dict[str, Callable[[BinaryIO], None]] = {}
-    if targets.keys() - {"slim"}:
-        runs, selection = _selected(store, selection, run_id)
-        writers["runs"] = partial(formats.write_runs, runs)
-        writers["histories"] = partial(formats.write_histories, store, runs)
-        if "outcomes" in targets:
-            writers["outcomes"] = partial(formats.write_outcomes, store.cube(**selection))
-        if "netcdf" in targets:
-            writers["netcdf"] = partial(formats.write_netcdf, store.cube(**selection, embeddings=embeddings))
-        if "checkpoint" in targets:
-            if len(runs) > 1:
-                raise GrokstoreError(
-                    f"A checkpoint belongs to one run, and {len(runs):,} are selected. Narrow them with "
-                    "--group, --config, --seed, --partition and --depth, or give --run RUN_ID."
-                )
-            writers["checkpoint"] = partial(formats.write_checkpoint, store, runs["run_id"].iloc[0], epoch)
-    for kind, path in targets.items():
+    _check_options(targets, bool(selection or run_id), epoch, embeddings, follow)
+    files = {kind: path for kind, path in targets.items() if kind != "tensorboard"}
+    _check_targets(files, force)
+    if run_id is not None:
+        if selection:
+            raise GrokstoreError("Select by --run or by labels, not both.")
+        selection = store.records.get_run(run_id).labels._asdict()
+    with reading(store.path):  # one lock, so that all files show the same runs
+        if targets.keys() - {"slim"} and not follow and not store.records.index():
+            raise StoreError(f"{store.path} has no runs to export. `grokstore train` or `import` adds some.")
+        writers = {
+            kind: _writer(kind, store, selection, epoch, embeddings) for kind in files.keys() - {"slim"}
+        }
+    for kind, path in files.items():
         if path == _STDOUT:
             writers[kind](sys.stdout.buffer)
             continue
@@ -61,12 +60,39 @@ def export(
         else:
             _write(path, writers[kind], force)
         print(f"Wrote {str(path)!r} ({path.stat().st_size:,} bytes).", file=sys.stderr)
+    if "tensorboard" in targets:
+        export_tensorboard(store.path, selection, targets["tensorboard"], follow=follow)
 
 
-def _check_options(targets: Mapping[str, Path], selects: bool, epoch: int | None, embeddings: bool) -> None:
+def _writer(
+    kind: str, store: Store, selection: Mapping[str, Any], epoch: int | None, embeddings: bool
+) -> Callable[[BinaryIO], None]:
+    """Read what an export needs, and give the function that writes it."""
+    if kind == "histories":
+        return partial(tables.write_histories, read_selected(store.path, selection))
+    if kind == "outcomes":
+        return partial(tables.write_outcomes, store.cube(**selection))
+    if kind == "netcdf":
+        cube = store.cube(**selection, embeddings=embeddings)
+        return partial(write_netcdf, cube, read_selected(store.path, selection))
+    runs = store.runs(**selection)
+    if kind == "runs":
+        return partial(tables.write_runs, runs)
+    if len(runs) > 1:
+        raise GrokstoreError(
+            f"A checkpoint belongs to one run, and {len(runs):,} are selected. Narrow them with "
+            "--group, --config, --seed, --partition and --depth, or give --run RUN_ID."
+        )
+    return partial(write_checkpoint, store, runs["run_id"].iloc[0], epoch)
+
+
+def _check_options(
+    targets: Mapping[str, Path], selects: bool, epoch: int | None, embeddings: bool, follow: bool
+) -> None:
     if not targets:
         raise GrokstoreError(
-            "Say what to export: --netcdf, --runs, --histories, --outcomes, --checkpoint or --slim."
+            "Say what to export: --netcdf, --runs, --histories, --outcomes, --checkpoint, --tensorboard or "
+            "--slim."
         )
     if "slim" in targets and selects:
         raise GrokstoreError("--slim copies every run. Leave the selection out, and drop runs from the copy.")
@@ -74,19 +100,11 @@ def _check_options(targets: Mapping[str, Path], selects: bool, epoch: int | None
         raise GrokstoreError("--epoch chooses a checkpoint. Add --checkpoint FILE, or leave it out.")
     if embeddings and "netcdf" not in targets:
         raise GrokstoreError("--embeddings adds token tables to netCDF. Add --netcdf FILE, or leave it out.")
-
-
-def _selected(
-    store: Store, selection: Mapping[str, Any], run_id: str | None
-) -> tuple[pd.DataFrame, Mapping[str, Any]]:
-    if run_id is not None:
-        if selection:
-            raise GrokstoreError("Select by --run or by labels, not both.")
-        selection = store.records.get_run(run_id).labels._asdict()
-    runs = store.runs(**selection)
-    if runs.empty:
-        raise StoreError(f"{store.path} has no runs to export. `grokstore train` or `import` adds some.")
-    return runs, selection
+    folder = targets.get("tensorboard")
+    if follow and folder is None:
+        raise GrokstoreError("--follow keeps TensorBoard current. Add --tensorboard DIR, or leave it out.")
+    if folder is not None and (folder == _STDOUT or (folder.exists() and not folder.is_dir())):
+        raise GrokstoreError(f"--tensorboard needs a folder, which {folder} is not.")
 
 
 def _check_targets(targets: Mapping[str, Path], force: bool) -> None:

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 
 Floats = NDArray[np.float64]
 OnPairs = TypeVar("OnPairs", xr.Dataset, xr.DataArray)
@@ -35,6 +34,8 @@ def in_fourier_order(values: OnPairs) -> OnPairs:
 
 def losses(logits: NDArray[Any], labels: NDArray[np.int64]) -> Floats:
     """The cross-entropy of each row. It stays exact far below 1e-16, where a grokked model's may lie."""
+    from scipy.special import logsumexp  # slow to import, and every cube imports the statistics
+
     rows = np.arange(len(labels))
     margins = logits.astype(np.float64) - logits[rows, labels, None]
     margins[rows, labels] = -np.inf
@@ -92,7 +93,7 @@ class LogitWaves:
     def _part(self, frequencies: Iterable[int]) -> Floats:
         chosen = np.isin(np.arange(len(self._spectrum)), list(frequencies))
         by_sum: Floats = np.fft.irfft(self._spectrum * chosen[:, None], self.period, axis=0)
-        return by_sum[self._sums]
+        return np.take(by_sum, self._sums, axis=0)
 
     def without(self, frequencies: Iterable[int]) -> Floats:
         return self.logits - self._part(frequencies)

@@ -68,6 +68,13 @@ def test_every_csv_spells_a_label_alike(cli, store, label, cell):
         assert pd.read_csv(io.StringIO(text)).config.tolist() == [cell]
 
 
+def test_histories_name_a_fourier_measure_as_the_cube_does(cli, store):
+    with store.log_run(group="g", config="c", seed=1, params={"operation": "mul", "modulus": 7}) as run:
+        run.log(5, fve_top5=0.125, fve_top5_dlog=0.75)
+    row = pd.read_csv(io.StringIO(cli("export --histories -"))).iloc[0]
+    assert (row.fve_top5, row.fve_top5_natural) == (store.cube().fve_top5.item(), 0.125) == (0.75, 0.125)
+
+
 def test_a_selection_can_be_printed(cli, filled):
     assert pd.read_csv(io.StringIO(cli("export --histories - --seed 2"))).epoch.tolist() == [1, 50]
 
@@ -109,6 +116,9 @@ def test_force_replaces_an_earlier_export(cli, filled):
         ("--runs a.csv --histories ./a.csv", "same file"),
         ("--runs . --force", "directory"),
         ("--runs no/a.csv", "folder no does not exist"),
+        ("--runs a.csv --follow", "Add --tensorboard"),
+        ("--tensorboard mine.csv", "needs a folder"),
+        ("--tensorboard tb --group gg", "Did you mean 'g'"),
         ("--netcdf -", "needs a file"),
         ("--runs a.csv --group gg", "Did you mean 'g'"),
         ("--runs a.csv --epoch 3", "--checkpoint"),
@@ -128,11 +138,21 @@ def test_a_refused_export_changes_no_file(cli, filled, save, arguments, message)
     assert folder() == before
 
 
-def test_a_cube_past_the_limit_is_refused_with_a_way_out(cli, filled, monkeypatch):
-    monkeypatch.setenv("GROKSTORE_MAX_GB", "0.000001")
-    with pytest.raises(GrokstoreError, match="select with --group"):
+@pytest.mark.parametrize("seeds_of_a_config", [1, 6])
+def test_netcdf_of_a_sparse_cube_never_builds_it_whole(cli, store, monkeypatch, seeds_of_a_config):
+    rng = np.random.default_rng(0)
+    with store.transaction():
+        for run in range(30):
+            epochs = np.sort(rng.choice(100_000, 40, replace=False))
+            log = {"epoch": epochs, "test_acc": rng.random(40), f"own/{run % 2}": rng.random(40)}
+            config = f"c{run // seeds_of_a_config}"
+            store.add_history(log, group="g", config=config, seed=run, partition=run % 2, depth=1)
+    with monkeypatch.context() as limited:
+        limited.setenv("GROKSTORE_MAX_GB", "0.0001")
         cli("export --netcdf cube.nc")
-    assert list(folder()) == [Path("runs.h5")]
+    names = ["present", "status", "horizon", "test_acc", "own/1"]
+    with xr.open_dataset("cube.nc") as opened:
+        xr.testing.assert_equal(opened.rename({"own∕1": "own/1"})[names].load(), store.cube()[names].load())
 
 
 def test_an_empty_store_has_nothing_to_export(cli, store):

@@ -87,6 +87,8 @@ def test_keras_completes_its_horizon_counting_from_zero(cli):
     cli("import --group g --horizon 20", TOOLS / "keras")
     assert stored("seed", "status") == [[1, "complete"], [2, "complete"], [3, "complete"]]
     assert grokstore.open().cube(seed=3).test_acc.max() == 0.99
+    summary = grokstore.open().cube(seed=3).grok.summary(threshold=0.99)
+    assert (summary.crossings.item(), summary.rmst.item()) == (0, 20)
 
 
 def test_lightning_completes_its_horizon_and_keeps_its_closing_test_apart(cli):
@@ -95,6 +97,7 @@ def test_lightning_completes_its_horizon_and_keeps_its_closing_test_apart(cli):
     cube = grokstore.open().cube().squeeze()
     crossing = cube.grok.first_crossing()
     assert crossing.event.values.tolist() == [True, False] and crossing.time.sel(seed=1) == 19
+    assert cube.grok.summary().rmst == (19 + 50) / 2
     assert cube.logged_test_acc.count() == 2
 
 
