@@ -196,3 +196,20 @@ def test_a_wrong_metric_is_refused_and_stores_nothing(logged, metric, name, mess
     with pytest.raises(GrokstoreError, match=message):
         measure(logged, metric, name=name, quiet=True)
     assert logged.path.read_bytes() == content
+
+
+def test_a_run_whose_own_task_was_edited_is_measured_only_on_trust(lab, pool):
+    module = lab.folder / "own_table.py"
+    module.write_text("import numpy as np\ndef table(config):\n    return np.eye(11, dtype=int)\n")
+    config = '[configs.own]\nbase = "slow"\noperation = "own_table:table"\n'
+    lab.groups(config + '[groups.g]\nconfigs = ["own"]\nseeds = [1]\nhorizon = 2')
+    lab.train()
+    store = lab.open(mode="a")
+    with pytest.raises(GrokstoreError, match="--study"):
+        measure(store, "grad_norm", quiet=True)
+    module.write_text(module.read_text() + "def size(model, train, test):\n    return len(train)\n")
+    with pytest.raises(GrokstoreError, match="--harmless-edit"):
+        measure(store, "own_table:size", study=lab.study, quiet=True)
+    with pytest.warns(UserWarning, match="has changed"):
+        measure(store, "own_table:size", study=lab.study, harmless_edit=True, quiet=True)
+    assert store.cube()["size"].max() == int(0.3 * 121)

@@ -22,6 +22,9 @@ def measure(
         bool,
         typer.Option("--replace", help="Forget all that the store has of this metric, and measure afresh."),
     ] = False,
+    harmless_edit: Annotated[
+        bool, typer.Option("--harmless-edit", help="The runs' own code was edited, but computes the same.")
+    ] = False,
     store: options.StoreOption = None,
     study: options.StudyOption = None,
 ) -> None:
@@ -41,6 +44,7 @@ def measure(
                 where=options.conditions(where),
                 study=study,
                 replace=replace,
+                harmless_edit=harmless_edit,
             )
         except KeyboardInterrupt:
             again = "the same command without --replace" if replace else "the same command"

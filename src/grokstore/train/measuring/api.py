@@ -12,6 +12,7 @@ from grokstore.store.selection import Names, Numbers, by_settings, select
 from grokstore.store.store import Store
 from grokstore.study import own_code, read_study
 from grokstore.study.setting_types import is_own
+from grokstore.train.measuring.checkpoints import Measurer
 from grokstore.train.measuring.job import Measured, Measuring
 from grokstore.train.measuring.metric import MetricFunction
 
@@ -29,6 +30,7 @@ def measure(
     where: Mapping[str, Any] | None = None,
     study: str | os.PathLike[str] | None = None,
     replace: bool = False,
+    harmless_edit: bool = False,
     quiet: bool = False,
 ) -> Measured:
     """Run a metric over the stored checkpoints and add it to the cube, as `grokstore measure` does.
@@ -52,6 +54,8 @@ def measure(
         study: The study file beside which your own modules lie. Otherwise a "module:name" is looked for in
             the working folder.
         replace: Forget all that the store has of this metric, and measure afresh.
+        harmless_edit: Vouch that a run's own model and task compute what they did, though their module
+            has changed.
         quiet: Show no progress.
 
     Returns:
@@ -75,7 +79,10 @@ def measure(
     rows = select([run.labels._asdict() for run in runs], labels)
     rows = by_settings(rows, [run.described for run in runs], where or {})
     sources = _adopt_sources(metric, study)
-    measuring = Measuring(store, MetricFunction.of(metric, name), study, _provenance(sources), forget=replace)
+    function = MetricFunction.of(metric, name)
+    provenance = _provenance(sources) | ({"harmless_edit": True} if harmless_edit else {})
+    measurer = Measurer(store, function, study, harmless_edit)
+    measuring = Measuring(store, function, measurer, provenance, forget=replace)
     return measuring.run([runs[row].labels.run_id for row in rows], quiet)
 
 

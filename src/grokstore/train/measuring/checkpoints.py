@@ -12,6 +12,7 @@ from grokstore.study import Config, own_code
 from grokstore.study.setting_types import is_own
 from grokstore.train.load import load_network
 from grokstore.train.measuring.metric import MetricFunction, Values
+from grokstore.train.planning.edits import changed_modules, sources_of
 
 if TYPE_CHECKING:
     from grokstore.nn.data import Examples
@@ -20,7 +21,10 @@ if TYPE_CHECKING:
 class Measurer:
     """Calls one metric. Each call gets weights and a model of its own, so it can change nothing stored."""
 
-    def __init__(self, store: Store, metric: MetricFunction, study: str | os.PathLike[str] | None) -> None:
+    def __init__(
+        self, store: Store, metric: MetricFunction, study: str | os.PathLike[str] | None, harmless_edit: bool
+    ) -> None:
+        self._harmless_edit = harmless_edit
         self._store = store
         self._metric = metric
         self._study = study
@@ -39,8 +43,9 @@ class Measurer:
                 f"{run.labels} has its own code or data. A store alone is not trusted to name those, so "
                 "give its study file with --study."
             )
+        self._require_same_code(run)
         network = load_network(self._store, run, epoch, self._study)
-        train, test = self._split(Config(**run.settings), run.labels.partition)
+        train, test = self._split(network.config, run.labels.partition)
         with torch.random.fork_rng(devices=[]), self._reporting_errors():
             torch.default_generator.manual_seed(epoch)  # so that a metric that samples gives the same again
             return self._metric.on_model(network, train, test)
@@ -51,6 +56,17 @@ class Measurer:
             return True
         config = Config(**run.settings)
         return not (config.own_code or config.has_own_data)
+
+    def _require_same_code(self, run: Run) -> None:
+        """An edited model or task would give the weights another meaning than they were trained with."""
+        names = Config(**run.settings).own_code
+        if names and not self._harmless_edit:
+            changed = changed_modules(run.provenance, sources_of(names, self._study))
+            if changed:
+                raise GrokstoreError(
+                    f"{run.labels} was trained with another version of the module {min(changed)!r}. If its "
+                    "model and task still compute the same, as after adding a metric, pass --harmless-edit."
+                )
 
     def _reporting_errors(self) -> AbstractContextManager[None]:
         """An error in a named module is one line. One in a notebook's function keeps its traceback."""

@@ -1,7 +1,6 @@
 """Which checkpoints a metric still has to be measured on, and storing its values as they come."""
 
 import math
-import os
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -52,13 +51,12 @@ class Measuring:
 
     store: Store
     metric: MetricFunction
-    study: str | os.PathLike[str] | None
+    measurer: Measurer
     provenance: dict[str, Any]
     forget: bool  # the metric's stored values, with the first commit of new ones
     unsaved: list[Measure] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._measurer = Measurer(self.store, self.metric, self.study)
         with reading(self.store.path) as session:
             stored = measures.read(session)
         own = [found for found in stored if found.metric == self.metric.name]
@@ -114,10 +112,10 @@ class Measuring:
         records = self.store.records
         for run in map(records.get_run, records.index(labels.run_id for labels in self._earlier)):
             epochs = [epoch for epoch in run.checkpoints if self._is_measured(run, epoch)]
-            if epochs and not self._reason_to_leave_out(run) and self._measurer.can_load(run):
+            if epochs and not self._reason_to_leave_out(run) and self.measurer.can_load(run):
                 stored = self._earlier[run.labels].values
                 row = stored.epochs.searchsorted(epochs[-1])
-                now = self._measurer(run, epochs[-1])
+                now = self.measurer(run, epochs[-1])
                 names = {*now, *stored.further_names}
                 return all(_close(now.get(name, math.nan), stored[name][row]) for name in names)
         return True
@@ -127,7 +125,7 @@ class Measuring:
         try:
             with progress(self.metric.name, len(due), quiet) as advance:
                 for run, epoch in due:
-                    self._keep(run, epoch, self._measurer(run, epoch))
+                    self._keep(run, epoch, self.measurer(run, epoch))
                     if time.monotonic() - committed_at >= COMMIT_SECONDS:
                         self._commit()
                         committed_at = time.monotonic()
