@@ -12,7 +12,6 @@ import numpy as np
 from grokstore.errors import StoreError
 from grokstore.runs import Origin, Run, Trace
 from grokstore.store import attempts
-from grokstore.store.measures import with_measures
 from grokstore.store.schema import documents
 from grokstore.store.schema.hashes import arrays_hash
 from grokstore.store.schema.record_table import Document
@@ -108,16 +107,11 @@ class Records:
                 attempts.abandon(session, run.labels.run_id)
             self.put_run(run)
 
-    def get_run(self, run_id: str, *, measured: bool = False) -> Run:
-        """A cell. Its checkpoints are read on access; a slim store lists none.
-
-        With `measured`, its history also has the metrics that were measured afterwards.
-        """
+    def get_run(self, run_id: str) -> Run:
+        """A cell. Its checkpoints are read on access; a slim store lists none."""
         with reading(self.path) as session:
             row, document = session.run(run_id)
             (history,) = session.runs.histories([row], [document])
-            if measured:
-                (history,) = with_measures(session, [session.runs.key(row)], [history])
         return Run(
             documents.labels_of(document),
             document["trajectory_id"],
