@@ -208,3 +208,17 @@ def test_the_example_of_parity_memorises_and_then_generalises(lab, pool):
     cube = lab.open().cube().squeeze()
     assert cube.test_acc.where(cube.train_acc == 1).dropna("epoch")[0] < 0.6
     assert cube.status == "stopped"
+
+
+def test_shards_merge_and_drop_need_no_data(lab, study):
+    study(f'dataset = "images.npz"\n{MLP}')
+    lab.study.write_text(lab.study.read_text().replace("seeds = [1]", "seeds = [1, 2]"))
+    lab.train("whole.h5")
+    for shard in (1, 2):
+        assert lab.train(f"{shard}.h5", shard=f"{shard}/2").done == 1
+    (lab.folder / "images.npz").unlink()
+    merged = lab.open("1.h5", "a")
+    merged.merge(lab.folder / "2.h5")
+    assert lab.results("1.h5") == lab.results("whole.h5")
+    merged.drop(seed=1)
+    assert merged.runs().seed.tolist() == [2] and merged.verify() == []
