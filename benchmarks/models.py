@@ -1,9 +1,9 @@
 """What the settings of data and models cost on one core: python benchmarks/models.py
 
-The cases take turns, and each time is the median CPU time of an update, so that other load matters least.
+The cases take turns. Each figure is a median over the rounds, of CPU time or of its ratio within a round,
+so that other load matters least.
 """
 
-import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from grokstore.nn.learner import Learner
 from grokstore.study import Config, Trajectory, own_code, read_study
 
-ROUNDS = 15
+ROUNDS = 40
 SHARED = [
     {"label_noise": 0.1},
     {"train_examples": 3830},
@@ -45,7 +45,7 @@ sweep = { train_examples = [1000, 10000], batch_size = [200, 0] }
 
 
 def milliseconds(updates, repeats=1):
-    """The median time of each of these functions."""
+    """The time of each of these functions in each round."""
     times = [[] for _ in updates]
     for _ in range(ROUNDS):
         for update, measured in zip(updates, times, strict=True):
@@ -53,7 +53,7 @@ def milliseconds(updates, repeats=1):
             for _ in range(repeats):
                 update()
             measured.append(1e3 * (time.thread_time() - started) / repeats)
-    return [statistics.median(measured) for measured in times]
+    return np.array(times)
 
 
 def on_tables():
@@ -65,7 +65,8 @@ def on_tables():
         times = milliseconds([learner.step for learner in learners])
         for case, learner, ms in zip(cases, learners, times, strict=True):
             setting = "".join(f"`{key} = {value}`" for key, value in case.items()) or "default"
-            print(f"| {name} | {setting} | {learner.engine} | {ms:.1f} | {ms / times[0]:.2f} |")
+            ratio = np.median(ms / times[0])
+            print(f"| {name} | {setting} | {learner.engine} | {np.median(ms):.1f} | {ratio:.2f} |")
 
 
 def plain_loop(images, classes, batch_size):
@@ -99,7 +100,8 @@ def on_mnists_shapes():
             loop = plain_loop(images[:count], classes[:count], batch)
             a_pass = count // batch if batch else 1  # so that each round pays for one shuffle
             plain, ours = milliseconds([loop.__next__, learner.step], a_pass)
-            print(f"| {count:,} | {batch or 'all'} | {plain:.2f} | {ours:.2f} | {plain / ours:.2f} |")
+            figures = " | ".join(f"{np.median(values):.2f}" for values in (plain, ours, plain / ours))
+            print(f"| {count:,} | {batch or 'all'} | {figures} |")
 
 
 if __name__ == "__main__":
