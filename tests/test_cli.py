@@ -4,11 +4,11 @@ import io
 import json
 import sys
 
+import h5py
 import pytest
 
 import grokstore
 from grokstore.cli import demo, main
-from grokstore.study import paper
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def test_version(run):
     [
         ("train", "either --group or --all"),
         ("train --group Depth", "Did you mean 'depth'?"),
-        ("train --group depth --config sphere", "Choose from: baseline, sphere-fourier"),
+        ("train --group depth --config sphere", "Choose from: 'baseline', 'sphere-fourier'"),
         ("train --all --study absent.toml", "absent.toml: No such file"),
         ("train --group depth --store absent/runs.h5", "absent"),
         ("status --store absent.h5", "absent.h5"),
@@ -49,11 +49,39 @@ def test_a_mistake_gives_one_message_and_leaves_no_file(run, tmp_path, arguments
 
 def test_status_reads_the_shipped_results_and_says_so(run):
     code, out, err = run("status", "--json")
-    status = json.loads(out)
-    assert (code, sum(status["groups"][name]["runs"] for name in paper().groups)) == (0, 960)
-    assert status["total"]["runs"] == sum(group["runs"] for group in status["groups"].values())
-    assert status["total"]["done"] + status["total"]["unfinished"] == len(grokstore.example().runs())
+    totals = json.loads(out)["subtotals"]
+    assert (code, totals["paper"]["runs"]) == (0, 960)
     assert "shipped" in err
+
+
+def test_status_totals_the_papers_runs_apart_from_the_others(run):
+    store = grokstore.open("runs.h5", "a")
+    for group in ("depth", "mine", "mine too"):
+        labels = {"group": group, "config": "baseline", "seed": 42, "partition": 42, "depth": 1}
+        store.add_history({"epoch": [1], "test_acc": [0.5]}, **labels)
+    totals = [line.split()[-5:] for line in run("status")[1].splitlines() if "Total" in line]
+    assert totals == [["960", "1", "0", "959", "0"], ["2", "2", "0", "0", "0"]]
+    assert json.loads(run("status", "--json")[1])["total"]["runs"] == 962
+
+
+@pytest.mark.parametrize(
+    "command", ["status", "report tables", "report compare", "report figures", "report html"]
+)
+def test_a_folder_with_another_store_gets_no_shipped_results(run, tmp_path, command):
+    grokstore.open("my sweep.h5", "a")
+    before = set(tmp_path.iterdir())
+    code, out, _ = run(*command.split())
+    assert "--store 'my sweep.h5'" in code and "--example" in code
+    assert (out, set(tmp_path.iterdir())) == ("", before)
+
+
+def test_other_hdf5_files_are_no_stores_and_an_example_can_be_named(run, tmp_path):
+    h5py.File("weights.h5", "w").close()
+    (tmp_path / "notes.h5").write_text("not HDF5")
+    assert run("status")[0] == 0
+    grokstore.open("mine.h5", "a")
+    code, out, _ = run("status", "--example", "field")
+    assert code == 0 and "phases" in out and "shipped with grokstore" in out
 
 
 def test_status_counts_each_kind_of_run(run, monkeypatch):

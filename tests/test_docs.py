@@ -138,11 +138,10 @@ def test_the_prose_on_the_two_claims_has_the_numbers_of_the_runs():
     assert f"in {undecayed.event.sum():.0f} of {len(undecayed)} runs" in page
     failing = stats.outcomes(factorial).query("weight_decay == 0 and not config.str.startswith('N1C1')")
     assert f"{len(failing)} runs, which stay at or below {failing.best.max():.1%} test accuracy" in page
-    with pytest.warns(stats.StatsWarning, match="some seeds lack"):
-        interaction = stats.factorial_effects(factorial).sel(term="N:C").squeeze()
+    interaction = stats.factorial_effects(factorial).sel(term="N:C").squeeze()
     assert f"these {interaction.blocks:d} whole seeds" in page
-    assert f"interval, {interaction.lo:,.0f} to {interaction.hi:,.0f}," in page
-    assert interaction.bounded_lo < 0 < interaction.bounded_hi
+    assert f"interval, {interaction.bootstrap_lo:,.0f} to {interaction.bootstrap_hi:,.0f}," in page
+    assert (interaction.bounded_lo < 0 < interaction.bounded_hi) == ("does not give its sign" in page)
     assert f"the readout is {interaction.estimate:,.0f} epochs" in page
 
     depth = store.cube(group="depth")

@@ -6,12 +6,13 @@ import pytest
 import scipy.stats
 
 from grokstore.paper.compare.published import published
-from grokstore.paper.compare.significance import DOUBT, count_p, holm, mean_p, ratio_p, restricted
+from grokstore.paper.compare.significance import DOUBT, count_p, mean_p, ratio_p, restricted
 from grokstore.paper.compare.tables import compare_tables
 from grokstore.paper.quantities import Sample
 from grokstore.report.render import hypertext
 from grokstore.report.render.markup import render
 from grokstore.report.results import Results
+from grokstore.report.rows.baseline import holm
 from grokstore.study import paper
 
 PUBLISHED_LIKE = [400, 600, 600, 600, 600, 800, 800, 800, 1_000, 1_000]  # Sphere+Fourier's is 720 ± 215

@@ -179,4 +179,5 @@ def test_the_long_counts_of_a_partial_group_stay_inside_the_figure(empty_store, 
     for item in numbered(empty_store, ["partitions"]):
         with style():
             item.figure.canvas.draw()
-        assert all(item.figure.bbox_inches.contains(*xy) for xy in item.figure.get_tightbbox().corners())
+            box = item.figure.get_tightbbox()
+        assert all(item.figure.bbox_inches.contains(*xy) for xy in box.corners())

@@ -8,6 +8,8 @@ from itertools import combinations
 import matplotlib
 import numpy as np
 import pytest
+import xarray as xr
+from matplotlib import pyplot
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
@@ -17,7 +19,7 @@ from grokstore import stats
 from grokstore.paper.figures import colours as paper_colours
 from grokstore.report import figures
 from grokstore.report.figures._colours import config_colours
-from grokstore.report.figures._marks import CENSORED, CROSSED, DIVERGED, NEVER
+from grokstore.report.figures._marks import CENSORED, CROSSED, DIVERGED, LATE, NEVER
 from grokstore.report.plots import file_stem
 from grokstore.study import paper
 
@@ -153,8 +155,7 @@ def test_partitions_join_matched_seeds_and_give_the_paired_advantage(empty_store
 
 def test_the_advantage_has_its_bounded_interval_however_few_cross(full_store):
     cube = full_store.cube(group="partitions")  # 8 of 25 one-layer baselines cross
-    with pytest.warns(stats.StatsWarning, match="too few"):
-        result = stats.paired_advantage(cube, "baseline", "sphere-fourier").squeeze()
+    result = stats.paired_advantage(cube, "baseline", "sphere-fourier").squeeze()
     shown = [
         text.rpartition(", 95% ")[2] for text in texts(draw(figures.partitions, cube)) if "advantage" in text
     ]
@@ -179,14 +180,15 @@ def test_the_soft_sweep_is_in_order_of_penalty_with_the_hard_reference_last(full
     assert len(points(ax, "a run's best")) == 90
 
 
-def test_the_soft_mean_leaves_out_unfinished_runs(empty_store):
+def test_the_soft_mean_waits_for_unfinished_runs(empty_store):
     add(empty_store, [0.2] * 10, config="soft-100", seed=0)
     add(empty_store, [0.4] * 10, config="soft-100", seed=1)
-    add(empty_store, [0.05], config="soft-100", seed=2)
+    add(empty_store, [0.05], config="soft-10", seed=0)
+    add(empty_store, [0.4] * 10, config="soft-10", seed=1)
     ax = draw(figures.soft_penalty, empty_store.cube())
     assert along(ax, "mean ± SD", 1) == pytest.approx([0.3])
     assert along(ax, "unfinished: best so far", 1) == [0.05]
-    assert "0/3*" in texts(ax)
+    assert "0/2*" in texts(ax)
 
 
 def test_effective_dim_follows_each_run(full_store):
@@ -285,3 +287,47 @@ def test_tables_load_no_matplotlib_and_figures_no_pyplot_or_torch():
         "assert not {'matplotlib.pyplot', 'torch', 'numba'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_crossings_show_each_run_the_median_its_interval_and_the_rmst(empty_store):
+    for seed in range(6):
+        add(empty_store, [0] * (seed + 1) + [1] * (9 - seed) if seed < 5 else [0] * 10, seed=seed)
+    ax = draw(figures.crossings, empty_store.cube())
+    assert along(ax, CROSSED) == [200, 300, 400, 500, 600]
+    assert along(ax, "median") == [450]
+    assert along(ax, "interval") == [100, ax.get_xlim()[1]]  # one run never crossed
+    assert along(ax, "RMST to epoch 1,000") == [500]
+
+
+def test_a_run_first_seen_past_the_threshold_is_not_drawn_as_a_crossing(empty_store):
+    labels = {"group": "g", "config": "c", "seed": 1, "partition": 0, "depth": 1}
+    empty_store.add_history({"epoch": [800, 900, 1000], "test_acc": [1.0] * 3}, **labels, horizon=1000)
+    add(empty_store, [0] + [1] * 9)
+    cube = empty_store.cube()
+    for function in (figures.crossings, figures.learning_curves):
+        ax = draw(function, cube)
+        assert (along(ax, CROSSED), along(ax, LATE)) == ([200], [800])
+    assert len(segments(draw(figures.aligned_curves, cube), "test_acc")) == 1
+    assert "hatched: the curve is unknown" in legend(draw(figures.kaplan_meier, cube))
+
+
+def test_a_figure_needs_no_axes(four):
+    matplotlib.use("agg")
+    ax = figures.kaplan_meier(four)
+    assert points(ax, "survival") and pyplot.fignum_exists(ax.figure.number)
+    pyplot.close(ax.figure)
+
+
+def test_the_progress_legend_shows_the_styles_of_its_lines():
+    names = ["train_loss", "excluded_loss", "test_loss", "restricted_loss"]
+    measures = xr.Dataset({name: ("checkpoint", [2.0, 1.0]) for name in names}, {"frequency": [3]})
+    ax = draw(figures.progress_measures, measures)
+    drawn = [(line.get_linestyle(), line.get_marker()) for line in ax.lines if line.get_gid() in names]
+    assert drawn == [("--", "."), ("-", ".")] * 2
+    assert [(line.get_linestyle(), line.get_marker()) for line in ax.get_legend().get_lines()[:4]] == drawn
+
+
+def test_a_long_list_in_a_label_is_shortened():
+    ax = draw(figures.crossings, grokstore.example().cube(group="frequency-count"))
+    labels = [label.get_text() for label in ax.get_yticklabels()]
+    assert (labels[0], labels[-1]) == ("frequencies = []", "frequencies = [1, ..., 29]")

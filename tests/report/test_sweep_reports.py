@@ -3,15 +3,19 @@
 import csv
 import io
 import json
+import re
+from itertools import pairwise
 
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 from typer.testing import CliRunner
 
 import grokstore
 from grokstore import stats
 from grokstore.cli import app
+from grokstore.errors import GrokstoreError
 from grokstore.report import figures
 from grokstore.report.figure_catalogue import Catalogue
 from grokstore.report.figures._panels import style
@@ -108,7 +112,7 @@ def test_where_narrows_tables_and_exports_and_csv_has_the_swept_settings(sweep):
     assert [(row["width"], row["rmst"]) for row in rows] == [("8", "200"), ("16", "400")]
     rows = list(csv.DictReader(io.StringIO(command(sweep, "export --outcomes - --where width=16"))))
     assert [(row["weight_decay"], row["phase"]) for row in rows] == [
-        ("1", "comprehension"),
+        ("1", "grokking"),
         ("2", "memorization"),
     ]
 
@@ -118,3 +122,68 @@ def test_the_papers_groups_are_folded_but_keep_their_keys(sweep):
     assert json.loads(command(sweep, "status --json"))["groups"]["factorial"]["missing"] == 160
     lines = command(sweep, "report tables").splitlines()
     assert lines[0] == "Group s" and lines[-1].startswith("The paper's tables: Not run.")
+
+
+@pytest.fixture(scope="module")
+def optimizers(tmp_path_factory):
+    """Twelve configs at four values, labelled as an import with the manual's pattern labels them."""
+    store = grokstore.open(tmp_path_factory.mktemp("optimizers") / "runs.h5", "a")
+    epochs = np.arange(0, 2001, 100)
+    with store.transaction():
+        for number in range(12):
+            for alpha in (0.2, 0.4, 0.6, 0.8):
+                crossed = epochs > (200 + 10 * number) / alpha
+                frame = {"epoch": epochs, "train_acc": 1.0 * (epochs > 0), "test_acc": 1.0 * crossed}
+                labels = {"group": "s", "config": f"optimizer-{number},alpha={alpha}", "seed": 1}
+                store.add_history(frame, **labels, partition=0, depth=1, params={"alpha": alpha})
+    return store
+
+
+def overlapping(labels):
+    boxes = [label.get_window_extent() for label in labels]
+    return any(a.overlaps(b) for a, b in pairwise(boxes))
+
+
+def test_the_configs_own_name_is_an_axis_whose_labels_never_overprint(optimizers):
+    for x in (None, "config"):
+        figure = Figure(layout="constrained")
+        ax = figures.phase_diagram(optimizers.cube(), figure.add_subplot(), x=x)
+        figure.draw_without_rendering()
+        names = ax.get_xticklabels() if x else ax.get_yticklabels()
+        assert [name.get_text() for name in names] == [f"optimizer-{number}" for number in range(12)]
+        assert not overlapping(names)
+
+
+def test_a_large_sweep_gets_an_overview_that_says_how_to_get_the_rest(optimizers):
+    drawn = draw(optimizers, "s")
+    assert list(drawn) == ["phase-diagram-s", "scaling-alpha-s", "crossings-s", "learning-curves-s"]
+    assert len(drawn["scaling-alpha-s"].axes) == 12
+    catalogue = Catalogue(Results(optimizers))
+    assert "kaplan-meier" in catalogue.choose(["s"]).rest and "--all" in catalogue.choose(["s"]).rest
+    assert list(draw(optimizers, "s", only=["crossings"])) == ["crossings-s", "crossings-s_p2"]
+    with pytest.raises(GrokstoreError, match="Did you mean 'crossings'"):
+        catalogue.choose(["s"], only=["crosings"])
+
+
+def test_every_figure_fits_one_column_and_leaves_the_plot_most_of_it(sweep):
+    for name, figure in draw(sweep, "s", width=3.25).items():
+        with style(3.25):
+            figure.draw_without_rendering()
+            box = figure.get_tightbbox()
+        assert figure.get_figwidth() == 3.25
+        assert min(box.x0, box.y0) > -0.02 and box.x1 < 3.27 and box.y1 < figure.get_figheight() + 0.02, name
+        plots = Bbox.union([ax.get_position() for ax in figure.axes])
+        assert plots.width > 0.55, name
+
+
+def test_the_page_opens_with_what_was_run_and_then_answers_the_sweep(sweep, tmp_path):
+    command(sweep, f"report html --out {tmp_path}")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert re.findall('<h2 id="[a-z]+">(.*?)</h2>', page) == [
+        "What was run",
+        "Summary",
+        "Comparisons",
+        "Figures",
+    ]
+    assert "<dt>weight_decay</dt><dd>1, 2, 4</dd>" in page and "<dt>horizon</dt><dd>1,000</dd>" in page
+    assert re.findall('<figure id="(.*?)"', page)[:2] == ["phase-diagram-s", "scaling-weight-decay-s"]

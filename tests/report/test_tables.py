@@ -1,4 +1,5 @@
 import math
+import re
 import statistics
 from dataclasses import replace
 
@@ -197,10 +198,14 @@ def test_representation_is_only_from_epoch_50000(empty_store, put):
 def test_partial_rows_say_what_they_lack(partial):
     assert row(partial["S5"], "20")[0] == "7/7 (7 of 10 runs)"
     assert row(partial["S5"], "100")[:2] == ["0/1 (1 of 10 runs, 1 diverged)", "diverged"]
-    assert row(partial["S11"], "1")[:3] == ["0/2 (2 of 10 runs, 2 unfinished)", "none yet", "unknown"]
+    assert row(partial["S11"], "1")[:3] == [
+        "0/2 (2 of 10 runs, 2 unfinished)",
+        "none yet",
+        "unknown (1,200 to 50,000)",
+    ]
     assert row(partial["S11"], "3") == ["not run", "", ""] * 2
     assert "baseline, 1L (seeds 42, 137 at epoch 1,200)" in notes(partial["S11"])
-    assert "RMST is unknown for baseline, 1L: watched only to epoch 1,200 of 50,000" in notes(partial["S11"])
+    assert re.search("baseline, 1L: 2 of 2 runs .* 1,200 of 50,000", notes(partial["S11"]))
     assert partial["S11"].notes[-1] == "grokstore train --group depth"
     assert "grokstore train --group factorial --config N0C0T0W1" in partial["S2"].notes
     assert row(partial["S8"], "Sphere+Fourier, 1L")[3] == "2/2 (4 unknown)"
@@ -234,7 +239,11 @@ def test_a_run_censored_early_leaves_the_means_unknown(empty_store, put):
     put(second, None, until=1_000)
     put(third, None)
     # The short run may cross at any time yet, so neither mean is known.
-    assert row(one(empty_store, "S5"), "1") == ["1/3 (3 of 10 runs, 1 unfinished)", "unknown", "unknown"]
+    assert row(one(empty_store, "S5"), "1") == [
+        "1/3 (3 of 10 runs, 1 unfinished)",
+        "unknown (1,500 to 26,000)",
+        "unknown (17,667 to 34,000)",
+    ]
 
 
 def test_other_runs_under_the_papers_labels_stay_out(empty_store, put):
@@ -259,7 +268,11 @@ def test_another_horizon_is_cut_at_the_papers(empty_store, put):
     put(replace(short, protocol=replace(short.protocol, horizon=1_000)), None)
     put(replace(long, protocol=replace(long.protocol, horizon=60_000)), 55_000)
     table = one(empty_store, "S4")
-    assert row(table, "LayerNorm")[:3] == ["0/1 (1 of 10 runs, 1 unfinished)", "none yet", "unknown"]
+    assert row(table, "LayerNorm")[:3] == [
+        "0/1 (1 of 10 runs, 1 unfinished)",
+        "none yet",
+        "unknown (1,000 to 50,000)",
+    ]
     assert row(table, "RMSNorm")[:3] == ["0/1 (1 of 10 runs)", ">50K", "50,000"]
     assert "another horizon (1,000; 60,000)" in notes(table)
 
@@ -267,7 +280,11 @@ def test_another_horizon_is_cut_at_the_papers(empty_store, put):
 def test_logs_in_a_group_of_the_paper_are_marked(empty_store):
     log(empty_store, {1: 0.0, 900: 0.2}, "depth", "baseline", 42, 42)
     table = one(empty_store, "S11")
-    assert row(table, "1")[:3] == ["0/1 (1 of 10 runs, 1 unfinished, 1 imported)", "none yet", "unknown"]
+    assert row(table, "1")[:3] == [
+        "0/1 (1 of 10 runs, 1 unfinished, 1 imported)",
+        "none yet",
+        "unknown (900 to 50,000)",
+    ]
     assert "inferred from a log's last step" in notes(table)
 
 
@@ -277,22 +294,17 @@ def test_a_users_logs(empty_store):
     log(empty_store, {0: 0.1, 1_500: 0.2}, depth=2, horizon=1_500)
     table = build_tables(empty_store)[0]
     assert table.name == "mine"
-    assert [list(each) for each in table.rows] == [
-        [
-            "c",
-            "1",
-            "2/2 (2 imported)",
-            "1,100 ± 1,273",
-            "1,100",
-            "[100, 1,977]",
-            "2,000 (inferred)",
-            "100.0 ± 0.0%",
-        ],
-        ["c", "2", "0/1 (1 imported)", ">1,500", "1,500", "[38, 1,500]", "1,500", "20.0%"],
+    assert table.header[4] == "RMST-2K"  # the longest log sets the one horizon
+    assert table.rows[0] == [
+        "c",
+        "1",
+        "2/2",
+        "1,100 (range 200 to 2,000)",
+        "1,100 [100, 1,977]",
+        "100.0 ± 0.0%",
     ]
-    assert "partitions 0, 7" in notes(table)
-    log(empty_store, {0: 0.1, 500: 0.2}, seed=3)  # a log that ends without a crossing does limit the others
-    assert "Some runs of c, 1L go past" in notes(build_tables(empty_store)[0])
+    assert table.rows[1][2:5] == ["0/1 (1 unfinished)", ">1,500", "unknown (1,500 to 2,000)"]
+    assert "partitions 0, 7" in notes(table) and "inferred from the longest log" in notes(table)
 
 
 def test_a_users_study(empty_store, put, tmp_path):
@@ -313,7 +325,7 @@ def test_a_users_study(empty_store, put, tmp_path):
     ]
     study.write_text(text.format(4_000))
     raised = row(one(empty_store, "my rates", study), "baseline")
-    assert raised[:3] == ["0/3 (3 of 4 runs, 3 unfinished)", "none yet", "unknown"]
+    assert raised[:3] == ["0/3 (3 of 4 runs, 3 unfinished)", ">2,000", "unknown (2,000 to 4,000)"]
 
 
 def test_names(empty_store):

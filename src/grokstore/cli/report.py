@@ -31,6 +31,11 @@ class Form(StrEnum):
     LATEX = "latex"
 
 
+class Way(StrEnum):
+    ABOVE = "above"
+    BELOW = "below"
+
+
 ExampleOption = Annotated[
     Example | None,
     typer.Option("--example", help="Read results shipped with grokstore, in place of a store."),
@@ -45,6 +50,13 @@ Variable = Annotated[
     str | None,
     typer.Option("--variable", metavar="NAME", help="The metric that crosses (default: test_acc)."),
 ]
+DirectionOption = Annotated[
+    Way | None, typer.Option("--direction", help="Which way it crosses (default: below for a loss).")
+]
+Baseline = Annotated[
+    str | None,
+    typer.Option("--baseline", metavar="LABEL", help="Compare each row with this config, or NAME=VALUE."),
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace even files that are not grokstore's reports.")]
 
 
@@ -54,13 +66,21 @@ def _read(
     where: list[str] | None,
     threshold: float | None = None,
     variable: str | None = None,
+    direction: Way | None = None,
 ) -> "PaperQuantities":
     """The selected runs, with what the paper makes of them."""
     from grokstore.paper.quantities import PaperQuantities
     from grokstore.report.results import Results
 
     return PaperQuantities(
-        Results(store, study, where=conditions(where), threshold=threshold, variable=variable)
+        Results(
+            store,
+            study,
+            where=conditions(where),
+            threshold=threshold,
+            variable=variable,
+            direction=None if direction is None else direction.value,
+        )
     )
 
 
@@ -81,15 +101,19 @@ def _progress(store: "Store", run_id: str) -> "xr.Dataset":
     return progress_measures(store, run_id)
 
 
-def choose_tables(paper: "PaperQuantities", names: list[str] | None = None) -> "list[Table]":
+def choose_tables(
+    paper: "PaperQuantities", names: list[str] | None = None, baseline: str | None = None
+) -> "list[Table]":
     """The named tables. By default, the paper's and then the summary of each of the user's groups."""
     from grokstore.paper.tables import NOT_RUN, TABLES, builders
     from grokstore.report.tables import Tables
 
     results = paper.source
-    available = Tables(results, builders(paper))
+    available = Tables(results, builders(paper), baseline)
     if names:
         return available.named(names)
+    if baseline is not None:
+        return available.summaries(available.having(baseline, results.started))
     if results.customised:
         return available.summaries(results.started)
     own = available.summaries(paper.own_groups())
@@ -110,8 +134,10 @@ def tables(
     out: Annotated[
         Path | None, typer.Option("--out", metavar="DIR", help="Write a file for each table.")
     ] = None,
+    baseline: Baseline = None,
     threshold: Threshold = None,
     variable: Variable = None,
+    direction: DirectionOption = None,
     store: StoreOption = None,
     example: ExampleOption = None,
     study: StudyOption = None,
@@ -121,7 +147,8 @@ def tables(
     """Print a summary of each group of your own, and the paper's tables from your runs."""
     from grokstore.report.table_files import write_tables
 
-    built = choose_tables(_read(store_to_report(store, example), study, where, threshold, variable), table)
+    paper = _read(store_to_report(store, example), study, where, threshold, variable, direction)
+    built = choose_tables(paper, table, baseline)
     write_tables(built, form.value, out, force)
     _remind(built, store, study)
 
@@ -163,6 +190,7 @@ def figures(
     ] = 7.0,
     threshold: Threshold = None,
     variable: Variable = None,
+    direction: DirectionOption = None,
     store: StoreOption = None,
     example: ExampleOption = None,
     study: StudyOption = None,
@@ -175,7 +203,7 @@ def figures(
     from grokstore.report.figure_files import check_width, write_figures
 
     check_width(width)
-    paper = _read(store_to_report(store, example), study, where, threshold, variable)
+    paper = _read(store_to_report(store, example), study, where, threshold, variable, direction)
     groups = paper.source.check_groups(group) if group else paper.shown_groups()
     if paper.absent and not group:
         print(NO_PAPER_RUNS, file=sys.stderr)
@@ -189,8 +217,10 @@ def html(
     out: Annotated[
         Path, typer.Option("--out", metavar="PATH", help="The page, or a folder for report.html.")
     ] = Path("report.html"),
+    baseline: Baseline = None,
     threshold: Threshold = None,
     variable: Variable = None,
+    direction: DirectionOption = None,
     store: StoreOption = None,
     example: ExampleOption = None,
     study: StudyOption = None,
@@ -205,10 +235,11 @@ def html(
 
     path = outputs.file_or_folder(out, "report.html", page.SUFFIXES)
     outputs.require_replaceable(path, force)
-    paper = _read(store_to_report(store, example), study, where, threshold, variable)
+    paper = _read(store_to_report(store, example), study, where, threshold, variable, direction)
     results = paper.source
     catalogue = Catalogue(results, _progress, colours())
-    sections = page.sections(catalogue, results.started if results.customised else paper.own_groups())
+    groups = results.started if results.customised else paper.own_groups()
+    sections = page.sections(catalogue, groups, baseline)
     if not (paper.absent or results.customised):
         sections += paper_page.sections(catalogue, paper)
     outputs.write(path, page.page(results, paper.parts(), sections), force)

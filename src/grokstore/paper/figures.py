@@ -35,6 +35,12 @@ def _whole_group(
     return _panels.single(partial(draw, cube, **catalogue.options(group)), height)
 
 
+def _partitions(catalogue: Catalogue, group: str) -> list[Page]:
+    labels = [run.labels for run in catalogue.results.stored[group]]
+    rows = len({run.depth for run in labels}) * (1 + len({run.partition for run in labels}))
+    return _whole_group(figures.partitions, 1.2 + 0.28 * rows, catalogue, group)
+
+
 def _soft_penalty(catalogue: Catalogue, group: str) -> list[Page]:
     """The hard reference is not one of the group's own configs."""
     stored = catalogue.results.stored
@@ -75,7 +81,7 @@ FIGURES = (
         "partitions",
         "Each run's first crossing by depth and partition. The paired advantage is the mean of "
         "min(T, horizon) for the first config less that for the second. Its interval is the bounded one.",
-        partial(_whole_group, figures.partitions, 4.4),
+        _partitions,
     ),
     Numbered(
         "figure-3-depth",

@@ -18,7 +18,9 @@ def provenance_notes(results: PaperRuns, outcomes: Sequence[RowSummary]) -> Iter
     """Where the runs under the paper's labels are not simply the paper's."""
     if any(outcome.imported or outcome.logged for outcome in outcomes):
         yield "Imported and logged runs are placed by their labels: their settings and grid are not checked."
-    horizons = {run.protocol["horizon"] for each in outcomes for run in each.runs if not run.horizon_inferred}
+    horizons = {
+        run.protocol["horizon"] for outcome in outcomes for run in outcome.runs if not run.horizon_inferred
+    }
     if others := sorted(horizons - {HORIZON}):
         listed = listing(map(notation.number, others), "; ")
         yield f"Some runs have another horizon ({listed}). This table is to the paper's {HORIZON:,}."
@@ -42,14 +44,15 @@ def fill_notes(results: PaperRuns, outcomes: Sequence[RowSummary]) -> Iterator[s
         yield fill_command(paper().groups[name], wanted)
 
 
-def paper_table(results: PaperRuns, table: Table, outcomes: Named, rmst: bool = False) -> Table:
+def paper_table(results: PaperRuns, table: Table, outcomes: Named) -> Table:
     """A table of the paper's cells with the notes on its runs, or its one line if it has none."""
-    each = list(outcomes.values())
-    provenance, fill = list(provenance_notes(results, each)), list(fill_notes(results, each))
-    if not any(outcome.runs for outcome in each):
+    summaries = list(outcomes.values())
+    provenance = list(provenance_notes(results, summaries))
+    fill = list(fill_notes(results, summaries))
+    if not any(outcome.runs for outcome in summaries):
         # One command keeps it to a line. The table names the others once it has rows.
-        main = mode(outcome.row.group for outcome in each)
-        start = fill_notes(results, [outcome for outcome in each if outcome.row.group == main])
+        main = mode(outcome.row.group for outcome in summaries)
+        start = fill_notes(results, [outcome for outcome in summaries if outcome.row.group == main])
         return replace(table, rows=(), notes=("Not run.", *provenance, *start))
-    notes = [*table.notes, *run_notes(outcomes, rmst), *provenance, *(["To fill it:", *fill] if fill else [])]
+    notes = [*table.notes, *run_notes(outcomes), *provenance, *(["To fill it:", *fill] if fill else [])]
     return replace(table, notes=notes)

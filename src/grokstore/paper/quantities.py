@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from grokstore import stats
-from grokstore.paper.runs import HORIZON, MAIN, PaperRuns
+from grokstore.paper.runs import CROSSING, HORIZON, MAIN, PaperRuns
 from grokstore.report.render import notation
 from grokstore.report.rows.summary import Row
 from grokstore.study import paper
@@ -45,25 +45,31 @@ class Sample:
 
 
 def scalars(result: xr.Dataset) -> dict[Hashable, float]:
-    numbers = result.drop_vars("note", errors="ignore").data_vars
-    return {name: float(values) for name, values in numbers.items() if not values.ndim}
+    """The variables that are one number."""
+    return {
+        name: float(values)
+        for name, values in result.data_vars.items()
+        if not values.ndim and values.dtype.kind in "biuf"
+    }
 
 
 class PaperQuantities(PaperRuns):
-    """Each result is computed once, and is empty where the runs for it are lacking."""
+    """The paper's measures of a store's runs. Each is computed once, and is empty without its runs."""
 
     def sample(self, values: xr.Dataset | None, name: str, row: Row) -> Sample:
+        """One variable of a result over runs, within one row."""
         if values is None or name not in values or not self.runs(row):
             return Sample()
         return Sample.of(values[name].sel(config=row.config, depth=row.depth))
 
     @cached_property
     def persistence(self) -> xr.Dataset | None:
-        """Each run of the group partitions."""
+        """`stats.persistence` for each run of the group partitions, with the kind of each relapse."""
         if (cube := self.cube("partitions")) is None:
             return None
-        result = stats.persistence(cube, horizon=HORIZON)
-        relapsed, persistent = result["relapsed"] == 1, result["persistent"]
+        result = stats.persistence(cube, horizon=HORIZON, **CROSSING)
+        relapsed = result["relapsed"] == 1
+        persistent = result["persistent"]
         train = _at(cube, "train_acc", HORIZON)
         train = train.where(train.notnull() | (cube["status"] != "diverged"), 0)
         fits = (train == 1).where(train.notnull())
@@ -76,13 +82,16 @@ class PaperQuantities(PaperRuns):
     @cached_property
     def advantages(self) -> Mapping[int, xr.Dataset]:
         return {
-            d: stats.paired_advantage(cube, *MAIN, horizon=HORIZON, interval="bootstrap")
-            for d, cube in self._depths.items()
+            depth: stats.paired_advantage(cube, *MAIN, horizon=HORIZON, **CROSSING)
+            for depth, cube in self._depths.items()
         }
 
     @cached_property
     def endpoints(self) -> Mapping[int, xr.Dataset]:
-        return {d: stats.matched_endpoints(cube, *MAIN, horizon=HORIZON) for d, cube in self._depths.items()}
+        return {
+            depth: stats.matched_endpoints(cube, *MAIN, horizon=HORIZON, **CROSSING)
+            for depth, cube in self._depths.items()
+        }
 
     @cached_property
     def _depths(self) -> Mapping[int, xr.Dataset]:
@@ -99,14 +108,17 @@ class PaperQuantities(PaperRuns):
 
     def ratio(self, rest: str) -> float:
         """The conditional epoch without projection over that with it, for settings such as "C0T0W1"."""
-        cube, labels = self.cube("factorial"), (f"N0{rest}", f"N1{rest}")
+        cube = self.cube("factorial")
+        labels = (f"N0{rest}", f"N1{rest}")
         if cube is None or not all(self.runs(Row("factorial", label)) for label in labels):
             return math.nan
-        return float(stats.conditional_ratio(cube.sel(depth=1), *labels, horizon=HORIZON)["ratio"])
+        return float(
+            stats.conditional_ratio(cube.sel(depth=1), *labels, horizon=HORIZON, **CROSSING)["ratio"]
+        )
 
     @cached_property
     def representation(self) -> xr.Dataset | None:
-        """Each run of that group at epoch 50,000, and at no other."""
+        """The geometry of each run of the group representation at epoch 50,000, and at no other."""
         if (cube := self.cube("representation")) is None:
             return None
         geometry = self._geometry("representation", cube, xr.DataArray(HORIZON))
@@ -115,7 +127,7 @@ class PaperQuantities(PaperRuns):
 
     @cached_property
     def endpoint(self) -> xr.Dataset | None:
-        """Each finished run of that group where it stopped."""
+        """The geometry of each finished run of the group endpoint, at its last epoch."""
         if (cube := self.cube("endpoint")) is None:
             return None
         final = stats.accuracy(cube, horizon=HORIZON)["final"]
@@ -123,6 +135,7 @@ class PaperQuantities(PaperRuns):
         return self._geometry("endpoint", cube, end).assign(test_acc=final, end=end)
 
     def _geometry(self, group: str, cube: xr.Dataset, epoch: xr.DataArray) -> xr.Dataset:
+        """Each run's measures at its epoch: from its token table if that is stored, else from its history."""
         result = xr.Dataset({name: _at(cube, name, epoch) for name in LOGGED})
         runs = [run for config in MAIN for run in self.runs(Row(group, config))]
         weights = self.cube_of(runs, embeddings=True).sel(group=group)
@@ -167,7 +180,8 @@ class PaperQuantities(PaperRuns):
 
 def _at(cube: xr.Dataset, name: str, epoch: int | xr.DataArray) -> xr.DataArray:
     """A metric at exactly this epoch, which may differ between runs. NaN where it was not measured then."""
-    epochs, wanted = cube["epoch"].values, xr.DataArray(epoch)
+    epochs = cube["epoch"].values
+    wanted = xr.DataArray(epoch)
     position = epochs[:-1].searchsorted(wanted.values)
     values = cube[name].variable.isel(epoch=xr.Variable(wanted.dims, position)).compute()
     return (

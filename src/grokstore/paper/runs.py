@@ -93,8 +93,9 @@ class PaperRuns:
         }
 
     def cube_of(self, runs: Sequence[RunInfo], embeddings: bool = False) -> xr.Dataset:
-        """Without the settings along `config`, which every later operation would align and copy."""
-        return self.source.cube(runs, embeddings).reset_coords(drop=True)
+        """Without token tables, it also lacks the settings, which every later operation would copy."""
+        cube = self.source.cube(runs, embeddings)
+        return cube if embeddings else cube.reset_coords(drop=True)
 
     @cached_property
     def _cube(self) -> xr.Dataset:
@@ -108,7 +109,8 @@ class PaperRuns:
         return self._rows.get(row, ())
 
     def outcome(self, row: Row) -> RowSummary:
-        group, runs = paper().groups[row.group], self.runs(row)
+        group = paper().groups[row.group]
+        runs = self.runs(row)
         planned = len(group.seeds) * len(group.partitions)
         return RowSummary(row, planned, runs, self._summaries[row] if runs else {})
 

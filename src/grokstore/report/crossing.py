@@ -10,15 +10,22 @@ _NAMES = {
     "train_loss": "train loss",
 }
 
+Direction = Literal["above", "below"] | None
+"""None is below for a loss, and otherwise above."""
+
 
 class Crossing(TypedDict):
     threshold: float
     variable: str
-    direction: Literal["above", "below"] | None
+    direction: Direction
 
 
 def is_accuracy(variable: str) -> bool:
     return variable.lower().endswith(("acc", "accuracy"))
+
+
+def is_loss(variable: str) -> bool:
+    return variable.lower().endswith("loss")
 
 
 def metric_name(variable: str) -> str:
@@ -35,5 +42,5 @@ def level(crossing: Crossing) -> str:
 def in_words(crossing: Crossing) -> str:
     """As in "test accuracy above 95%"."""
     variable = crossing["variable"]
-    direction = crossing["direction"] or ("below" if variable.lower().endswith("loss") else "above")
+    direction = crossing["direction"] or ("below" if is_loss(variable) else "above")
     return f"{metric_name(variable)} {direction} {level(crossing)}"

@@ -103,5 +103,5 @@ def _spelled_list(items: Sequence[str]) -> str:
 
 def natural_order(label: str) -> tuple[list[float | str], str]:
     """A key that sorts the numbers in labels by their value: scale-2 comes before scale-10."""
-    parts = re.split(r"(\d+(?:\.\d+)?(?:e[-+]?\d+)?)", label)
+    parts = re.split(r"(\d+(?:\.\d+)?(?:e[-+]?\d+)?)", label.rstrip("]"))
     return [float(part) if position % 2 else part for position, part in enumerate(parts)], label

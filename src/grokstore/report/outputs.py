@@ -10,6 +10,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from grokstore.errors import GrokstoreError
+from grokstore.files import replacing
 
 MAKER = "grokstore report"
 FIGURE_METADATA = {"png": {"Software": MAKER}, "pdf": {"Creator": MAKER, "CreationDate": None}}
@@ -72,4 +73,5 @@ def file_or_folder(out: Path, name: str, suffixes: Collection[str]) -> Path:
 def write(path: Path, content: bytes, force: bool) -> None:
     require_replaceable(path, force)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
+    with replacing(path, durable=False) as file:
+        file.write(content)

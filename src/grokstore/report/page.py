@@ -24,13 +24,17 @@ from grokstore.report.rows import setup
 from grokstore.report.rows.group import GroupRows
 from grokstore.report.rows.runs import reporting
 from grokstore.report.status import Parts, count_runs, total
-from grokstore.report.tables import Tables
+from grokstore.report.tables import MOST_COMPARED, Tables
 from grokstore.text import listing
 
 DPI = 150
 FEW_GROUPS = 3  # up to which each is shown unfolded
 SUFFIXES = (".html", ".htm")
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_DEFAULT_BASELINE = (
+    f"A group of up to {MOST_COMPARED} rows is compared with its first config or value. "
+    "<code>--baseline LABEL</code> chooses another."
+)
 
 
 class Section(NamedTuple):
@@ -116,14 +120,19 @@ def what_was_run(results: Results, groups: Sequence[GroupRows]) -> str:
     return "\n".join(parts)
 
 
-def sections(catalogue: Catalogue, groups: Sequence[str]) -> list[Section]:
+def sections(catalogue: Catalogue, groups: Sequence[str], baseline: str | None = None) -> list[Section]:
     """What was run in the whole store, and then the summary, comparisons and figures of these groups."""
     results = catalogue.results
-    started = [GroupRows(results, group) for group in results.started]
-    summaries = Tables(results).summaries(groups)
+    tables = Tables(results)
+    started = [tables.rows(group) for group in results.started]
+    compared = results.started if baseline else [group for group in groups if group in results.stored]
+    comparisons = hypertext.tables(tables.comparisons(compared, baseline), "against")
+    if baseline is None and any(len(tables.rows(group).rows) > 1 for group in compared):
+        comparisons = f"<p>{_DEFAULT_BASELINE}</p>{comparisons}"
     return [
         Section("setup", "Setup", "What was run", what_was_run(results, started) if started else ""),
-        Section("summary", "Summary", "Summary", hypertext.tables(summaries, "summary")),
+        Section("summary", "Summary", "Summary", hypertext.tables(tables.summaries(groups), "summary")),
+        Section("comparisons", "Comparisons", "Comparisons", comparisons),
         Section("figures", "Figures", "Figures", figures_by_group(catalogue, groups)),
     ]
 

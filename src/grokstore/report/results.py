@@ -12,12 +12,12 @@ import xarray as xr
 
 import grokstore
 from grokstore.errors import GrokstoreError
-from grokstore.report.crossing import DEFAULT_VARIABLE, Crossing, is_accuracy
+from grokstore.report.crossing import DEFAULT_VARIABLE, Crossing, Direction, is_accuracy, is_loss
 from grokstore.report.render.document import Table
 from grokstore.store.repository import RunInfo
 from grokstore.store.schema.settings import described
 from grokstore.store.store import Store
-from grokstore.study import Group, Labels, Protocol, known_groups
+from grokstore.study import Config, Group, Labels, Protocol, known_groups
 from grokstore.study.where import Where, matches, matching
 from grokstore.text import unknown
 
@@ -27,7 +27,7 @@ SHIPPED = "the results shipped with grokstore"
 class Results:
     """The runs of a store that `where` selects, by group.
 
-    `threshold` and `variable` replace each group's own definition of a crossing.
+    `threshold`, `variable` and `direction` replace each group's own definition of a crossing.
     """
 
     def __init__(
@@ -38,12 +38,14 @@ class Results:
         where: Where | None = None,
         threshold: float | None = None,
         variable: str | None = None,
+        direction: Direction = None,
     ) -> None:
-        _check_crossing(threshold, variable)
+        _check_crossing(threshold, variable, direction)
         self.store = store
         self.where = where or {}
         self._threshold = threshold
         self._variable = variable
+        self._direction = direction
 
         runs = list(store.records.index().values())
         if self.where:
@@ -74,7 +76,8 @@ class Results:
     @property
     def customised(self) -> bool:
         """Whether the report is of part of each group, or of another crossing than the groups' own."""
-        return bool(self.where) or self._threshold is not None or self._variable is not None
+        overrides = (self._threshold, self._variable, self._direction)
+        return bool(self.where) or any(override is not None for override in overrides)
 
     def check_groups(self, names: Sequence[str]) -> list[str]:
         """These groups, each once. One that is neither planned nor stored is refused."""
@@ -85,8 +88,11 @@ class Results:
 
     def crossing(self, group: str) -> Crossing:
         """What counts as a crossing in this group."""
-        threshold = self._own_threshold(group) if self._threshold is None else self._threshold
-        return Crossing(threshold=threshold, variable=self._variable or DEFAULT_VARIABLE, direction=None)
+        variable = self._variable or DEFAULT_VARIABLE
+        threshold = self._threshold
+        if threshold is None:
+            threshold = self._own_threshold(group) if variable == DEFAULT_VARIABLE else Protocol.threshold
+        return Crossing(threshold=threshold, variable=variable, direction=self._direction)
 
     def _own_threshold(self, group: str) -> float:
         """That of its study, which may have changed since its runs were stored, or else that of the runs."""
@@ -130,8 +136,12 @@ def metric_names(cube: xr.Dataset) -> list[str]:
     return [name for name in along_epoch if not name.startswith("previous_epoch")]
 
 
-def _check_crossing(threshold: float | None, variable: str | None) -> None:
+def _check_crossing(threshold: float | None, variable: str | None, direction: Direction) -> None:
     accuracy = is_accuracy(variable or DEFAULT_VARIABLE)
+    if variable and not (accuracy or is_loss(variable) or direction):
+        raise GrokstoreError(
+            f"Say which way {variable} crosses, with --direction above or below, and --threshold."
+        )
     if threshold is None:
         if not accuracy:
             raise GrokstoreError(f"--variable {variable} needs --threshold: the level that a run must pass.")
@@ -144,13 +154,14 @@ def _check_crossing(threshold: float | None, variable: str | None) -> None:
         )
 
 
+def settings_of(config: Config) -> dict[str, Any]:
+    """A planned config's settings and params, as a stored run's are described."""
+    return described(config.model_dump(mode="json"), {})
+
+
 def _narrowed(group: Group, where: Where) -> Group:
     """The group with only the configs that `where` selects, which may be none."""
     if not where:
         return group
-    kept = {
-        label: config
-        for label, config in group.configs.items()
-        if matches(described(config.model_dump(), {}), where)
-    }
+    kept = {label: config for label, config in group.configs.items() if matches(settings_of(config), where)}
     return group.model_copy(update={"configs": kept})

@@ -1,28 +1,36 @@
 """A store's tables, by name: a summary of each group, and any that the caller adds."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from grokstore.errors import GrokstoreError
 from grokstore.report.render.document import Table
 from grokstore.report.results import Results
+from grokstore.report.rows.baseline import Comparison, choices, references
 from grokstore.report.rows.group import GroupRows
-from grokstore.report.rows.group_table import group_table
+from grokstore.report.rows.group_table import comparison_table, group_table
 from grokstore.report.rows.runs import reporting
 from grokstore.store.store import Store
 from grokstore.text import unknown
 
 Builders = Mapping[str, Callable[[], Table]]
 """Tables that are not made until they are asked for, by name."""
+MOST_COMPARED = 250  # rows, above which a group is compared only on request
 
 
 class Tables:
-    """A group's summary is named by the group, or "group-NAME" where one of `others` has that name."""
+    """A group's summary is named by the group, or "group-NAME" where one of `others` has that name.
 
-    def __init__(self, results: Results, others: Builders | None = None) -> None:
+    With a `baseline`, each summary compares its rows with the one that this label names.
+    """
+
+    def __init__(self, results: Results, others: Builders | None = None, baseline: str | None = None) -> None:
         self._results = results
+        self._baseline = baseline
+        self._rows = cache(partial(GroupRows, results))
         self._others = others or {}
         self._groups: dict[str, str] = {}  # by the name of their table
         for group in results.groups:
@@ -53,9 +61,48 @@ class Tables:
 
     def _build(self, name: str) -> Table:
         if name in self._others:
+            if self._baseline is not None:
+                raise GrokstoreError(
+                    f"The table {name} has fixed columns, so it takes no --baseline. "
+                    "Name a group's summary instead, as in --table group-NAME."
+                )
             return self._others[name]()
-        table = group_table(GroupRows(self._results, self._groups[name]), name)
-        return replace(table, rival=self._spellings[name.lower()] > 1)
+        group = self._rows(self._groups[name])
+        comparison = None
+        if self._baseline is not None:
+            self.having(self._baseline, [group.name])
+            comparison = Comparison.of(group, self._baseline)
+        return self._identified(group_table(group, name, comparison))
+
+    def _identified(self, table: Table) -> Table:
+        return replace(table, rival=self._spellings[table.name.lower()] > 1)
+
+    def rows(self, group: str) -> GroupRows:
+        return self._rows(group)
+
+    def having(self, baseline: str, groups: Sequence[str]) -> list[str]:
+        """Those of the groups in which this baseline names some rows. If there is none, it is refused."""
+        found = [group for group in groups if references(self._rows(group), baseline)]
+        if not found:
+            valid = [label for group in groups for label in choices(self._rows(group))]
+            if not valid:
+                raise GrokstoreError("--baseline needs a group that has runs of several configs or depths.")
+            raise GrokstoreError(unknown("baseline", baseline, valid))
+        return found
+
+    def comparisons(self, groups: Sequence[str], baseline: str | None = None) -> list[Table]:
+        """Each group against the baseline or, unless it is very large, against its first config or value."""
+        if baseline is not None:
+            labels = dict.fromkeys(self.having(baseline, groups), baseline)
+        else:
+            small = [rows for rows in map(self._rows, groups) if len(rows.rows) <= MOST_COMPARED]
+            labels = {rows.name: choices(rows)[0] for rows in small if choices(rows)}
+        with reporting():
+            tables = [
+                comparison_table(Comparison.of(self._rows(group), label), self._name_of[group])
+                for group, label in labels.items()
+            ]
+        return [self._results.signed(self._identified(table)) for table in tables]
 
 
 def build_tables(

@@ -54,4 +54,4 @@ def published() -> tuple[Published, ...]:
 
 @cache
 def lookup(row: Row, statistic: str) -> Published:
-    return next(each for each in published() if (each.row, each.statistic) == (row, statistic))
+    return next(number for number in published() if (number.row, number.statistic) == (row, statistic))

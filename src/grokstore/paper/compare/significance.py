@@ -1,7 +1,10 @@
 """Tests that two sets of runs come from one distribution, when one is known only by its printed summary."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
 
 from grokstore.paper.quantities import Sample
 
@@ -14,13 +17,17 @@ CROSSED = 2
 MIN_FREEDOM = 4
 
 
+@cache
 def count_p(ours: int, runs: int, theirs: int, their_runs: int, effect: int = 1) -> float:
     """Fisher's exact test, two-sided, after dividing both samples by the design effect."""
-    n, m = math.ceil(runs / effect), math.ceil(their_runs / effect)
-    a, b = round(ours * n / runs), round(theirs * m / their_runs)
-    # In whole numbers, since importing scipy.stats takes longer than the whole comparison.
-    ways = [math.comb(n, k) * math.comb(m, a + b - k) for k in range(a + b + 1)]
-    return sum(each for each in ways if each <= ways[a]) / sum(ways)
+    from scipy.stats import fisher_exact
+
+    table = []
+    for count, total in ((ours, runs), (theirs, their_runs)):
+        effective = math.ceil(total / effect)
+        yes = round(count * effective / total)
+        table.append([yes, effective - yes])
+    return float(fisher_exact(np.array(table)).pvalue)
 
 
 def _t_p(excess: float, se: float, freedom: int) -> float:
@@ -73,11 +80,3 @@ def restricted(crossed: Sample, runs: int, rmst: float, horizon: float) -> Sampl
     if crossed.count > 1:
         squares += (crossed.count - 1) * crossed.sd**2
     return Sample(runs, rmst, math.sqrt(squares / (runs - 1)))
-
-
-def holm(p_values: Mapping[Hashable, float]) -> dict[Hashable, float]:
-    """Holm's adjusted p-values, which hold however the tests depend on each other."""
-    adjusted, highest = {}, 0.0
-    for rank, key in enumerate(sorted(p_values, key=p_values.__getitem__)):
-        adjusted[key] = highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[key]))
-    return adjusted

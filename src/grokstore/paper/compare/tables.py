@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from grokstore.paper.compare.ours import Finding
+from grokstore.paper.compare.finding import Finding
 from grokstore.paper.compare.published import published
 from grokstore.paper.compare.significance import DOUBT, LEVEL
 from grokstore.paper.compare.verdicts import ORDER, Judged, Verdict, judge
@@ -49,25 +49,26 @@ def _ours(finding: Finding, follows: bool) -> str:
     return value if follows else f"{value} {remark or '(partial)'}"
 
 
-def _shown(each: Judged) -> bool:
+def _shown(item: Judged) -> bool:
     """Whether our runs say anything yet of a number."""
-    finding = each.finding
-    blank = finding.ours in ("", "none yet", notation.UNKNOWN)
+    finding = item.finding
+    blank = split_remark(finding.ours)[0] in ("", "none yet", notation.UNKNOWN)
     waiting = any(outcome["undecided"] == len(outcome.runs) for outcome in finding.outcomes)
-    return each.verdict != Verdict.NOT_ENOUGH or not (blank or waiting)
+    return item.verdict != Verdict.NOT_ENOUGH or not (blank or waiting)
 
 
-def _verdict(each: Judged) -> str:
-    p = each.finding.p
+def _verdict(item: Judged) -> str:
+    p = item.finding.p
     evidence = "p < 0.0001" if p < 0.0001 else f"p = {p:.4f}" if p < LEVEL else ""
-    return notation.remarked(each.verdict.value, evidence)
+    return notation.remarked(item.verdict.value, evidence)
 
 
-def _record(each: Judged) -> Record:
-    finding, number = each.finding, each.finding.published
+def _record(item: Judged) -> Record:
+    finding = item.finding
+    number = item.finding.published
     ours = finding.sample
     return {
-        "printed_in": " ".join(each.printed_in),
+        "printed_in": " ".join(item.printed_in),
         **number.row._asdict(),
         "statistic": number.statistic,
         **{"ours": ours.mean, "ours_sd": ours.sd, "ours_n": ours.count, "complete": finding.whole},
@@ -80,7 +81,7 @@ def _record(each: Judged) -> Record:
             "paper_lo": number.lo,
             "paper_hi": number.hi,
         },
-        **{"p": finding.p, "adjusted_p": each.adjusted_p, "verdict": each.verdict.value},
+        **{"p": finding.p, "adjusted_p": item.adjusted_p, "verdict": item.verdict.value},
     }
 
 
@@ -88,20 +89,23 @@ def _section(name: str, judged: Sequence[Judged]) -> Table:
     """The numbers of one table that we have anything on. The rest are counted."""
     order = {number: position for position, number in enumerate(published())}
     by_label = defaultdict(list)
-    for each in sorted(judged, key=lambda each: order[each.finding.published]):
-        by_label[_label(each.finding)].append(each)
-    judged = [each for members in by_label.values() for each in members]
-    shown, rows, above = list(filter(_shown, judged)), [], ("", False)
-    for each in shown:
-        label, finding = _label(each.finding), each.finding
+    for item in sorted(judged, key=lambda item: order[item.finding.published]):
+        by_label[_label(item.finding)].append(item)
+    judged = [item for members in by_label.values() for item in members]
+    shown = list(filter(_shown, judged))
+    rows = []
+    above = ("", False)
+    for item in shown:
+        label = _label(item.finding)
+        finding = item.finding
         ours = _ours(finding, follows=above == (label, True))
-        rows.append([label * (label != above[0]), finding.measure, ours, finding.theirs, _verdict(each)])
+        rows.append([label * (label != above[0]), finding.measure, ours, finding.theirs, _verdict(item)])
         above = label, not finding.whole
     notes = []
     if rest := len(judged) - len(shown):
         count = counted(rest, "more number" if shown else "number")
         notes.append(f"Not enough runs to give {count}.")
-    outcomes = {outcome.row: outcome for each in shown for outcome in each.finding.outcomes}
+    outcomes = {outcome.row: outcome for item in shown for outcome in item.finding.outcomes}
     outside = [row for row, outcome in outcomes.items() if outcome.imported or outcome.logged]
     if outside:
         names = listing((f"{row.config}, {row.depth}L" for row in outside), "; ")
@@ -109,10 +113,10 @@ def _section(name: str, judged: Sequence[Judged]) -> Table:
     notes += dict.fromkeys(
         _CAVEATS[row.group] for row in outcomes if row.config.startswith(("soft-", "random-"))
     )
-    if any(each.finding.published.statistic == "paired_advantage" and each.finding.whole for each in shown):
-        notes.append("The range after an advantage is its bootstrap 95% interval.")
+    if any(item.finding.published.statistic == "paired_advantage" and item.finding.whole for item in shown):
+        notes.append("The range after an advantage is its crossed bootstrap 95% interval.")
     header = ["Row", "Measure", "Ours", "Paper", "Verdict"]
-    records = [_record(each) for each in judged]
+    records = [_record(item) for item in judged]
     return Table(
         f"compare-{name}",
         _TITLES[name],
@@ -127,17 +131,17 @@ def _section(name: str, judged: Sequence[Judged]) -> Table:
 
 
 def _overview(results: PaperQuantities, sections: dict[str, list[Judged]], tests: int) -> Table:
-    counts = {_TITLES[name]: Counter(each.verdict for each in judged) for name, judged in sections.items()}
+    counts = {_TITLES[name]: Counter(item.verdict for item in judged) for name, judged in sections.items()}
     counts["Total"] = sum(counts.values(), Counter())
     rows = [
-        [title, str(count.total()), *(str(count[each]) for each in Verdict)]
+        [title, str(count.total()), *(str(count[verdict]) for verdict in Verdict)]
         for title, count in counts.items()
     ]
     outcomes = {
         outcome.row: outcome
         for judged in sections.values()
-        for each in judged
-        for outcome in each.finding.outcomes
+        for item in judged
+        for outcome in item.finding.outcomes
     }
     notes = [
         "A number that the paper prints twice, or takes from the same trajectories, is listed once. "
@@ -150,7 +154,7 @@ def _overview(results: PaperQuantities, sections: dict[str, list[Judged]], tests
         f"A p below {LEVEL} is shown, before the correction.",
         *provenance_notes(results, [*outcomes.values()]),
     ]
-    header = ["Published in", "Numbers", *(each.value.capitalize() for each in Verdict)]
+    header = ["Published in", "Numbers", *(verdict.value.capitalize() for verdict in Verdict)]
     return Table("compare", "Comparison with the paper", header, rows, notes)
 
 
@@ -159,7 +163,7 @@ def compare_tables(source: Results) -> list[Table]:
     results = PaperQuantities(source)
     with reporting():
         judged, tests = judge(results)
-    sections = {name: [each for each in judged if each.finding.published.table == name] for name in ORDER}
+    sections = {name: [item for item in judged if item.finding.published.table == name] for name in ORDER}
     sections = {name: members for name, members in sections.items() if members}
     tables = [_overview(results, sections, tests), *(_section(*section) for section in sections.items())]
     return list(map(source.signed, tables))

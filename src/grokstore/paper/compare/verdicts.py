@@ -6,10 +6,12 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from grokstore.paper.compare.ours import Finding, find
+from grokstore.paper.compare.finding import Finding
+from grokstore.paper.compare.ours import find
 from grokstore.paper.compare.published import Published, published
-from grokstore.paper.compare.significance import DOUBT, LEVEL, holm
+from grokstore.paper.compare.significance import DOUBT, LEVEL
 from grokstore.paper.quantities import PaperQuantities
+from grokstore.report.rows.baseline import holm
 
 ORDER = ("S11", "S3", "1", "2", "S7", "S8", "S6", "S5", "S4", "S2", "S9", "S10", "text")
 """A number that several tables print is listed under the first of them whose runs we have."""
@@ -37,11 +39,12 @@ def _distinct(results: PaperQuantities) -> Iterator[tuple[Finding, list[str]]]:
         printings[number.key].append(number)
     for numbers in printings.values():
         tables = list(dict.fromkeys(number.table for number in numbers))
-        findings, values = [find(results, number) for number in numbers], dict[str, Finding]()
+        findings = [find(results, number) for number in numbers]
+        values: dict[str, Finding] = {}
         for finding in findings:
             if finding.whole or (finding.parts and all(outcome.decided for outcome in finding.outcomes)):
                 values.setdefault(repr(finding.sample), finding)
-        for finding in values.values() or [max(findings, key=lambda each: (each.sample.count, each.runs))]:
+        for finding in values.values() or [max(findings, key=lambda copy: (copy.sample.count, copy.runs))]:
             yield finding, tables
 
 
@@ -60,7 +63,7 @@ def _tested(finding: Finding, adjusted_p: float) -> Verdict:
 def judge(results: PaperQuantities) -> tuple[list[Judged], int]:
     """The verdicts, and the number of tests behind them."""
     findings = list(_distinct(results))
-    adjusted = holm({each.test: each.p for each, _ in findings if not math.isnan(each.p)})
+    adjusted = holm({finding.test: finding.p for finding, _ in findings if not math.isnan(finding.p)})
 
     def verdict(finding: Finding) -> Verdict:
         if not finding.parts:
@@ -71,6 +74,7 @@ def judge(results: PaperQuantities) -> tuple[list[Judged], int]:
         return Verdict.AGREES if finding.whole and parts == {Verdict.AGREES} else _neither(finding)
 
     judged = [
-        Judged(each, tables, adjusted.get(each.test, math.nan), verdict(each)) for each, tables in findings
+        Judged(finding, tables, adjusted.get(finding.test, math.nan), verdict(finding))
+        for finding, tables in findings
     ]
     return judged, len(adjusted)

@@ -36,7 +36,7 @@ def _listed(
         notes,
         records=[outcome.record() for outcome in outcomes.values()],
     )
-    return paper_table(results, table, {each.row.config: each for each in outcomes.values()}, rmst=True)
+    return paper_table(results, table, {outcome.row.config: outcome for outcome in outcomes.values()})
 
 
 def _swept(group: str, setting: str) -> dict[str, Row]:
@@ -54,7 +54,9 @@ def _labelled(group: str, *labels: str) -> dict[str, Row]:
 def depth(results: PaperRuns) -> Table:
     depths = paper().groups["depth"].depths
     pairs = {layers: [results.outcome(Row("depth", config, layers)) for config in MAIN] for layers in depths}
-    outcomes = {f"{each.row.config}, {layers}L": each for layers, pair in pairs.items() for each in pair}
+    outcomes = {
+        f"{outcome.row.config}, {layers}L": outcome for layers, pair in pairs.items() for outcome in pair
+    }
     columns = ("crossings", "conditional epoch", "RMST")
     table = Table(
         "S11",
@@ -64,11 +66,13 @@ def depth(results: PaperRuns) -> Table:
         spans=list(NAMES.values()),
         records=[outcome.record() for outcome in outcomes.values()],
     )
-    return paper_table(results, table, outcomes, rmst=True)
+    return paper_table(results, table, outcomes)
 
 
 def inventory(results: PaperRuns) -> Table:
-    rows, records, everything = [], list[Record](), []
+    rows = []
+    records: list[Record] = []
+    everything = []
     for name, group in paper().groups.items():
         outcomes = [results.outcome(Row(name, *row)) for row in product(group.configs, group.depths)]
         axes = {"config": group.configs, "depth": group.depths, "partition": group.partitions}
@@ -113,7 +117,7 @@ def factorial(results: PaperRuns) -> Table:
         labels=4,
         records=[outcome.record() for outcome in outcomes.values()],
     )
-    return paper_table(results, table, outcomes, rmst=True)
+    return paper_table(results, table, outcomes)
 
 
 def normalization(results: PaperRuns) -> Table:

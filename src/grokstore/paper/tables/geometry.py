@@ -8,7 +8,7 @@ import xarray as xr
 from grokstore import stats
 from grokstore.paper.notes import paper_table
 from grokstore.paper.quantities import PaperQuantities, Sample
-from grokstore.paper.runs import HORIZON, MAIN
+from grokstore.paper.runs import CROSSING, HORIZON, MAIN
 from grokstore.paper.tables.crossings import NAMES
 from grokstore.report.render import notation
 from grokstore.report.render.document import Record, Table
@@ -69,17 +69,17 @@ def _by_metric(
     absent: str = notation.UNKNOWN,
 ) -> Table:
     outcomes = _outcomes(results, group)
-    rows = [["First-crossing success by 50K", *(each.crossings() for each in outcomes.values())]]
+    rows = [["First-crossing success by 50K", *(outcome.crossings() for outcome in outcomes.values())]]
     records: list[Record] = [
-        {**each.identity(), "metric": "crossings", "crossings": each["crossings"]}
-        for each in outcomes.values()
+        {**outcome.identity(), "metric": "crossings", "crossings": outcome["crossings"]}
+        for outcome in outcomes.values()
     ]
     for metric, (label, write) in metrics.items():
         rows.append([label])
-        for each in outcomes.values():
-            sample = results.sample(values, metric, each.row)
-            rows[-1].append(_shown(sample, write, each.planned, absent) if each.runs else "")
-            records.append(_record(each, metric, sample))
+        for outcome in outcomes.values():
+            sample = results.sample(values, metric, outcome.row)
+            rows[-1].append(_shown(sample, write, outcome.planned, absent) if outcome.runs else "")
+            records.append(_record(outcome, metric, sample))
     notes = [note]
     if any(notation.UNKNOWN in row for row in rows):
         notes.append(
@@ -90,7 +90,8 @@ def _by_metric(
 
 
 def representation(results: PaperQuantities) -> Table:
-    title, note = "Table S9. Representation", "Mean ± SD at epoch 50,000."
+    title = "Table S9. Representation"
+    note = "Mean ± SD at epoch 50,000."
     return _by_metric(results, "representation", "S9", title, results.representation, GEOMETRY, note)
 
 
@@ -102,7 +103,7 @@ def endpoint(results: PaperQuantities) -> Table:
 
 def fourier_timing(results: PaperQuantities) -> Table:
     cube = results.cube("fourier-timing")
-    values = None if cube is None else stats.fourier_timing(cube.sel(epoch=slice(None, HORIZON)))
+    values = None if cube is None else stats.fourier_timing(cube.sel(epoch=slice(None, HORIZON)), **CROSSING)
     note = (
         "Mean ± SD over the runs in which each was seen. FVE is that of the top five frequencies. It rises "
         "when it is 5 points above its start, which a run that has stopped early cannot show."
@@ -112,15 +113,18 @@ def fourier_timing(results: PaperQuantities) -> Table:
 
 
 def dimension(results: PaperQuantities) -> Table:
-    group, outcomes = paper().groups["representation"], _outcomes(results, "representation")
-    rows, records, planned = [], list[Record](), len(group.seeds)
+    group = paper().groups["representation"]
+    outcomes = _outcomes(results, "representation")
+    rows = []
+    records: list[Record] = []
+    planned = len(group.seeds)
     for epoch in group.protocol.checkpoints:
         difference = results.dimension_difference(epoch)
         cells = []
-        for each in outcomes.values():
-            sample = results.dimension(each.row, epoch)
-            cells.append(_shown(sample, tenths, planned) if each.runs else notation.NOT_RUN)
-            records.append({**_record(each, "effective_dim", sample), "epoch": epoch})
+        for outcome in outcomes.values():
+            sample = results.dimension(outcome.row, epoch)
+            cells.append(_shown(sample, tenths, planned) if outcome.runs else notation.NOT_RUN)
+            records.append({**_record(outcome, "effective_dim", sample), "epoch": epoch})
         rows.append([f"{epoch:,}", *cells, _shown(difference, tenths, planned, "", "pairs")])
         labels: Record = {
             "group": group.name,

@@ -5,17 +5,11 @@ from collections.abc import Mapping
 from grokstore.paper.notes import paper_table
 from grokstore.paper.quantities import PaperQuantities, scalars
 from grokstore.paper.runs import MAIN
+from grokstore.paper.tables import paired
 from grokstore.paper.tables.crossings import NAMES
-from grokstore.paper.tables.factorial import (
-    FEW_CROSSINGS,
-    INTERVAL_COLUMNS,
-    INTERVAL_NOTE,
-    INTERVALS,
-    interval_cells,
-)
 from grokstore.report.render import notation
 from grokstore.report.render.document import Record, Table
-from grokstore.report.rows.notes import Named
+from grokstore.report.rows.notes import Named, reasons
 from grokstore.report.rows.summary import Row, RowSummary
 from grokstore.study import paper
 
@@ -31,7 +25,8 @@ def _outcomes(results: PaperQuantities) -> Named:
 
 def _counts(results: PaperQuantities, outcome: RowSummary, *names: str) -> tuple[list[str], Record]:
     """How many runs say yes to each question, among those that can tell."""
-    cells, record = [], dict[str, int | None]()
+    cells = []
+    record: dict[str, int | None] = {}
     relapsed = results.sample(results.persistence, "relapsed", outcome.row).yes
     for name in names:
         sample = results.sample(results.persistence, name, outcome.row)
@@ -42,14 +37,16 @@ def _counts(results: PaperQuantities, outcome: RowSummary, *names: str) -> tuple
 
 
 def _validation(results: PaperQuantities, name: str, title: str, header: list[str]) -> Table:
-    rows, records, outcomes = [], list[Record](), _outcomes(results)
-    for label, each in outcomes.items():
-        cells, counts = _counts(results, each, "persistent")
-        rows.append([label, each.crossings(), each.conditional(), each.rmst(), each.final(), *cells])
-        records.append({**each.record(), **counts})
-    return paper_table(
-        results, Table(name, title, [_STUB, *header], rows, records=records), outcomes, rmst=True
-    )
+    rows = []
+    records: list[Record] = []
+    outcomes = _outcomes(results)
+    for label, outcome in outcomes.items():
+        cells, counts = _counts(results, outcome, "persistent")
+        rows.append(
+            [label, outcome.crossings(), outcome.conditional(), outcome.rmst(), outcome.final(), *cells]
+        )
+        records.append({**outcome.record(), **counts})
+    return paper_table(results, Table(name, title, [_STUB, *header], rows, records=records), outcomes)
 
 
 def validation(results: PaperQuantities) -> Table:
@@ -71,11 +68,13 @@ def validation_again(results: PaperQuantities) -> Table:
 def _questions(
     results: PaperQuantities, name: str, title: str, columns: Mapping[str, str], notes: list[str]
 ) -> Table:
-    rows, records, outcomes = [], list[Record](), _outcomes(results)
-    for label, each in outcomes.items():
-        cells, counts = _counts(results, each, *columns)
-        rows.append([label, each.crossings(), *cells])
-        records.append({**each.identity(), "crossings": each["crossings"], **counts})
+    rows = []
+    records: list[Record] = []
+    outcomes = _outcomes(results)
+    for label, outcome in outcomes.items():
+        cells, counts = _counts(results, outcome, *columns)
+        rows.append([label, outcome.crossings(), *cells])
+        records.append({**outcome.identity(), "crossings": outcome["crossings"], **counts})
     table = Table(name, title, [_STUB, "First crossed", *columns.values()], rows, notes, records=records)
     return paper_table(results, table, outcomes)
 
@@ -101,30 +100,21 @@ def relapses(results: PaperQuantities) -> Table:
 
 
 def advantage(results: PaperQuantities) -> Table:
-    rows, records, notes = [], list[Record](), []
+    rows = []
+    records: list[Record] = []
+    notes = ["min(T, 50K) of the baseline less that of Sphere+Fourier, over matched runs.", paired.NOTE]
     for depth in _GROUP.depths:
-        each = scalars(results.advantages[depth]) if depth in results.advantages else {"pairs": 0}
-        estimates = {name: each.get(name) for name in (*INTERVALS, "few_crossings")}
-        records.append({"depth": depth, "planned": _PAIRS, "pairs": each["pairs"], **estimates})
-        if not each["pairs"]:
-            rows.append([str(depth), _no_pair(results, depth), *[""] * len(INTERVAL_COLUMNS)])
+        result = results.advantages.get(depth)
+        values = {"pairs": 0} if result is None else scalars(result)
+        records.append({"depth": depth, "planned": _PAIRS, "pairs": values["pairs"], **paired.record(values)})
+        if result is None or not values["pairs"]:
+            rows.append([str(depth), _no_pair(results, depth), *[""] * len(paired.HEADER)])
             continue
-        mean = notation.spread(each["estimate"], each["sd"])
-        rows.append(
-            [
-                str(depth),
-                notation.remarked(mean, notation.share(each["pairs"], _PAIRS, "pairs")),
-                *interval_cells(each),
-            ]
-        )
-        if each["few_crossings"]:
-            notes.append(f"At depth {depth}, {FEW_CROSSINGS}.")
-    notes = [
-        "min(T, 50K) of the baseline less that of Sphere+Fourier, over matched runs.",
-        INTERVAL_NOTE,
-        *notes,
-    ]
-    header = ["Depth", "Advantage", *INTERVAL_COLUMNS]
+        rows.append([str(depth), *paired.cells(values, notation.share(values["pairs"], _PAIRS, "pairs"))])
+        if values["few_crossings"]:
+            notes.append(f"At depth {depth}, {paired.FEW_CROSSINGS}.")
+        notes += reasons({f"Depth {depth}": result["note"].item()})
+    header = ["Depth", "Advantage", *paired.HEADER]
     table = Table("advantage", "Paired advantage", header, rows, notes, records=records)
     return paper_table(results, table, _outcomes(results))
 
@@ -135,15 +125,19 @@ def _no_pair(results: PaperQuantities, depth: int) -> str:
 
 
 def by_partition(results: PaperQuantities) -> Table:
-    rows, records, seeds = [], list[Record](), len(_GROUP.seeds)
+    rows = []
+    records: list[Record] = []
+    seeds = len(_GROUP.seeds)
     for partition in _GROUP.partitions:
         cells = []
         for depth in _GROUP.depths:
-            each = results.within_partition(depth, partition)
-            text = notation.remarked(notation.number(each.mean), notation.share(each.count, seeds, "pairs"))
-            cells.append(text if each.count else _no_pair(results, depth))
+            within = results.within_partition(depth, partition)
+            text = notation.remarked(
+                notation.number(within.mean), notation.share(within.count, seeds, "pairs")
+            )
+            cells.append(text if within.count else _no_pair(results, depth))
             labels = {"depth": depth, "partition": partition}
-            records.append({**labels, "planned": seeds, "pairs": each.count, "estimate": each.mean})
+            records.append({**labels, "planned": seeds, "pairs": within.count, "estimate": within.mean})
         rows.append([str(partition), *cells])
     header = ["Partition", *(f"Advantage, {depth}L" for depth in _GROUP.depths)]
     table = Table("by-partition", "Advantage by partition", header, rows, records=records)
@@ -158,24 +152,23 @@ def matched_endpoints(results: PaperQuantities) -> Table:
         "neither": "Neither",
     }
     keys = ("both", "baseline_only", "sphere_fourier_only", "neither")
-    rows, records = [], list[Record]()
+    rows = []
+    records: list[Record] = []
     for depth in _GROUP.depths:
-        each = scalars(results.endpoints[depth]) if depth in results.endpoints else {"pairs": 0}
-        counts = [each[name] if each["pairs"] else None for name in columns]
-        pairs = notation.remarked(f"{each['pairs']:.0f}", notation.share(each["pairs"], _PAIRS, "pairs"))
+        values = scalars(results.endpoints[depth]) if depth in results.endpoints else {"pairs": 0}
+        counts = [values[name] if values["pairs"] else None for name in columns]
+        pairs = notation.remarked(f"{values['pairs']:.0f}", notation.share(values["pairs"], _PAIRS, "pairs"))
         cells = ["" if count is None else f"{count:.0f}" for count in counts]
-        rows.append([str(depth), pairs if each["pairs"] else _no_pair(results, depth), *cells])
+        rows.append([str(depth), pairs if values["pairs"] else _no_pair(results, depth), *cells])
         records.append(
             {
                 "depth": depth,
                 "planned": _PAIRS,
-                "pairs": each["pairs"],
+                "pairs": values["pairs"],
                 **dict(zip(keys, counts, strict=True)),
             }
         )
-    header, note = (
-        ["Depth", "Pairs", *columns.values()],
-        "Matched runs, by which of the two is above 95% at 50K.",
-    )
+    header = ["Depth", "Pairs", *columns.values()]
+    note = "Matched runs, by which of the two is above 95% at 50K."
     table = Table("matched-endpoints", "Matched endpoints", header, rows, [note], records=records)
     return paper_table(results, table, _outcomes(results))

@@ -9,14 +9,14 @@ from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator, PercentFormatter
 
-from grokstore.report.crossing import is_accuracy
+from grokstore.report.crossing import is_accuracy, is_loss
 from grokstore.report.figures._colours import GREY
 from grokstore.report.figures._labels import plain, short
 from grokstore.report.figures._legend import entry, room
 from grokstore.report.figures._run_sets import RunSet
 from grokstore.runs import FRACTIONS
 
-Direction = Literal["x", "y"]
+Along = Literal["x", "y"]
 DOTTED: dict[str, Any] = {"color": GREY, "linewidth": 0.7, "linestyle": ":"}
 
 
@@ -29,7 +29,7 @@ def given_or_new(ax: Axes | None) -> Axes:
     return pyplot.figure(layout="constrained").add_subplot()
 
 
-def epoch_axis(ax: Axes, along: Direction, series: Sequence[RunSet], *, linear: bool = False) -> None:
+def epoch_axis(ax: Axes, along: Along, series: Sequence[RunSet], *, linear: bool = False) -> None:
     """Span the epochs drawn so far from 0: evenly over a short range, and otherwise by decades.
 
     The decades start near the first regular evaluation, so that the gap after epoch 1 takes little room.
@@ -65,13 +65,13 @@ def _decades(start: float, end: float, roomy: bool) -> list[float]:
 
 def category_ticks(ax: Axes, places: Sequence[float], labels: Sequence[str], share: float = 0.75) -> None:
     """Label places along x, upright if they would collide. `share` is the Axes' part of its room."""
-    each = share * room(ax) * 72 / len(labels)  # in points
+    per_label = share * room(ax) * 72 / len(labels)  # in points
     longest = max(len(line) for label in labels for line in label.split("\n"))
     font = rcParams["font.size"]
-    if longest * 0.65 * font <= each:
+    if longest * 0.65 * font <= per_label:
         ax.set_xticks(places, labels)
         return
-    every = math.ceil(font / each)
+    every = math.ceil(font / per_label)
     ax.set_xticks(places[::every], labels[::every], rotation=90, fontsize="small")
 
 
@@ -86,7 +86,7 @@ def metric_axis(ax: Axes, variable: str, threshold: float | None = None) -> None
         percent_axis(ax, "Accuracy" if is_accuracy(variable) else plain(variable))
     else:
         ax.set_ylabel(plain(variable))
-        if variable.lower().endswith("loss") and ax.dataLim.ymax > 0:
+        if is_loss(variable) and ax.dataLim.ymax > 0:
             ax.set_yscale("log", nonpositive="mask")
         ax.autoscale(axis="y")
     if threshold is not None:

@@ -1,6 +1,6 @@
 """Figures with a line for each run. Runs are not averaged: they end at different epochs, and jump."""
 
-import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from numpy.typing import NDArray
 
 from grokstore import stats
 from grokstore.report.crossing import metric_name
@@ -15,7 +16,7 @@ from grokstore.report.figures._axes import epoch_axis, given_or_new, metric_axis
 from grokstore.report.figures._colours import GREY, INK
 from grokstore.report.figures._labels import plain
 from grokstore.report.figures._legend import entry, finish
-from grokstore.report.figures._marks import CENSORED, CROSSED, DIVERGED, mark, name_series
+from grokstore.report.figures._marks import CENSORED, CROSSED, DIVERGED, LATE, mark, name_series
 from grokstore.report.figures._run_sets import (
     UNREACHABLE,
     Floats,
@@ -43,22 +44,16 @@ def _mark_evaluations(ax: Axes, histories: Sequence[Floats], colour: str) -> Non
 
 def _mark_outcomes(ax: Axes, run_set: RunSet, histories: Sequence[Floats]) -> None:
     """A mark at each run's crossing and, if it has none or diverged, at its end."""
-    crossings: list[Floats] = []
-    censored: list[Floats] = []
-    diverged: list[Floats] = []
+    points: dict[tuple[str, str], list[Floats]] = defaultdict(list)  # by label and marker
     for history, run in zip(histories, run_set.runs.itertuples(), strict=True):
         if run.event:
-            crossings.extend(history[history[:, 0] == run.time])
+            points[(LATE, "<") if run.late else (CROSSED, "o")].extend(history[history[:, 0] == run.time])
         if run.diverged:
-            diverged.extend(history[-1:])
+            points[DIVERGED, "x"].extend(history[-1:])
         elif not run.event:
-            censored.extend(history[-1:])
-    for label, marker, points in (
-        (CROSSED, "o", crossings),
-        (CENSORED, ">", censored),
-        (DIVERGED, "x", diverged),
-    ):
-        x, y = np.reshape(points, (-1, 2)).T
+            points[CENSORED, ">"].extend(history[-1:])
+    for (label, marker), found in points.items():
+        x, y = np.reshape(found, (-1, 2)).T
         mark(ax, x, y, label, run_set.colour, marker)
 
 
@@ -145,10 +140,8 @@ def sets_for(metric: str, cube: xr.Dataset, **options: Unpack[Options]) -> list[
     try:
         return measuring(metric, split(cube, **options))
     except NothingToDraw:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "some runs stopped early", stats.StatsWarning)
-            options.update({"variable": metric, "threshold": UNREACHABLE, "direction": "above"})
-            return split(cube, **options)
+        options.update({"variable": metric, "threshold": UNREACHABLE, "direction": "above"})
+        return split(cube, **options)
 
 
 def measuring(metric: str, series: Sequence[RunSet]) -> list[RunSet]:
@@ -157,10 +150,15 @@ def measuring(metric: str, series: Sequence[RunSet]) -> list[RunSet]:
     return found
 
 
+def _timed(run_set: RunSet) -> NDArray[np.bool_]:
+    """The runs whose crossing was seen."""
+    return ((run_set.runs["event"] == 1) & ~run_set.runs["late"]).to_numpy()
+
+
 def draw_aligned(metric: str, series: Sequence[RunSet], ax: Axes) -> None:
     for run_set, linestyle in zip(series, name_series(ax, series), strict=True):
-        pairs = zip(run_set.histories(metric), run_set.runs["time"], run_set.runs["event"], strict=True)
-        shifted = [history - [time, 0] for history, time, event in pairs if event]
+        pairs = zip(run_set.histories(metric), run_set.runs["time"], _timed(run_set), strict=True)
+        shifted = [history - [time, 0] for history, time, timed in pairs if timed]
         _lines(ax, shifted, metric, color=run_set.colour, linestyle=linestyle, linewidth=0.9, alpha=0.6)
         _mark_evaluations(ax, shifted, run_set.colour)
     ax.axvline(0, color=GREY, linewidth=0.7, zorder=1)
@@ -171,7 +169,7 @@ def draw_aligned(metric: str, series: Sequence[RunSet], ax: Axes) -> None:
 
 
 def crossing_sets(metric: str, series: Sequence[RunSet]) -> list[RunSet]:
-    if not (found := [run_set for run_set in measuring(metric, series) if run_set.runs["event"].any()]):
+    if not (found := [run_set for run_set in measuring(metric, series) if _timed(run_set).any()]):
         raise NothingToDraw("no run crossed")
     return found
 

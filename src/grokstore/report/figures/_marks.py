@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
-from grokstore.report.figures._axes import Direction
+from grokstore.report.figures._axes import Along
 from grokstore.report.figures._colours import FAINT, GREY, INK
 from grokstore.report.figures._labels import plain
 from grokstore.report.figures._legend import NAME, entry
@@ -19,6 +19,7 @@ from grokstore.report.figures._run_sets import Floats, RunSet, crossed, shortfal
 
 CROSSED = "first crossing"
 CENSORED = "no crossing seen"
+LATE = "crossed before it was first seen"
 DIVERGED = "diverged"
 NEVER = "diverged: at its horizon"
 DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (8, 2), (2, 2.5), (5, 1, 1, 1, 1, 1), (8, 1.2, 3, 1.2))
@@ -67,17 +68,19 @@ def spread(count: int, width: float) -> Floats:
     return (np.arange(count) - (count - 1) / 2) * width / max(count, 5)
 
 
-def _oriented(along: Direction, times: Any, places: Any) -> tuple[Any, Any]:
+def _oriented(along: Along, times: Any, places: Any) -> tuple[Any, Any]:
     """As (x, y)."""
     return (times, places) if along == "x" else (places, times)
 
 
-def mark_crossings(ax: Axes, along: Direction, runs: pd.DataFrame, across: Floats, colour: str) -> None:
+def mark_crossings(ax: Axes, along: Along, runs: pd.DataFrame, across: Floats, colour: str) -> None:
     """Each run at its crossing or, as censored, at the epoch to which it was watched."""
     event = runs["event"].to_numpy() == 1
     diverged = runs["diverged"].to_numpy()
+    late = runs["late"].to_numpy()
     for label, marker, chosen in (
-        (CROSSED, "o", event),
+        (CROSSED, "o", event & ~late),
+        (LATE, "<" if along == "x" else "v", late),
         (CENSORED, ">" if along == "x" else "^", ~event & ~diverged),
         (NEVER, "x", ~event & diverged),
     ):
@@ -85,12 +88,12 @@ def mark_crossings(ax: Axes, along: Direction, runs: pd.DataFrame, across: Float
         mark(ax, x, y, label, colour, marker)
 
 
-def _bar(ax: Axes, along: Direction, times: Sequence[float], places: Sequence[float], label: str) -> None:
+def _bar(ax: Axes, along: Along, times: Sequence[float], places: Sequence[float], label: str) -> None:
     x, y = _oriented(along, times, places)
     mark(ax, x, y, label, INK, "|" if along == "x" else "_", markersize=10, markeredgewidth=1.5)
 
 
-def _interval(ax: Axes, along: Direction, ends: Sequence[float], place: float, label: str) -> None:
+def _interval(ax: Axes, along: Along, ends: Sequence[float], place: float, label: str) -> None:
     x, y = _oriented(along, ends, [place, place])
     ax.add_line(Line2D(x, y, gid="interval", zorder=4, color=INK, linewidth=0.8))
     entry(ax, label, color=INK, linewidth=0.8)
@@ -101,7 +104,7 @@ def _with_rmst(series: Sequence[RunSet], across: Sequence[float]) -> list[tuple[
     return [
         (run_set, place)
         for run_set, place in zip(series, across, strict=True)
-        if run_set.summary["crossings"] > 0 and not math.isnan(run_set.summary["rmst"])
+        if run_set.summary["crossings_min"] > 0 and not math.isnan(run_set.summary["rmst"])
     ]
 
 
@@ -112,7 +115,7 @@ def _rmst_label(series: Sequence[RunSet]) -> str:
     return f"{label} (inferred)" if inferred else label
 
 
-def mark_rmst(ax: Axes, along: Direction, series: Sequence[RunSet], across: Sequence[float]) -> None:
+def mark_rmst(ax: Axes, along: Along, series: Sequence[RunSet], across: Sequence[float]) -> None:
     """Each set's RMST where it is known, with its interval where the runs are independent."""
     known = _with_rmst(series, across)
     times = [run_set.summary["rmst"] for run_set, _ in known]
@@ -133,16 +136,16 @@ def mark_medians(ax: Axes, series: Sequence[RunSet], rows: Sequence[float]) -> N
     _bar(ax, "x", list(medians[known]), list(np.array(rows)[known]), "median")
     edge = ax.get_xlim()[1]
     for run_set, row in zip(series, rows, strict=True):
-        lo = run_set.summary.get("median_lo", math.nan)
-        hi = run_set.summary.get("median_hi", math.nan)
-        if run_set.summary["crossings"] > 0 and (lo > 0 or hi < math.inf):
+        lo = run_set.summary["median_lo"]
+        hi = run_set.summary["median_hi"]
+        if run_set.summary["crossings_min"] > 0 and (lo > 0 or hi < math.inf):
             _interval(ax, "x", [lo, min(hi, edge)], row, "its 95% interval")
     with_rmst = _with_rmst(series, rows)
     times = [run_set.summary["rmst"] for run_set, _ in with_rmst]
     mark(ax, times, [row for _, row in with_rmst], _rmst_label(series), INK, "D", markersize=3.4)
 
 
-def note(ax: Axes, along: Direction, at: float, text: str, offset: float = 0, **style: Any) -> None:
+def note(ax: Axes, along: Along, at: float, text: str, offset: float = 0, **style: Any) -> None:
     """A count, to the right of a row of marks that runs along x, or above a column that runs along y."""
     if along == "x":
         place = {"xy": (1, at), "xycoords": ("axes fraction", "data"), "xytext": (5 + offset, 0)}

@@ -32,7 +32,7 @@ WIDTH = 7.0  # inches: the text width of a two-column page
 TOGETHER = 8  # the most curves in one panel
 ROWS = 4  # the most in one figure, but for a sweep's own grid
 _SWEEP_ROWS = 6
-_LEFT = 0.62  # inches beside a grid, for the y axis
+_LEFT = 0.66  # inches beside a grid, for the y axis
 _RIGHT = 0.1
 
 
@@ -106,6 +106,11 @@ def with_legend(draw: Draw, series: Panel, ax: Axes) -> None:
     finish(ax)
 
 
+def _at_equals(text: str, most: int) -> list[str]:
+    """A setting that is too long for a line, with its value on the next."""
+    return text.replace(" = ", " =\n", 1).split("\n") if len(text) > most else [text]
+
+
 def _name_panel(ax: Axes, width: float) -> float:
     """Name the panel's sets above it, and give the height that this takes. Both are in inches."""
     points = 7 if width > 2.5 else 6
@@ -115,6 +120,9 @@ def _name_panel(ax: Axes, width: float) -> float:
         parts = str(line.get_label()).split("\n")
         if len(joined := ";  ".join(parts)) <= most:
             parts = [joined]
+        elif most > 80:
+            parts = [";  ".join(pair) for pair in chunks(parts, 2)]
+        parts = [piece for part in parts for piece in _at_equals(part, most)]
         line.set_label("\n".join(textwrap.fill(part, most, break_long_words=False) for part in parts))
     legend = ax.legend(
         handles=names,

@@ -87,7 +87,7 @@ def _legend(seen: Collection[str], has_text: bool, delay: float | None) -> list[
 
 
 def draw_phases(
-    series: Sequence[RunSet], ax: Axes, x: str | None = None, y: str | None = None, delay: float | None = 1000
+    series: Sequence[RunSet], ax: Axes, x: str | None = None, y: str | None = None, delay: float | None = None
 ) -> None:
     x, y = phase_axes(series, x, y)
     across = values_along(series, x)
@@ -144,7 +144,7 @@ def phase_diagram(
     ax: Axes | None = None,
     x: str | None = None,
     y: str | None = None,
-    delay: float | None = 1000,
+    delay: float | None = None,
     **options: Unpack[Options],
 ) -> Axes:
     """A cell for each pair of values of two settings, with a stripe in the colour of each run's phase.
@@ -158,7 +158,7 @@ def phase_diagram(
         x: The setting along x, which may be `depth`, or `config` for the configs' own names. By default the
             two are found by themselves.
         y: The setting along y.
-        delay: As in `stats.phase`.
+        delay: As in `stats.phase`. By default, grokking is a crossing over three times as late as memorising.
         **options: The keywords that all figures take.
 
     Returns:

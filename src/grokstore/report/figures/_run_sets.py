@@ -1,9 +1,9 @@
 """A cube, split into the sets of runs that a figure draws as one curve, row or column."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -12,16 +12,15 @@ from numpy.typing import NDArray
 
 from grokstore import stats
 from grokstore.report import design
-from grokstore.report.crossing import DEFAULT_VARIABLE, Crossing
+from grokstore.report.crossing import DEFAULT_VARIABLE, Crossing, Direction
 from grokstore.report.design import CONFIG, DEPTH, Point
 from grokstore.report.figures._colours import config_colours
 from grokstore.report.figures._labels import plain
+from grokstore.sparse.cells import Cells
 from grokstore.study import Labels
 from grokstore.text import counted, listing
 
 Floats = NDArray[np.float64]
-Places = Mapping[Hashable, NDArray[np.intp]]
-"""The position of each of some runs along each dimension."""
 
 UNREACHABLE = 1e300  # a threshold for runs that have no test accuracy, and so no crossing to mark
 APART = ("group", "config", "depth")
@@ -31,21 +30,13 @@ LEADING_CONFIGS = ("baseline", "sphere-fourier")
 class Options(TypedDict, total=False):
     planned: int | None
     colours: Mapping[str, str] | None
-    threshold: float
+    threshold: float | None
     variable: str
-    direction: Literal["above", "below"] | None
+    direction: Direction
 
 
 class NothingToDraw(ValueError):
     """The cube has no run with what this figure shows."""
-
-
-def _gather(array: xr.DataArray, places: Places, count: int) -> NDArray[Any]:
-    """The array as (run, its other dimensions). A lazy array is read only at these runs."""
-    points = {dim: xr.Variable("_run", at) for dim, at in places.items() if dim in array.dims}
-    if not points:
-        return np.broadcast_to(array.values, (count, *array.shape))
-    return array.variable.isel(points).compute().transpose("_run", ...).values
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +48,7 @@ class Whole:
 
     @cached_property
     def summary(self) -> dict[Hashable, xr.Variable]:
-        summary = stats.summary(self.cube, **self.crossing, interval="bounded")
+        summary = stats.summary(self.cube, **self.crossing)
         return {name: array.variable for name, array in summary.data_vars.items()}
 
 
@@ -70,8 +61,8 @@ class RunSet:
     point: Point
     name: str  # for a legend: what tells it from the cube's other sets, ready to draw
     whole: Whole
-    places: Places
-    runs: pd.DataFrame  # a row for each: its labels, time, event, unfinished, diverged, best_so_far
+    cells: Cells  # where its runs are in the whole cube
+    runs: pd.DataFrame  # a row for each: its labels, time, event, late, unfinished, diverged, best_so_far
     planned: int
     colour: str
 
@@ -93,19 +84,19 @@ class RunSet:
     @cached_property
     def cube(self) -> xr.Dataset:
         """These runs alone."""
-        return self.whole.cube.isel({dim: at[0] for dim, at in self.places.items() if dim in APART})
+        return self.whole.cube.isel({dim: at[0] for dim, at in self.cells.index.items() if dim in APART})
 
     @cached_property
     def summary(self) -> dict[Hashable, Any]:
         """Its row of `stats.summary`."""
         return {
-            name: variable.values.item(*(self.places[dim][0] for dim in variable.dims))
+            name: variable.values.item(*(self.cells.index[dim][0] for dim in variable.dims))
             for name, variable in self.whole.summary.items()
         }
 
     def rows(self, array: xr.DataArray) -> NDArray[Any]:
         """An array over the whole cube, at these runs."""
-        return _gather(array, self.places, len(self))
+        return self.cells.gather(array)
 
     def histories(self, variable: str) -> list[Floats]:
         """For each run, the evaluations that measured the variable, as (evaluation, (epoch, value))."""
@@ -126,6 +117,8 @@ def shortfall(runs: pd.DataFrame, planned: int) -> str:
     """What keeps these runs from being a whole set, as "7 of 10 runs, 2 unfinished"; "" if nothing does."""
     parts = [f"{len(runs):,} of {planned:,} runs"] if len(runs) < planned else []
     parts += [f"{runs[state].sum():,} {state}" for state in ("unfinished", "diverged") if runs[state].any()]
+    if runs["late"].any():
+        parts.append(f"{runs['late'].sum():,} without a time")
     return ", ".join(parts)
 
 
@@ -163,27 +156,41 @@ def _names(labels: Sequence[str], points: Sequence[Point]) -> list[str]:
     return names
 
 
-def _run_table(cube: xr.Dataset, crossing: Crossing) -> tuple[pd.DataFrame, Places]:
-    """A row for each run that measured the crossing's metric, and where those runs are in the cube."""
+def _run_table(cube: xr.Dataset, first: xr.Dataset, crossing: Crossing) -> tuple[pd.DataFrame, Cells]:
+    """A row for each run that measured the crossing's metric, and where those runs are in the cube.
+
+    A `late` run was past the threshold when it was first seen, and its time is the epoch of that.
+    """
     variable = crossing["variable"]
-    first = stats.first_crossing(cube, **crossing)
     if dropped := [label for label in Labels._fields if label not in cube.coords]:
         raise ValueError(f"the cube has lost its {dropped[0]} label; select from it without drop=True")
-    seen = first["time"].notnull()
-    found = np.argwhere(seen.values)
-    if not len(found):
+    cells = Cells.where(first["event"].reset_coords(drop=True).notnull())
+    if not len(cells):
         raise NothingToDraw(f"the cube has no runs that measured {variable}")
-    places = dict(zip(seen.dims, found.T, strict=True))
     accuracy = stats.accuracy(cube, variable, direction=crossing["direction"])
     diverged = cube["diverged_at"] <= cube["epoch"].max()
     if "epoch" in diverged.dims:  # `where` can spread a flag along epoch
         diverged = diverged.any("epoch")
-    columns = {name: first[name] for name in (*Labels._fields, "time", "event")} | {
-        "unfinished": accuracy["final"].isnull(),
-        "diverged": diverged,
-        "best_so_far": accuracy["best_so_far"],
-    }
-    return pd.DataFrame({name: _gather(array, places, len(found)) for name, array in columns.items()}), places
+    table = pd.DataFrame({name: cells.gather(first[name]) for name in (*Labels._fields, "time", "event")})
+    table["late"] = cells.gather(first["state"]) == "late"
+    table["time"] = np.where(table["late"], cells.gather(first["resolution"]), table["time"])
+    table["unfinished"] = np.isnan(cells.gather(accuracy["final"]))
+    table["diverged"] = cells.gather(diverged)
+    table["best_so_far"] = cells.gather(accuracy["best_so_far"])
+    return table, cells
+
+
+def _first_crossing(
+    cube: xr.Dataset, threshold: float | None, variable: str, direction: Direction
+) -> tuple[xr.Dataset, Crossing]:
+    """`stats.first_crossing`, and the one rule that it followed."""
+    if variable not in cube and "present" in cube:
+        raise NothingToDraw(f"the cube has no runs that measured {variable}")
+    first = stats.first_crossing(cube, threshold, variable, direction=direction)
+    used = first.attrs["threshold"]
+    if isinstance(used, list):
+        raise ValueError(f"a figure has one threshold, and these runs have {listing(used)}; pass threshold=")
+    return first, Crossing(threshold=used, variable=variable, direction=direction)
 
 
 def _settings(cube: xr.Dataset) -> list[dict[str, Any]]:
@@ -205,13 +212,14 @@ def split(
     *,
     planned: int | None = None,
     colours: Mapping[str, str] | None = None,
-    threshold: float = 0.95,
+    threshold: float | None = None,
     variable: str = DEFAULT_VARIABLE,
-    direction: Literal["above", "below"] | None = None,
+    direction: Direction = None,
 ) -> list[RunSet]:
     """The cube's sets of runs, in order of group, depth and config."""
-    whole = Whole(cube, Crossing(threshold=float(threshold), variable=variable, direction=direction))
-    table, places = _run_table(cube, whole.crossing)
+    first, crossing = _first_crossing(cube, threshold, variable, direction)
+    whole = Whole(cube, crossing)
+    table, cells = _run_table(cube, first, crossing)
     by_group = dict(list(table.groupby("group")))
     configs = [sorted(set(runs["config"]), key=config_order) for runs in by_group.values()]
     palette = config_colours(configs, colours)
@@ -220,17 +228,17 @@ def split(
     positions: dict[Any, Any] = table.groupby(["group", "depth", "config"]).indices
     keys = sorted(positions, key=lambda key: (key[0], key[1], config_order(key[2])))
     settings = _settings(cube)
-    along_config = places.get(CONFIG, np.zeros(len(table), np.intp))
+    along_config = cells.index.get(CONFIG, np.zeros(len(table), np.intp))
     points = [Point.of(key[2], int(key[1]), settings[along_config[positions[key][0]]]) for key in keys]
     names = _names([config for _, _, config in keys], points)
     series = []
     for key, point, name in zip(keys, points, names, strict=True):
         group, _, config = key
         rows = positions[key]
-        own_places = {dim: at[rows] for dim, at in places.items()}
+        own_cells = replace(cells, flat=cells.flat[rows])
         expected = in_use[group] if planned is None else planned
         series.append(
-            RunSet(group, config, point, name, whole, own_places, table.iloc[rows], expected, palette[config])
+            RunSet(group, config, point, name, whole, own_cells, table.iloc[rows], expected, palette[config])
         )
     return series
 

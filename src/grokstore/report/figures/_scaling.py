@@ -89,8 +89,12 @@ def _law(line: Line, setting: str) -> tuple[xr.Dataset | None, str]:
         law = stats.scaling_law(cube.sel(labels), setting, **line[0].crossing).squeeze()
     except ValueError:
         return None, "no exponent can be fitted"
-    if law["fit_p"] < 0.01 or math.isnan(law["lo"]):
+    if math.isnan(law["exponent"]):
+        return None, "the trend turns"
+    if law["fit_p"] < 0.01:
         return None, "no power law fits"
+    if math.isnan(law["lo"]):  # as where partitions cross seeds
+        return law, f"exponent {law['exponent']:.2f}".replace("-", "−")
     return law, f"exponent {law['exponent']:.2f} [{law['lo']:.2f}, {law['hi']:.2f}]".replace("-", "−")
 
 

@@ -35,14 +35,12 @@ def held(run_set: RunSet) -> list[list[int]]:
 def spectra(run_set: RunSet, places: Sequence[tuple[int, int]]) -> tuple[list[int], Floats]:
     """The epochs and the spectra (table, frequency) of some (run, place along `checkpoint`)."""
     tables = run_set.cube["token_embedding"]
-    picks = [{dim: at[run] for dim, at in run_set.places.items()} | {"checkpoint": at} for run, at in places]
-    stack = np.stack([tables.variable.isel(pick, missing_dims="ignore").values for pick in picks])
-    dims = ["table", *(dim for dim in tables.dims if dim in ("token", "feature"))]
-    coords = {
-        name: tables[name].variable for name in ("token", "modulus", "operation") if name in tables.coords
-    }
-    epochs = tables["checkpoint"].values.ravel()[[at for _, at in places]]
-    return epochs.tolist(), stats.fourier_spectrum(xr.DataArray(stack, coords, dims)).values
+    runs, checkpoints = np.array(places).T
+    positions = {dim: at[runs] for dim, at in run_set.cells.index.items()} | {"checkpoint": checkpoints}
+    picks = {dim: xr.DataArray(at, dims="table") for dim, at in positions.items() if dim in tables.dims}
+    chosen = tables.isel(picks) if picks else tables.expand_dims("table")
+    epochs = tables["checkpoint"].values.ravel()[checkpoints]
+    return epochs.tolist(), stats.fourier_spectrum(chosen.compute()).transpose("table", ...).values
 
 
 def _heat(ax: Axes, power: Floats, edges: ArrayLike) -> None:

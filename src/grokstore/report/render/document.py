@@ -33,6 +33,7 @@ class Table:
     spans: Sequence[str] = ()  # starts of headers that neighbouring columns share, and may show once
     records: Sequence[Record] = ()  # the same results as numbers, for CSV
     caption: str = ""  # what it shows, for a paper. By default the title
+    defines: bool = False  # whether the caption is needed to read it, so that every format shows it
     source: str = ""  # whose runs it shows, for CSV
     credit: str = ""  # a sentence on that, where the reader must be told
     styles: Mapping[str, str] = field(default_factory=dict)  # the CSS class of values that stand out
@@ -48,8 +49,8 @@ class Table:
 
     @property
     def footnotes(self) -> list[str]:
-        """The credit and the notes."""
-        return [self.credit, *self.notes] if self.credit else list(self.notes)
+        """For a format without captions: the credit, any caption that is needed, and the notes."""
+        return [*filter(None, [self.credit, self.caption if self.defines else ""]), *self.notes]
 
 
 class Span(NamedTuple):

@@ -4,7 +4,7 @@ import re
 import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, zip_longest
+from itertools import zip_longest
 
 from rich.cells import cell_len, chop_cells
 
@@ -13,7 +13,7 @@ from grokstore.text import printable
 
 GAP = 2
 LONGEST_OPTION = 34
-NARROWEST_LABEL = 10
+NARROWEST_LABEL = 12
 _LABEL_BREAK = re.compile(r"(?<= )(?! )|(?<=,)(?=[A-Za-z])")  # after spaces, or at a comma of a sweep's label
 
 Rows = Sequence[Sequence[str]]
@@ -42,9 +42,12 @@ def _longest(rows: Rows) -> list[int]:
 
 
 def _widths(header: Sequence[str], values: Rows, remarks: Rows, labels: int, room: int) -> list[int]:
-    """Headers wrap if the table is too wide, and then its widest labels. Spare room goes to remarks first."""
+    """Headers wrap if the table and its remarks are too wide, and then its widest labels.
+
+    Spare room goes to remarks first.
+    """
     widths = _longest([header, *values])
-    if sum(widths) > room:
+    if sum(_longest([header, *values, *remarks])) > room:
         longest_words = [max(name.replace("-", "- ").split(), key=len) for name in header]
         widths = _longest([longest_words, *values])
     while sum(widths) > room and max(widths[:labels]) > NARROWEST_LABEL:
@@ -67,13 +70,12 @@ def _line(cells: Sequence[str], widths: Sequence[int], labels: int) -> str:
 
 
 def _beneath(remarks: Sequence[str], starts: Sequence[int], width: int) -> list[str]:
-    """Set each remark beneath its value. A long one runs on under the columns to its right."""
+    """Set each remark beneath its value, ending where that does. One that would collide takes a new line."""
     lines: list[str] = []
-    for remark, (left, following) in zip(remarks, pairwise(starts), strict=True):
+    for remark, following in zip(remarks, starts[1:], strict=True):
         if not remark:
             continue
-        right_aligned = max(left, following - GAP - len(remark))
-        start = max(0, min(right_aligned, width - len(remark)))
+        start = max(0, min(following - GAP, width) - len(remark))
         free = next((number for number, line in enumerate(lines) if len(line) < start), len(lines))
         if free == len(lines):
             lines.append("")

@@ -9,7 +9,7 @@ import xarray as xr
 
 from grokstore.report import design
 from grokstore.report.design import CONFIG, DEPTH, Point
-from grokstore.report.results import Results
+from grokstore.report.results import Results, settings_of
 from grokstore.report.rows.runs import by_row, summaries
 from grokstore.report.rows.summary import Row, RowSummary, from_elsewhere
 from grokstore.store.repository import RunInfo
@@ -31,8 +31,9 @@ class GroupRows:
         self.rows = list(dict.fromkeys([*self.planned, *unplanned]))
 
     @cached_property
-    def cube(self) -> xr.Dataset:
-        return self._results.cube(self.runs)
+    def bare_cube(self) -> xr.Dataset:
+        """Without the settings along `config`, which every selection would copy."""
+        return self._results.cube(self.runs).reset_coords(drop=True)
 
     @cached_property
     def horizon(self) -> int | None:
@@ -43,8 +44,8 @@ class GroupRows:
 
     @cached_property
     def outcomes(self) -> list[RowSummary]:
-        measured = bool(self.runs) and self.crossing["variable"] in self.cube
-        found = summaries(self.cube, self.horizon, self.crossing) if measured else {}
+        measured = bool(self.runs) and self.crossing["variable"] in self.bare_cube
+        found = summaries(self.bare_cube, self.horizon, self.crossing) if measured else {}
         repeats = set(product(self.plan.seeds, self.plan.partitions)) if self.plan else set()
         outcomes = []
         for row in self.rows:
@@ -62,7 +63,7 @@ class GroupRows:
         points = {}
         for row in self.rows:
             runs = self._stored.get(row)
-            settings = _agreed(runs) if runs else configs[row.config].model_dump(mode="json")
+            settings = _agreed(runs) if runs else settings_of(configs[row.config])
             points[row] = Point.of(row.config, row.depth, settings)
         return points
 

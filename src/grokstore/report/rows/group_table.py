@@ -1,12 +1,15 @@
 """The summary of any group as its own study defines it: a row for each config and depth."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 
 from grokstore.report import design
-from grokstore.report.crossing import in_words, metric_name
+from grokstore.report.crossing import in_words, level, metric_name
 from grokstore.report.render import notation
 from grokstore.report.render.document import Command, Record, Table
 from grokstore.report.render.markup import CSV_COLUMNS
+from grokstore.report.rows import baseline
+from grokstore.report.rows.baseline import Comparison
 from grokstore.report.rows.group import GroupRows
 from grokstore.report.rows.notes import fill_command, lacking, run_notes
 from grokstore.report.rows.runs import other_settings
@@ -14,15 +17,22 @@ from grokstore.report.rows.summary import RowSummary
 from grokstore.text import listing, text_cell
 
 
+def _origin(group: GroupRows) -> str:
+    """The word for runs that were all imported, or all logged, which then need not be said of each row."""
+    for origin in ("imported", "logged"):
+        if sum(getattr(outcome, origin) for outcome in group.outcomes) == len(group.runs):
+            return origin
+    return ""
+
+
 def _notes(group: GroupRows) -> Iterator[str]:
+    if origin := _origin(group):
+        yield f"All runs were {origin}."
     partitions = sorted({run.labels.partition for run in group.runs})
     if len(partitions) > 1:
         yield f"Rows pool the seeds of partitions {listing(partitions)}."
     if any(outcome.summary.get("horizon_inferred") for outcome in group.outcomes):
-        yield (
-            "An inferred horizon is only the last step of one of the row's logs. "
-            "To set one, import the logs again with --horizon."
-        )
+        yield "The horizon is inferred from the longest log. To set one, import the logs with --horizon."
     named = {group.row_name(outcome.row): outcome for outcome in group.outcomes}
     longer = [
         name
@@ -30,7 +40,7 @@ def _notes(group: GroupRows) -> Iterator[str]:
         if any(run.last_epoch > outcome["horizon"] for run in outcome.runs)
     ]
     if longer:
-        yield f"Some runs of {listing(longer, '; ')} go past the row's horizon. Nothing after it counts."
+        yield f"Some runs of {listing(longer, '; ')} go past the horizon. Nothing after it counts."
     if group.plan:
         one_run_each = {run.labels.config: run for run in group.runs}
         for config, run in one_run_each.items():
@@ -39,7 +49,7 @@ def _notes(group: GroupRows) -> Iterator[str]:
                     f"{config} is stored with other settings than the study's. "
                     f"Stored against planned: {differs}."
                 )
-    yield from run_notes(named, rmst=True)
+    yield from run_notes(named, level(group.crossing))
 
 
 def _fill(group: GroupRows) -> list[Command]:
@@ -76,38 +86,70 @@ def _csv_setting(point: design.Point, name: str) -> str | float | None:
     return design.spelled(value) if isinstance(value, bool) else value
 
 
-def group_table(group: GroupRows, name: str) -> Table:
-    outcomes = group.outcomes
-    horizons = {(each["horizon"], each["horizon_inferred"]) for each in outcomes if each.runs}
-    shared = len(horizons) == 1 and not any(inferred for _, inferred in horizons)
+def _horizon(group: GroupRows) -> float:
+    """The one that all the rows share."""
+    return max((outcome["horizon"] for outcome in group.outcomes if outcome.summary), default=math.nan)
 
-    def cells(each: RowSummary) -> list[str]:
-        horizon = notation.remarked(
-            notation.number(each["horizon"]), "inferred" if each["horizon_inferred"] == 1 else ""
-        )
-        return [
-            *group.label_cells(each.row),
-            each.crossings(),
-            each.conditional(),
-            each.rmst(),
-            each.rmst_interval(),
-            *([] if shared else [horizon if each.runs else ""]),
-            each.best(),
-        ]
 
-    rmst = ["RMST", "Bounded 95%", "Horizon"]
-    if shared:
-        rmst = [f"RMST-{notation.horizon(min(horizons)[0])}", "Bounded 95%"]
+def _cells(group: GroupRows, outcome: RowSummary, origins: bool, comparison: Comparison | None) -> list[str]:
+    """A comparison takes the room of RMST's interval and of the best value."""
+    cells = [*group.label_cells(outcome.row), outcome.crossings(origins), outcome.median()]
+    if comparison is None:
+        return [*cells, outcome.rmst(interval=True), outcome.best(group.crossing["variable"])]
+    return [*cells, outcome.rmst(), *(comparison.cells(outcome.row) if outcome.runs else ["", ""])]
+
+
+def group_table(group: GroupRows, name: str, comparison: Comparison | None = None) -> Table:
+    """A row for each config and depth: its crossings, median, RMST and best value, and any comparison."""
+    title = f"Group {group.name}"
     labels = group.label_header()
-    best = f"Best {metric_name(group.crossing['variable'])}"
-    header = [*labels, "Crossings", "Conditional epoch", *rmst, best]
     fill = _fill(group)
-    rows, notes = [], ["Not run.", *fill]
-    if horizons:
-        rows = [cells(each) for each in outcomes]
-        notes = [*_notes(group), *(["To fill it:", *fill] if fill else [])]
-    records = _with_settings(group, [outcome.record() for outcome in outcomes])
-    caption = f"Epochs until {in_words(group.crossing)}, in the group {group.name}."
+    crossing: Record = {"variable": group.crossing["variable"], "threshold": group.crossing["threshold"]}
+    records: list[Record] = [
+        {**outcome.record(), **crossing, **(comparison.record(outcome.row) if comparison else {})}
+        for outcome in group.outcomes
+    ]
+    records = _with_settings(group, records)
+    horizon = _horizon(group)
+    if not any(outcome["crossings_min"] > 0 or outcome["time_min"] > 0 for outcome in group.outcomes):
+        why = (
+            f"No run has measured {group.crossing['variable']}. --variable names another metric."
+            if group.runs
+            else "Not run."
+        )
+        return Table(name, title, labels, [], [why, *fill], records=records)
+
+    best = f"Best {metric_name(group.crossing['variable'])}"
+    header = [*labels, "Crossings", "Median epoch", f"RMST-{notation.horizon(horizon)}"]
+    header += baseline.HEADER if comparison else [best]
+    origins = not _origin(group)
+    rows = [_cells(group, outcome, origins, comparison) for outcome in group.outcomes]
+    caption = (
+        f"The first epoch with {in_words(group.crossing)}, in the group {group.name}: how many runs cross by "
+        f"epoch {horizon:,.0f}, their median, and the restricted mean (RMST). Brackets are 95% intervals."
+    )
+    notes = list(_notes(group))
+    if comparison:
+        caption += f" {comparison.caption()}"
+        notes = [*comparison.notes(), *notes]
+    if fill:
+        notes += ["To fill it:", *fill]
     return Table(
-        name, f"Group {group.name}", header, rows, notes, len(labels), records=records, caption=caption
+        name, title, header, rows, notes, len(labels), records=records, caption=caption, defines=True
+    )
+
+
+def comparison_table(comparison: Comparison, name: str) -> Table:
+    """The comparison alone, for the rows that have one."""
+    group = comparison.group
+    labels = group.label_header()
+    return Table(
+        name,
+        f"Group {group.name}, against {comparison.label}",
+        [*labels, *baseline.HEADER],
+        [[*group.label_cells(row), *comparison.cells(row)] for row in comparison.results],
+        list(comparison.notes()) if comparison.results else ["No row and its baseline both have runs."],
+        len(labels),
+        caption=comparison.caption(),
+        defines=True,
     )

@@ -13,6 +13,7 @@ Named = Mapping[str, RowSummary]
 """The outcomes behind a table, by what its notes call them."""
 
 MAX_OPTIONS = 3
+MOST_NAMED = 8  # rows in one note. The CSV has each row's own
 
 
 def fill_command(group: Group, rows: Sequence[Row]) -> Command:
@@ -31,32 +32,37 @@ def lacking(outcome: RowSummary) -> bool:
 
 
 def _unfinished(outcome: RowSummary) -> str:
-    """seeds 42, 137 at epoch 1,200, or "" if every run has ended."""
+    """As in "seeds 42, 137 at epoch 1,200", or "" if every run has ended."""
     runs = outcome.unfinished()
     if not runs:
         return ""
-    crossed = len({run.labels.partition for run in outcome.runs}) > 1
-    seeds = (f"{run.labels.seed}/{run.labels.partition}" if crossed else str(run.labels.seed) for run in runs)
+    if len({run.labels.partition for run in outcome.runs}) > 1:
+        which = "seed/partition " + listing(f"{run.labels.seed}/{run.labels.partition}" for run in runs)
+    else:
+        which = ("seeds " if len(runs) > 1 else "seed ") + listing(run.labels.seed for run in runs)
     reached = sorted(run.last_epoch for run in runs)
-    epochs = " to ".join(f"{epoch:,}" for epoch in dict.fromkeys([reached[0], reached[-1]]))
-    noun = "seed/partition" if crossed else "seeds" if len(runs) > 1 else "seed"
-    return f"{noun} {listing(seeds)} at epoch {epochs}"
+    return f"{which} at epoch {listing((f'{epoch:,}' for epoch in (reached[0], reached[-1])), ' to ')}"
 
 
-def run_notes(outcomes: Named, rmst: bool) -> Iterator[str]:
+def reasons(notes: Mapping[str, str], start: str = "") -> Iterator[str]:
+    """A sentence for each distinct note of `stats`, with the rows that it is about."""
+    rows = defaultdict(list)
+    for name, note in notes.items():
+        if note:
+            rows[note].append(name)
+    for note, names in rows.items():
+        every = len(names) == len(notes) > 1
+        subject = ("every row" if start else "Every row") if every else listing(names, "; ", MOST_NAMED)
+        yield f"{start}{subject}: {note}."
+
+
+def run_notes(outcomes: Named, threshold: str = "95%") -> Iterator[str]:
     started = {name: outcome for name, outcome in outcomes.items() if outcome.runs}
-    if not all(outcome.decided for outcome in started.values()):
-        yield "Fast runs finish first, so a partial row looks better than it is."
+    if any(len(outcome.runs) < outcome.planned for outcome in started.values()):
+        yield "Fast runs finish first, so a partial row may look better than it is."
     places = [f"{name} ({where})" for name, outcome in started.items() if (where := _unfinished(outcome))]
     if places:
         yield f"Unfinished: {listing(places, '; ')}."
-    reasons = defaultdict(list)
-    for name, outcome in started.items():
-        if rmst and outcome.summary["rmst_note"]:
-            reasons[outcome.summary["rmst_note"]].append(name)
-    for reason, names in reasons.items():
-        yield f"RMST is unknown for {listing(names, '; ')}: {reason}."
-    if rmst and any("extrapolated" in outcome.rmst() for outcome in started.values()):
-        yield "An extrapolated RMST lets a few runs that went further stand in for the undecided ones."
+    yield from reasons({name: outcome.note for name, outcome in started.items()})
     if any(outcome["diverged"] for outcome in started.values()):
-        yield "A diverged run counts as below 95% from then on, with a final accuracy of 0."
+        yield f"A diverged run counts as short of {threshold} from then on, with a final accuracy of 0."

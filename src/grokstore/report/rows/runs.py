@@ -1,9 +1,8 @@
 """From stored runs to the rows of a table."""
 
-import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,10 @@ from grokstore.store.schema.settings import settings_difference
 from grokstore.study import Group
 
 
-@contextmanager
-def reporting() -> Iterator[None]:
-    """Reports say in their notes what `stats` would warn of. Their matrices are too small for threads."""
-    with warnings.catch_warnings(), threadpool_limits(1, "blas"):
-        warnings.simplefilter("ignore", stats.StatsWarning)
-        yield
+def reporting() -> AbstractContextManager[object]:
+    """Reports' matrices are so small that threads would only slow them."""
+    limits: AbstractContextManager[object] = threadpool_limits(1, "blas")
+    return limits
 
 
 def other_settings(run: RunInfo, group: Group) -> str:
@@ -41,7 +38,7 @@ def by_row(runs: Sequence[RunInfo]) -> dict[Row, list[RunInfo]]:
 
 def summaries(cube: xr.Dataset, horizon: int | None, crossing: Crossing) -> dict[Row, dict[str, Any]]:
     """`stats.summary` over seeds and partitions, for each row that has runs."""
-    summary = stats.summary(cube, horizon=horizon, interval="bounded", **crossing).transpose(*Row._fields)
+    summary = stats.summary(cube, horizon=horizon, **crossing).transpose(*Row._fields)
     columns = {str(name): array.values for name, array in summary.data_vars.items()}
     axes = [summary[dim].values.tolist() for dim in Row._fields]
     found = {}

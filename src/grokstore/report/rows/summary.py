@@ -5,15 +5,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from grokstore.report.crossing import is_accuracy
 from grokstore.report.render import notation
 from grokstore.report.render.document import Record
 from grokstore.runs import Origin
 from grokstore.store.repository import RunInfo
-from grokstore.text import counted
 
 _COUNTS = ("undecided", "unfinished", "diverged")
 _ESTIMATES = (
-    *("horizon", "crossings", "conditional_mean", "conditional_sd", "rmst", "rmst_se"),
+    *("horizon", "crossings", "median", "median_lo", "median_hi", "median_min", "median_max"),
+    *(
+        "time_min",
+        "time_max",
+        "conditional_mean",
+        "conditional_sd",
+        "rmst",
+        "rmst_se",
+        "rmst_min",
+        "rmst_max",
+    ),
     *("best_mean", "best_sd", "final_mean", "final_sd"),
 )
 
@@ -33,10 +43,12 @@ def from_elsewhere(run: RunInfo) -> bool:
 
 @dataclass(frozen=True)
 class RowSummary:
+    """Indexing gives a number of `stats.summary`. Without runs, a count is 0 and an estimate NaN."""
+
     row: Row
     planned: int
     runs: Sequence[RunInfo]
-    summary: Mapping[str, Any]  # from stats.summary; empty without runs
+    summary: Mapping[str, Any]  # empty if no run measured the metric
 
     def __getitem__(self, name: str) -> float:
         return float(self.summary.get(name, 0 if name in _COUNTS else math.nan))
@@ -50,85 +62,106 @@ class RowSummary:
         return sum(run.origin == Origin.LOGGED for run in self.runs)
 
     @property
+    def note(self) -> str:
+        """Why some of its numbers are unknown, or ""."""
+        if self.runs and not self.summary:
+            return "no run measured the metric"
+        return str(self.summary.get("note", ""))
+
+    @property
     def decided(self) -> bool:
         """Whether further training would leave the crossings as they are."""
-        return len(self.runs) == self.planned and not self["undecided"]
+        return len(self.runs) == self.planned and bool(self.summary) and not self["undecided"]
 
     @property
     def finished(self) -> bool:
         return self.decided and not self["unfinished"]
 
     def unfinished(self) -> list[RunInfo]:
+        if not self["unfinished"]:
+            return []
         return [run for run in self.runs if not run.reached(self["horizon"])]
 
-    def remarks(self) -> list[str]:
+    def crossings(self, origins: bool = True) -> str:
+        """As in "7/7 (7 of 10 runs)". `origins` adds how many were imported or logged."""
+        if not self.runs:
+            return notation.NOT_RUN
+        if not self.summary:
+            return notation.UNKNOWN
         counts = {
             "unfinished": self["unfinished"],
             "undecided": self["undecided"] if self["undecided"] > self["unfinished"] else 0,
             "diverged": self["diverged"],
-            "imported": self.imported,
-            "logged": self.logged,
+            "imported": self.imported if origins else 0,
+            "logged": self.logged if origins else 0,
         }
-        flags = [f"{count:,.0f} {name}" for name, count in counts.items() if count]
-        return [notation.share(len(self.runs), self.planned), *flags]
+        remarks = [f"{count:,.0f} {name}" for name, count in counts.items() if count]
+        count = f"{self['crossings_min']:.0f}/{self['runs']:.0f}"
+        if math.isnan(self["crossings"]):
+            count = f"at least {count}"
+        return notation.remarked(count, notation.share(self["runs"], self.planned), *remarks)
 
-    def crossings(self) -> str:
-        if not self.runs:
-            return notation.NOT_RUN
-        return notation.remarked(f"{self['crossings']:.0f}/{len(self.runs)}", *self.remarks())
+    def _epoch(self, epoch: float) -> str:
+        return notation.horizon(epoch) if epoch == self["horizon"] else notation.number(epoch)
+
+    def median(self) -> str:
+        """With its interval or, where the runs are too few for one or not independent, with their range."""
+        if not self.summary:
+            return ""
+        value = notation.number(self["median"])
+        if math.isnan(self["median"]):
+            value = notation.between(self["median_min"], self["median_max"], self._epoch)
+        if not self["crossings_min"] or self["runs"] == 1:
+            return value
+        if self["median_lo"] > 0 or self["median_hi"] < math.inf:
+            return f"{value} {notation.interval(self['median_lo'], self['median_hi'])}"
+        latest = notation.number(self["time_max"])
+        return notation.remarked(value, f"range {notation.number(self['time_min'])} to {latest}")
 
     def conditional(self) -> str:
-        if not self.runs:
+        if not self.summary:
             return ""
-        if self["crossings"]:
+        if not math.isnan(self["conditional_mean"]):
             return notation.spread(self["conditional_mean"], self["conditional_sd"])
+        if self["crossings_min"]:
+            return notation.estimate(math.nan, self["conditional_mean_min"], self["conditional_mean_max"])
         if self["undecided"]:
             return "none yet"
-        return "diverged" if self["diverged"] == len(self.runs) else f">{notation.horizon(self['horizon'])}"
+        return "diverged" if self["diverged"] == self["runs"] else f">{notation.horizon(self['horizon'])}"
 
-    def rmst(self) -> str:
-        remark = "extrapolated" if self["extrapolated"] == 1 and not math.isnan(self["rmst"]) else ""
-        return notation.remarked(notation.number(self["rmst"]), remark) if self.runs else ""
+    def rmst(self, interval: bool = False) -> str:
+        if not self.summary:
+            return ""
+        text = notation.estimate(self["rmst"], self["rmst_min"], self["rmst_max"])
+        if interval and not math.isnan(self["rmst"]) and not math.isnan(self["rmst_lo"]):
+            return f"{text} {notation.interval(self['rmst_lo'], self['rmst_hi'])}"
+        return text
 
-    @property
-    def bounded(self) -> tuple[float, float]:
-        """The ends of RMST's bounded interval, which needs independent runs."""
-        return (self["rmst_lo"], self["rmst_hi"]) if self["independent"] == 1 else (math.nan, math.nan)
-
-    def rmst_interval(self) -> str:
-        return notation.interval(*self.bounded) if self.runs else ""
-
-    def best(self) -> str:
-        return self._accuracy("best")
+    def best(self, variable: str = "test_acc") -> str:
+        write = notation.percent if is_accuracy(variable) else notation.measure
+        return write(self["best_mean"], self["best_sd"]) if self.summary else ""
 
     def final(self) -> str:
-        return self._accuracy("final")
-
-    def _accuracy(self, which: str) -> str:
-        if not self.runs:
-            return ""
-        text, ended = (
-            notation.percent(self[f"{which}_mean"], self[f"{which}_sd"]),
-            len(self.runs) - self["unfinished"],
-        )
-        return notation.remarked(text, counted(ended, "run") if 0 < ended < len(self.runs) else "")
+        return notation.percent(self["final_mean"], self["final_sd"]) if self.summary else ""
 
     def identity(self) -> Record:
         """What every CSV row starts with."""
-        counts = {name: self[name] for name in _COUNTS}
-        sizes = {"planned": self.planned, "runs": len(self.runs)}
-        return {**self.row._asdict(), **sizes, **counts, "imported": self.imported, "logged": self.logged}
+        return {
+            **self.row._asdict(),
+            "planned": self.planned,
+            "runs": len(self.runs),
+            **{name: self[name] for name in _COUNTS},
+            "imported": self.imported,
+            "logged": self.logged,
+        }
 
     def record(self) -> Record:
-        estimates = {name: self[name] for name in _ESTIMATES}
-        if not self["independent"]:
-            estimates["rmst_se"] = math.nan
         return {
             **self.identity(),
-            **estimates,
+            **{name: self[name] for name in _ESTIMATES},
             "horizon_inferred": self.summary.get("horizon_inferred"),
+            "rmst_bounded_lo": self["rmst_lo"],
+            "rmst_bounded_hi": self["rmst_hi"],
             "rmst_note": self.summary.get("rmst_note"),
-            "rmst_bounded_lo": self.bounded[0],
-            "rmst_bounded_hi": self.bounded[1],
-            "extrapolated": self.summary.get("extrapolated"),
+            "note": self.note,
         }
