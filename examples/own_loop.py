@@ -10,14 +10,16 @@ import grokstore
 def main(seed=1, horizon=2000, p=47, lr=1e-2, weight_decay=1.0):
     torch.manual_seed(seed)
     pairs = torch.cartesian_prod(torch.arange(p), torch.arange(p))[torch.randperm(p * p)]
-    train, test = pairs[: p * p // 2], pairs[p * p // 2 :]
+    train = pairs[: p * p // 2]
+    test = pairs[p * p // 2 :]
     model = nn.Sequential(
         nn.Embedding(p, 64), nn.Flatten(), nn.Linear(128, 256), nn.ReLU(), nn.Linear(256, p)
     )
     optimizer = torch.optim.AdamW(model.parameters(), lr, weight_decay=weight_decay)
 
     def score(pairs):
-        logits, answers = model(pairs), pairs.sum(1) % p
+        logits = model(pairs)
+        answers = pairs.sum(1) % p
         return F.cross_entropy(logits, answers), (logits.argmax(1) == answers).float().mean()
 
     store = grokstore.open("runs.h5", "a")
@@ -33,7 +35,8 @@ def main(seed=1, horizon=2000, p=47, lr=1e-2, weight_decay=1.0):
             optimizer.step()
             if epoch % 50 == 0:
                 with torch.no_grad():
-                    (train_loss, train_acc), (test_loss, test_acc) = score(train), score(test)
+                    train_loss, train_acc = score(train)
+                    test_loss, test_acc = score(test)
                 run.log(epoch, train_loss=train_loss, train_acc=train_acc, grad_norm=norm)
                 run.log(epoch, test_loss=test_loss, test_acc=test_acc)
         run.checkpoint(horizon, model.state_dict(), token_table="0.weight")
