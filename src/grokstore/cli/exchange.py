@@ -21,7 +21,7 @@ from grokstore.cli.options import (
 )
 
 
-class Scale(StrEnum):
+class ScaleChoice(StrEnum):
     FRACTION = "fraction"
     PERCENT = "percent"
 
@@ -65,7 +65,8 @@ def import_logs(
         ),
     ] = None,
     scale: Annotated[
-        Scale | None, typer.Option(case_sensitive=False, help="Of the accuracies (default: recognised).")
+        ScaleChoice | None,
+        typer.Option(case_sensitive=False, help="Of the accuracies (default: recognised)."),
     ] = None,
     step_column: Annotated[str | None, typer.Option(metavar="NAME", help="The step's column.")] = None,
     test_column: Annotated[str | None, typer.Option(metavar="NAME", help="Test accuracy's column.")] = None,

@@ -15,7 +15,7 @@ from grokstore.exchange.importing.horizons import Horizon
 from grokstore.exchange.importing.labelling import Candidate, label
 from grokstore.exchange.importing.seeds import assign_labels
 from grokstore.exchange.importing.stored_group import StoredGroup
-from grokstore.exchange.logs import LogError, Reading, Scale
+from grokstore.exchange.logs import LogError, ReadingFlags, Scale
 from grokstore.runs import Run
 from grokstore.store.add_history import MAX_EPOCH, outside_run, to_store
 from grokstore.store.names import checked_params
@@ -98,7 +98,7 @@ def import_logs(
     _check_options(horizon, every, scale)
     if isinstance(columns, str):
         columns = columns.split(",") if columns else ()
-    reading = Reading(
+    reading = ReadingFlags(
         named=column or {},
         scale=scale,
         header=[name.strip() for name in columns],
@@ -129,7 +129,7 @@ def import_logs(
         candidate = by_labels[labels]
         if planned is not None and labels not in planned:
             candidate.notes.append("the group's study has no cell with this seed, partition and depth")
-        own = horizons.own_horizon(labels, of_group, stored)
+        own = horizons.own_horizon(labels, candidate.log, of_group, stored)
         entries.append(_Entry(candidate, _run(candidate, labels, own, stored.threshold), seed_origin, own))
     restated = [run for run in horizons.restated(stored, of_group) if run.labels not in by_labels]
     if restated:
@@ -172,9 +172,7 @@ def _run(candidate: Candidate, labels: Labels, horizon: Horizon, threshold: floa
             f"{log.path} has no evaluation up to the horizon of {horizon.step:,}. Raise --horizon."
         )
     if horizons.length(log) > horizon.step:
-        candidate.notes.append(
-            "the steps past the horizon are stored, and statistics count them only if given a later horizon"
-        )
+        candidate.notes.append("the steps past the horizon are stored too")
     provenance = {
         "source": {"name": printable(candidate.file_name), "sha256": log.sha256},
         "read_as": {"columns": log.columns, "scales": log.scales},
@@ -210,7 +208,7 @@ def _add(entry: _Entry, store: Store | None, *, dry_run: bool) -> Imported:
     if store is None:
         return Imported(run_id, True, _account(entry, entry.run, "would be imported as"))
     try:
-        new = to_store(store.records, entry.run)
+        new = to_store(store.records, entry.run, keep_horizon=False)
         if new is None:
             return Imported(
                 run_id, False, _account(entry, store.records.get_run(run_id), "already stored as")

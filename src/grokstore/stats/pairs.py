@@ -96,7 +96,8 @@ class LogitWaves:
         return np.take(by_sum, self._sums, axis=0)
 
     def without(self, frequencies: Iterable[int]) -> Floats:
-        return self.logits - self._part(frequencies)
+        rest: Floats = self.logits - self._part(frequencies)
+        return rest
 
     def only(self, frequencies: Iterable[int]) -> Floats:
         """These parts and the mean logits."""

@@ -103,10 +103,11 @@ def outside_trajectory_id(history_sha256: str, labels: Labels) -> str:
     return canonical_hash([history_sha256, labels.seed, labels.partition, labels.depth])[:16]
 
 
-def to_store(records: Records, run: Run) -> Run | None:
+def to_store(records: Records, run: Run, *, keep_horizon: bool = True) -> Run | None:
     """What adding a run from elsewhere would store; None if the store has as much of it.
 
     A history may extend its stored prefix, or add metrics to it. Any other difference is refused.
+    With `keep_horizon`, a horizon that was stated for the stored run outranks an inferred one.
     """
     if not records.index([run.labels.run_id]):
         return run
@@ -125,7 +126,7 @@ def to_store(records: Records, run: Run) -> Run | None:
     if theirs.reach < ours.reach or ours.trained:
         return None
     extended = theirs.reach > ours.reach
-    run = _continued(stored, run, extended=extended)
+    run = _continued(stored, run, extended=extended, keep_horizon=keep_horizon)
     if not extended and _facts(run) == _facts(stored):
         return None
     if stored.origin == Origin.LOGGED:
@@ -145,10 +146,10 @@ def add_run(records: Records, run: Run) -> None:
             records.put_run(new)
 
 
-def _continued(stored: Run, run: Run, *, extended: bool) -> Run:
+def _continued(stored: Run, run: Run, *, extended: bool, keep_horizon: bool) -> Run:
     """The new copy, with what was said of the stored one and has not been said again."""
     run = replace(run, params=run.params or stored.params)
-    if run.horizon_inferred and not stored.horizon_inferred:
+    if keep_horizon and run.horizon_inferred and not stored.horizon_inferred:
         horizon = stored.protocol["horizon"]
         run = replace(run, protocol={**run.protocol, "horizon": horizon}, horizon_inferred=False)
         if run.status == Status.COMPLETE and run.history.last_epoch < horizon:

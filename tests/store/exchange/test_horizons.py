@@ -66,3 +66,10 @@ def test_a_stopped_log_that_grows_is_no_longer_stopped(cli, save):
     cli("import --group g --horizon 900", save("a.csv", log(0.1, 0.96)))
     cli("import --group g", save("a.csv", log(0.1, 0.96, 0.5)))
     assert stored("horizon", "status", "early_stop") == [[900, "unfinished", False]]
+
+
+def test_a_pilot_that_grows_past_its_horizon_moves_it(cli, save):
+    cli("import --group g --horizon 100", save("a.csv", log(0.1, 0.2)))
+    cli("import --group g", save("a.csv", log(0.1, 0.2, 0.3, 0.99)))
+    assert stored("horizon", "status") == [[300, "complete"]]
+    assert grokstore.open().cube().grok.summary().crossings.item() == 1

@@ -39,15 +39,29 @@ def test_nameless_logs_of_separate_imports_are_not_pooled_unasked(cli, save):
 
 
 @pytest.mark.parametrize(
-    ("files", "expected"),
+    ("files", "absolute", "expected"),
     [
-        (["adam/seed1.csv", "sgd/seed1.csv"], [["adam", 1], ["sgd", 1]]),
-        (["home/me/a.csv", "scratch/you/b.csv"], [["a", 0], ["b", 0]]),
-        (["a/seed1/x/log.csv", "b/seed2/x/log.csv"], [["a/x", 1], ["b/x", 2]]),
+        (["adam/seed1.csv", "sgd/seed1.csv"], False, [["adam", 1], ["sgd", 1]]),
+        (["adam/lr1.csv", "sgd/lr1.csv"], False, [["adam/lr1", 0], ["sgd/lr1", 0]]),
+        (["home/me/a.csv", "scratch/you/b.csv"], True, [["a", 0], ["b", 0]]),
+        (["me/seed1/a.csv", "me/seed2/a.csv"], True, [["a", 1], ["a", 2]]),
     ],
 )
-def test_folders_of_several_named_files_count_only_to_tell_them_apart(cli, save, files, expected):
-    cli("import --group g", *(save(file, CURVE.format(i / 10)) for i, file in enumerate(files)))
+def test_several_named_files_give_no_higher_folder(cli, save, files, absolute, expected):
+    paths = [save(file, CURVE.format(i / 10)) for i, file in enumerate(files)]
+    cli("import --group g", *(paths if absolute else files))
+    assert labels() == expected
+
+
+@pytest.mark.parametrize(
+    ("flag", "expected"),
+    [("--config c", [["c", 1], ["c", 2]]), ("--pattern {config}/x/*", [["adam", 1], ["sgd", 2]])],
+)
+def test_logs_that_only_higher_folders_tell_apart_are_asked_about(cli, save, flag, expected):
+    paths = [save("adam/x/seed1.csv", CURVE.format(0.2)), save("sgd/x/seed2.csv", CURVE.format(0.3))]
+    with pytest.raises(GrokstoreError, match=flag.split()[0]):
+        cli("import --group g", *paths)
+    cli(f"import --group g {flag}", *paths)
     assert labels() == expected
 
 
@@ -61,6 +75,10 @@ def test_a_column_of_paths_names_runs_only_by_their_ends(cli, save):
     ("column", "values", "flag", "expected"),
     [
         ("hostname", ["gpu-1", "gpu-2"], "--config c", [["c", 0], ["c", 1]]),
+        ("where", ["gpu1.lab.example.edu", "10.0.0.2"], "--config c", [["c", 0], ["c", 1]]),
+        ("run", ["gpu1.local", "gpu2.local"], "--config c", [["c", 0], ["c", 1]]),
+        ("run", ["/home/me/a", "/home/you/a"], "--config c", [["c", 0], ["c", 1]]),
+        ("SLURM_JOB_NODELIST", ["gpu1", "gpu2"], "--config c", [["c", 0], ["c", 1]]),
         ("out", ["/home/me/adam", "/home/me/sgd"], "--column run=out", [["adam", 0], ["sgd", 0]]),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grokstore.exchange.logs import LogError, Reading, read_logs
+from grokstore.exchange.logs import LogError, ReadingFlags, read_logs
 from grokstore.exchange.logs.readers import limits
 
 STEPS, TRAIN, TEST = [0, 500, 1000], [0.01, 1.0, 1.0], [0.02, 0.5, 0.96]
@@ -23,7 +23,7 @@ LONG = [
 
 
 def read_log(path, named=None, **flags):
-    (log,) = read_logs(path, Reading(named or {}, **flags))
+    (log,) = read_logs(path, ReadingFlags(named or {}, **flags))
     return log
 
 
@@ -222,7 +222,7 @@ def test_a_mangled_log_is_read_or_refused_but_never_crashes(tmp_path_factory, na
     at %= len(text)
     path.write_bytes((text[:at] + insert + text[at + cut :]).encode())
     with suppress(LogError):
-        for found in (log.history for log in read_logs(path, Reading())):
+        for found in (log.history for log in read_logs(path, ReadingFlags())):
             assert (np.diff(found.epochs) > 0).all()
             assert 0 <= np.nanmin(found["test_acc"]) <= np.nanmax(found["test_acc"]) <= 1
 
@@ -259,12 +259,38 @@ def test_other_columns_are_kept_or_named(save):
     )
     assert log.history.names[8:] == ("grad/norm", "logged_learning_rate")
     assert log.history["grad/norm"].tolist() == [2, -3]
-    assert log.notes == ["left out, as no metric with one number a step, or one too many: 'note', 'epoch'"]
+    assert log.notes == ["left out, as text or a measure of time: 'note', 'epoch'"]
 
 
 def test_a_row_with_only_another_metric_is_kept_however_its_step_is_written(save):
     log = read_log(save("a.csv", 'step,test_acc,rank\n0,0.1,\n5.0,,7\n"1,000",,8\n'))
     assert log.history.epochs.tolist() == [0, 5, 1000]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "step,test_acc,extra\n0,0.1,1.5\n1,0.5,overflow\n2,0.99,2.5\n",
+        "step,test_acc,extra\n0,,1.5\n0,0.1,1.4\n1,0.5,1.3\n2,0.99,1.2\n",
+        json.dumps({"step": [0, 1, 2], "test_acc": [0.1, 0.5, 0.99], "extra": list(range(200))}),
+    ],
+    ids=["a bad cell", "two values a step", "a long list"],
+)
+def test_numbers_that_cannot_be_stored_are_refused_until_they_are_left_out(save, text):
+    with pytest.raises(LogError, match="--column extra="):
+        read_log(save("a.txt", text))
+    assert read_log(save("a.txt", text), {"extra": ""}).history["test_acc"].tolist() == [0.1, 0.5, 0.99]
+
+
+def test_a_short_list_of_another_length_goes_to_the_manifest(tmp_path):
+    np.savez(tmp_path / "a.npz", **COLUMNS, grad_norm=[1.5, 2])
+    assert read_log(tmp_path / "a.npz").summary == {"grad_norm": [1.5, 2]}
+
+
+def test_a_printed_line_with_only_another_metric_is_kept(save):
+    text = "steps: 900 lr=1\nstep 0 test_acc=0.1\nstep 50 grad_norm=2\nstep 100 test_acc=0.2\n"
+    found = read_log(save("a.log", text)).history
+    assert found.epochs.tolist() == [0, 50, 100] and found["grad_norm"][1] == 2
 
 
 def test_a_log_may_have_no_accuracy(save):

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from grokstore.exchange.importing.path_names import compile_pattern
-from grokstore.exchange.importing.sources import Source, find_sources
-from grokstore.exchange.logs import Log, LogError, NotALog, Reading, ShapeError, read_logs
+from grokstore.exchange.importing.sources import LogFiles, find_sources
+from grokstore.exchange.logs import Log, LogError, NotALog, ReadingFlags, ShapeError, read_logs
 
 RECIPE = """\
 A log of any other shape can be added from Python:
@@ -20,13 +20,13 @@ A log of any other shape can be added from Python:
 class SourceLogs(NamedTuple):
     """The runs of one source, and what `--pattern` found in its path."""
 
-    source: Source
+    source: LogFiles
     logs: list[Log]
     fields: dict[str, str]
 
 
 def read_all(
-    paths: Sequence[Path], reading: Reading, pattern: str | None
+    paths: Sequence[Path], reading: ReadingFlags, pattern: str | None
 ) -> tuple[list[SourceLogs], list[str]]:
     """The runs, and a line for each file of a folder that is passed over."""
     expression = compile_pattern(pattern or "*")

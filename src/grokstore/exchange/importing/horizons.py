@@ -11,6 +11,8 @@ from grokstore.exchange.logs import Log
 from grokstore.runs import History, Run
 from grokstore.study import Labels, Status, paper
 
+_ASKED = "from --horizon"
+
 
 class Horizon(NamedTuple):
     step: int
@@ -21,26 +23,29 @@ class Horizon(NamedTuple):
 def group_horizon(asked: int | None, logs: Mapping[Labels, Log], group: StoredGroup) -> Horizon:
     """What the user or their study says. Else the horizon that the group had, unless a log goes past it."""
     if asked is not None:
-        return Horizon(int(asked), False, "from --horizon")
+        return Horizon(int(asked), False, _ASKED)
     if group.planned and group.planned != paper().groups.get(group.name):
         return Horizon(group.planned.protocol.horizon, False, "the group's")
     stated = [run.protocol["horizon"] for run in group.runs.values() if not run.horizon_inferred]
     if group.planned and not stated:
         stated = [group.planned.protocol.horizon]
     lengths = [run.protocol["horizon"] for run in group.runs.values() if run.horizon_inferred]
-    lengths += [length(log) for labels, log in logs.items() if not _has_a_stated_horizon(labels, group)]
+    lengths += [length(log) for labels, log in logs.items() if not _keeps_its_horizon(labels, log, group)]
     if stated and max(stated) >= max(lengths, default=0):
         return Horizon(max(stated), False, "the group's")
     return Horizon(max(lengths), True, "inferred from the group's longest log; --horizon sets it")
 
 
-def _has_a_stated_horizon(labels: Labels, group: StoredGroup) -> bool:
-    return labels in group.runs and not group.runs[labels].horizon_inferred
+def _keeps_its_horizon(labels: Labels, log: Log, group: StoredGroup) -> bool:
+    """Whether a log is stored with a stated horizon, and has not grown past that since."""
+    stored = group.runs.get(labels)
+    if stored is None or stored.horizon_inferred:
+        return False
+    return not stored.last_epoch <= stored.protocol["horizon"] < length(log)
 
 
-def own_horizon(labels: Labels, of_group: Horizon, group: StoredGroup) -> Horizon:
-    """A stored run keeps the horizon that it was given, until the user gives another."""
-    if of_group.origin != "from --horizon" and _has_a_stated_horizon(labels, group):
+def own_horizon(labels: Labels, log: Log, of_group: Horizon, group: StoredGroup) -> Horizon:
+    if of_group.origin != _ASKED and _keeps_its_horizon(labels, log, group):
         return Horizon(group.runs[labels].protocol["horizon"], False, "as when it was last imported")
     return of_group
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from grokstore.exchange.importing.finding import SourceLogs
-from grokstore.exchange.importing.path_names import SEED, PathName, PathParts, path_names, without_seed
-from grokstore.exchange.logs import Log, LogError, Reading, names
+from grokstore.exchange.importing.path_names import SEED, NameFromPath, PathParts, path_names, without_seed
+from grokstore.exchange.logs import Log, LogError, ReadingFlags, names
 from grokstore.exchange.logs.numbers import typed
 from grokstore.exchange.logs.sheet import all_shown
 from grokstore.runs import METRICS
@@ -40,7 +40,7 @@ class Candidate:
     notes: list[str] = field(default_factory=list)
 
 
-def label(found: Sequence[SourceLogs], config: str | None, reading: Reading) -> list[Candidate]:
+def label(found: Sequence[SourceLogs], config: str | None, reading: ReadingFlags) -> list[Candidate]:
     """`config` is the label that the user gave for all runs."""
     candidates = []
     paths = path_names([PathParts.of_source(read.source) for read in found])
@@ -51,14 +51,16 @@ def label(found: Sequence[SourceLogs], config: str | None, reading: Reading) -> 
     return candidates
 
 
-def _of_one_source(read: SourceLogs, path: PathName, config: str | None, reading: Reading) -> list[Candidate]:
+def _of_one_source(
+    read: SourceLogs, path: NameFromPath, config: str | None, reading: ReadingFlags
+) -> list[Candidate]:
     stated = [_run_names(log, reading) for log in read.logs]
     paths = sorted({name for run in stated for name in run if names.is_path(name)})
     shortened = dict(zip(paths, path_names([PathParts.of_text(text) for text in paths]), strict=True))
     base = read.fields.get("config") or config
     candidates = []
     for log, texts in zip(read.logs, stated, strict=True):
-        run_names = [shortened.get(text) or PathName(without_seed(text), (text,)) for text in texts]
+        run_names = [shortened.get(text) or NameFromPath(without_seed(text), (text,)) for text in texts]
         run_name = "/".join(name.name for name in run_names if name.name)
         candidate = Candidate(log, read.source.stem if log.path.is_dir() else log.path.name)
         seed_parts = [part for name in [path, *run_names] for part in name.seed_parts]
@@ -74,6 +76,17 @@ def _of_one_source(read: SourceLogs, path: PathName, config: str | None, reading
             candidate.params |= settings
             candidate.config = _spelled(run_name, candidate.params) or path.name or NAMELESS
             candidate.is_nameless = not (run_name or candidate.params or path.name)
+            if any(name.is_ambiguous for name in run_names):
+                raise LogError(
+                    f"{log.path} names its runs by paths that end alike, and folders do not become labels. "
+                    "Pass --config NAME if they are seeds of one config, or give the runs names."
+                )
+            if path.is_ambiguous and not (run_name or candidate.params):
+                raise LogError(
+                    f"{log.path} has the name of a log in another folder, and folders above the one named do "
+                    "not become labels. Pass --config NAME if they are seeds of one config. Otherwise name "
+                    "the folder that holds them all, or say which part is the config with --pattern."
+                )
         else:
             candidate.config = _spelled(base, candidate.params)
             if several and (in_file := _spelled(run_name, settings)):
@@ -84,7 +97,7 @@ def _of_one_source(read: SourceLogs, path: PathName, config: str | None, reading
     return candidates
 
 
-def _run_names(log: Log, reading: Reading) -> list[str]:
+def _run_names(log: Log, reading: ReadingFlags) -> list[str]:
     """What a file calls the run, by a key or in a column."""
     cells = [
         str(value)
@@ -92,7 +105,7 @@ def _run_names(log: Log, reading: Reading) -> list[str]:
         if (names.key(name) in names.RUN_COLUMNS and type(value) is not bool)
         or (reading.role(name) == "run" and names.is_path(value))
     ]
-    return list(filter(None, [log.run, *cells]))
+    return [name for name in [log.run, *cells] if name and not names.is_host(name)]
 
 
 def _settings(facts: Mapping[str, Any]) -> dict[str, Any]:
@@ -146,7 +159,7 @@ def _doubt_dashes(candidates: Sequence[Candidate]) -> None:
             candidate.doubt = f"beside {joined!r}, {match[0]!r} may be seed {seed} or seed {-seed}"
 
 
-def _require_told_apart(candidates: Sequence[Candidate], reading: Reading) -> None:
+def _require_told_apart(candidates: Sequence[Candidate], reading: ReadingFlags) -> None:
     """Runs that differ only in a path or a host may be seeds of one config, or may not."""
     seen = set()
     for candidate in candidates:

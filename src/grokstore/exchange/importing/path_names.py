@@ -2,11 +2,12 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from grokstore.exchange.importing.sources import Source
+from grokstore.exchange.importing.sources import LogFiles
 from grokstore.exchange.logs import LogError
 
 SEED = re.compile(
@@ -25,12 +26,11 @@ class PathParts(NamedTuple):
     """A path, and how far up its parts may become labels."""
 
     parts: tuple[str, ...]
-    named_from: int  # the position of the file or folder that the user named
-    name_from: int  # a log without a name of its own takes the nearest one from here on
-    seed_from: int
+    name_from: int  # the position of the first part that may be in its name
+    seed_from: int  # and of the first that may give its seed, if it is the only path
 
     @classmethod
-    def of_source(cls, source: Source) -> "PathParts":
+    def of_source(cls, source: LogFiles) -> "PathParts":
         parts = _absolute(source.path).parts
         if source.path.name:
             parts = (*parts[:-1], source.stem)
@@ -38,14 +38,15 @@ class PathParts(NamedTuple):
         named_from = len(_absolute(given).parts) - _has_name(given)
         # The folder of a named file often stands for the run, as in adam/seed1.csv or seed1/metrics.csv.
         own_folder = named_from - (source.is_named and _has_name(given.parent))
-        return cls(parts, named_from, named_from if given.is_absolute() else own_folder, own_folder)
+        return cls(parts, named_from if given.is_absolute() else own_folder, own_folder)
 
     @classmethod
     def of_text(cls, path: str) -> "PathParts":
-        """A path that a log gives as the name of a run."""
+        """A path that a log gives as the name of a run. Of an absolute one, only the end counts."""
         parts = tuple(filter(None, re.split(r"[/\\]", re.sub(r"\.[A-Za-z]\w*$", "", path))))
-        last = len(parts) - 1
-        return cls(parts, last, last, last)
+        is_relative = not re.match(r"[/\\~]|\.\.|\w+:", path)
+        first = 0 if is_relative else len(parts) - 1
+        return cls(parts, first, first)
 
 
 def _absolute(path: Path) -> Path:
@@ -56,30 +57,30 @@ def _has_name(path: Path) -> bool:
     return path.name not in ("", "..")
 
 
-class PathName(NamedTuple):
+class NameFromPath(NamedTuple):
     name: str  # without a seed; "" if the path has none
     seed_parts: tuple[str, ...]  # the parts in which a seed may stand
+    is_ambiguous: bool = False  # it has this name in common with a path in another folder
 
 
-def path_names(paths: Sequence[PathParts]) -> list[PathName]:
-    """Each path below the folder that all share. Parts above the named one count only to tell runs apart."""
+def path_names(paths: Sequence[PathParts]) -> list[NameFromPath]:
+    """Each path below the folder that all share, as far as the user has named it."""
     shared = len(os.path.commonprefix([path.parts[:-1] for path in paths]))  # noqa: RUF071 (of tuples)
-    deepest = max((len(path.parts) for path in paths), default=0)
-    distinct = len({_name(path, shared, deepest) for path in paths})
-    for folders_up in range(deepest + 1):
-        found = [_name(path, shared, folders_up) for path in paths]
-        if len(set(found)) >= distinct:
-            break
+    found = [_name(path, max(shared, path.name_from)) for path in paths]
+    places = defaultdict(set)
+    for name, path in zip(found, paths, strict=True):
+        places[name].add(_name(path, shared))
     return [
-        PathName(name, path.parts[min(shared, path.seed_from) :])
+        NameFromPath(name, path.parts[min(shared, path.seed_from) :], len(places[name]) > 1)
         for name, path in zip(found, paths, strict=True)
     ]
 
 
-def _name(path: PathParts, shared: int, folders_up: int) -> str:
+def _name(path: PathParts, start: int) -> str:
+    """The parts from `start` on, without seeds and generic words; or else the nearest name above them."""
     words = [without_seed(part) for part in path.parts]
     words = ["" if _GENERIC.fullmatch(word) else word for word in words]
-    own = "/".join(filter(None, words[max(shared, path.named_from - folders_up) :]))
+    own = "/".join(filter(None, words[start:]))
     return own or next(filter(None, reversed(words[path.name_from :])), "")
 
 

@@ -14,7 +14,7 @@ _TRAINER_STATE = "trainer_state.json"
 
 
 @dataclass
-class Source:
+class LogFiles:
     """The files of one log."""
 
     path: Path  # its file, its first file, or the folder of a TensorBoard run
@@ -28,7 +28,7 @@ class Source:
         return self.given in self.files
 
 
-def find_sources(paths: Sequence[Path]) -> tuple[list[Source], list[str]]:
+def find_sources(paths: Sequence[Path]) -> tuple[list[LogFiles], list[str]]:
     """The logs, and a line for each file or folder that is passed over."""
     skipped: list[str] = []
     given_for: dict[Path, Path] = {}
@@ -40,7 +40,7 @@ def find_sources(paths: Sequence[Path]) -> tuple[list[Source], list[str]]:
             seen.add(real)
             given_for[file] = given
 
-    sources: dict[Path, Source] = {}
+    sources: dict[Path, LogFiles] = {}
     together = _files_for_each_metric([file for file in given_for if not is_events(file)])
     for file, given in given_for.items():
         if is_events(file):
@@ -48,7 +48,7 @@ def find_sources(paths: Sequence[Path]) -> tuple[list[Source], list[str]]:
             stem = _without_host(path.name, file)
         else:
             path, stem = together.get(file) or (file, file.stem.partition("-tag-")[0])
-        sources.setdefault(path, Source(path, stem, given)).files.append(file)
+        sources.setdefault(path, LogFiles(path, stem, given)).files.append(file)
     return list(sources.values()), skipped
 
 

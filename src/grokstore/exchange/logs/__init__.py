@@ -6,6 +6,6 @@
 """
 
 from grokstore.exchange.logs.read import Log, read_logs
-from grokstore.exchange.logs.sheet import LogError, NotALog, Reading, Scale, ShapeError
+from grokstore.exchange.logs.sheet import LogError, NotALog, ReadingFlags, Scale, ShapeError
 
-__all__ = ["Log", "LogError", "NotALog", "Reading", "Scale", "ShapeError", "read_logs"]
+__all__ = ["Log", "LogError", "NotALog", "ReadingFlags", "Scale", "ShapeError", "read_logs"]

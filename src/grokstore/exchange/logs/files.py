@@ -19,13 +19,13 @@ from grokstore.exchange.logs.sheet import (
     BARE_VALUES,
     LogError,
     NotALog,
-    Reading,
+    ReadingFlags,
     ShapeError,
     Sheet,
     all_shown,
 )
 
-BINARY_READERS: dict[str, Callable[[bytes, Reading], Sheet]] = {
+BINARY_READERS: dict[str, Callable[[bytes, ReadingFlags], Sheet]] = {
     ".npy": read_npy,
     ".npz": read_npz,
     ".parquet": read_parquet,
@@ -36,7 +36,7 @@ SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".log", ".out", *_JSON, *BINARY_RE
 """The kinds of file that a folder is searched for, beside TensorBoard's."""
 
 
-def read_sheets(files: Sequence[Path], reading: Reading) -> tuple[list[Sheet], str]:
+def read_sheets(files: Sequence[Path], reading: ReadingFlags) -> tuple[list[Sheet], str]:
     """The sheets of one file, or of all the files of one run; and the files' SHA-256."""
     contents = {path: limits.read_bytes(path) for path in files}
     digest = hashlib.sha256(b"".join(contents.values())).hexdigest()
@@ -57,7 +57,7 @@ def read_sheets(files: Sequence[Path], reading: Reading) -> tuple[list[Sheet], s
     return [join(sheets, reading)], digest
 
 
-def _named_by_file(sheet: Sheet, path: Path, reading: Reading, *, alone: bool) -> Sheet:
+def _named_by_file(sheet: Sheet, path: Path, reading: ReadingFlags, *, alone: bool) -> Sheet:
     """In TensorBoard's downloads and in a bare array, only the file's name says what the values are."""
     name = names.in_file_name(path.stem)
     if not alone and name is None and (split := names.split_in_file_name(path.stem)):
@@ -73,7 +73,7 @@ def _named_by_file(sheet: Sheet, path: Path, reading: Reading, *, alone: bool) -
     return sheet.renamed({columns[0]: name or path.stem})
 
 
-def _read(path: Path, data: bytes, reading: Reading) -> list[Sheet]:
+def _read(path: Path, data: bytes, reading: ReadingFlags) -> list[Sheet]:
     suffix = path.suffix.lower()
     if suffix in BINARY_READERS:
         return [BINARY_READERS[suffix](data, reading)]

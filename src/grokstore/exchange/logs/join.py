@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from grokstore.exchange.logs import names, roles
-from grokstore.exchange.logs.sheet import Column, Reading, ShapeError, Sheet, all_shown
+from grokstore.exchange.logs.sheet import Column, ReadingFlags, ShapeError, Sheet, all_shown
+from grokstore.exchange.logs.unpaired import for_the_manifest
 
 _NO_METRICS = frozenset([*names.CLOCKS, *names.LABEL_COLUMNS, *names.RUN_COLUMNS])
 
 
-def metric_columns(sheet: Sheet, reading: Reading) -> list[str]:
+def metric_columns(sheet: Sheet, reading: ReadingFlags) -> list[str]:
     """The columns that neither count time nor say whose a row is."""
     return [
         name
@@ -18,7 +19,7 @@ def metric_columns(sheet: Sheet, reading: Reading) -> list[str]:
     ]
 
 
-def of_split(sheet: Sheet, split: str, reading: Reading) -> Sheet:
+def of_split(sheet: Sheet, split: str, reading: ReadingFlags) -> Sheet:
     """A table that is known to be of one split, with that in the name of each metric that lacks it."""
     bare = names.BARE_ACCURACY + names.BARE_LOSS
     unplaced = [
@@ -29,7 +30,7 @@ def of_split(sheet: Sheet, split: str, reading: Reading) -> Sheet:
     return sheet.renamed({name: f"{split}/{name}" for name in unplaced})
 
 
-def are_one_run(sheets: Sequence[Sheet], reading: Reading) -> bool:
+def are_one_run(sheets: Sequence[Sheet], reading: ReadingFlags) -> bool:
     """Whether no two of the tables have the same metric. Tables of different runs would."""
     metrics = [
         {reading.role(name) or names.key(name) for name in metric_columns(sheet, reading)} for sheet in sheets
@@ -37,7 +38,7 @@ def are_one_run(sheets: Sequence[Sheet], reading: Reading) -> bool:
     return sum(map(len, metrics)) == len(set().union(*metrics))
 
 
-def join(sheets: Sequence[Sheet], reading: Reading) -> Sheet:
+def join(sheets: Sequence[Sheet], reading: ReadingFlags) -> Sheet:
     """Join the tables on their steps or, if they are lists without steps, on their positions."""
     if len(sheets) == 1:
         return sheets[0]
@@ -55,11 +56,14 @@ def join(sheets: Sequence[Sheet], reading: Reading) -> Sheet:
         unit="entry",
         point=all(sheet.point for sheet in sheets),
         facts={name: value for sheet in sheets for name, value in sheet.facts.items()},
-        notes=[note for sheet in (*sheets, joined) for note in sheet.notes],
+        summary={name: value for sheet in (*sheets, joined) for name, value in sheet.summary.items()},
+        ended_at=max(sheet.ended_at for sheet in sheets),
+        resumes=any(sheet.resumes for sheet in sheets),
+        notes=[note for sheet in sheets for note in sheet.notes],
     )
 
 
-def _step_columns(sheet: Sheet, reading: Reading) -> list[str]:
+def _step_columns(sheet: Sheet, reading: ReadingFlags) -> list[str]:
     """The columns that may be a table's step, best first."""
     if named := reading.named.get("step"):
         return sheet.keyed([names.key(named)])
@@ -72,7 +76,7 @@ def _count_alike(one: str, other: str) -> bool:
     return len(keys) == 1 or any(keys <= set(kind) for kind in names.STEP_KINDS)
 
 
-def _on_steps(sheets: Sequence[Sheet], reading: Reading) -> Sheet:
+def _on_steps(sheets: Sequence[Sheet], reading: ReadingFlags) -> Sheet:
     def own_step(sheet: Sheet, step: str) -> str | None:
         return next((name for name in _step_columns(sheet, reading) if _count_alike(name, step)), None)
 
@@ -84,20 +88,19 @@ def _on_steps(sheets: Sequence[Sheet], reading: Reading) -> Sheet:
     step = max(shared, key=lambda step: sum(own_step(sheet, step) is not None for sheet in sheets))
 
     columns: dict[str, Column] = {step: {}}
-    left_out = []
+    unpaired: dict[str, Column] = {}
     offset = 0
     for sheet in sheets:
         own = own_step(sheet, step)
         if own is None:
-            left_out += metric_columns(sheet, reading)
+            unpaired |= {name: sheet.columns[name] for name in metric_columns(sheet, reading)}
             continue
         roles.require_equal_lengths(sheet, [own, *filter(reading.is_metric, sheet.columns)])
         for name, cells in sheet.columns.items():
             if sheet.lengths.get(name) != sheet.lengths.get(own):
-                left_out.append(name)
+                unpaired[name] = cells
             elif name == own or reading.role(name) != "step":
                 column = columns.setdefault(step if name == own else name, {})
                 column |= {offset + row: cell for row, cell in cells.items()}
         offset += max(sheet.rows(), default=0)
-    notes = [f"left out, as not paired with the run's steps: {all_shown(left_out)}"] if left_out else []
-    return Sheet(columns, notes=notes)
+    return Sheet(columns, summary=for_the_manifest(unpaired, reading))

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from grokstore.errors import StoreError
 from grokstore.exchange.logs import names
 from grokstore.exchange.logs.numbers import decimal_marks, filled, floats
 from grokstore.exchange.logs.scales import ROUNDING, as_fractions
-from grokstore.exchange.logs.sheet import LogError, Scale, Sheet, Values
+from grokstore.exchange.logs.sheet import Column, LogError, Scale, Sheet, Values, shown
 from grokstore.exchange.logs.steps import Steps
+from grokstore.exchange.logs.unpaired import for_the_manifest, holds_numbers, leaving_out
 from grokstore.runs import METRICS
 from grokstore.store.names import CUBE_NAMES, MAX_METRICS, SETTINGS, check_metric_names
 
@@ -22,36 +24,55 @@ def metric_name(column: str) -> str:
     return f"logged_{name}" if name in _TAKEN else name
 
 
-def other_metrics(steps: Steps, chosen: Mapping[str, str]) -> tuple[dict[str, Values], list[str]]:
-    """Every column of numbers that has no role, by its name in the file; and the columns that are not."""
+class OtherColumns(NamedTuple):
+    """The columns of a run that have no role, by their names in the file."""
+
+    metrics: dict[str, Values]
+    unpaired: dict[str, list[object]]  # lists of another length than the steps
+    left_out: list[str]  # text, and other ways to count time
+
+
+def other_columns(steps: Steps, chosen: Mapping[str, str]) -> OtherColumns:
+    """A column of numbers that cannot be stored is refused, unless the user has left it out."""
     sheet = steps.sheet
     length = sheet.lengths.get(next(iter(chosen.values()), ""))
     room = min(MAX_METRICS, MAX_VALUES // max(1, len(steps.of_row))) - len(chosen)
     found: dict[str, Values] = {}
+    unpaired = {}
     left_out = []
-    for name, cells in sheet.columns.items():
+    for name, column in sheet.columns.items():
         key = names.key(name)
-        if name in chosen.values() or not key or steps.reading.leaves_out(name) or not filled(cells):
+        if name in chosen.values() or not key or steps.reading.leaves_out(name) or not filled(column):
             continue
-        pairs_with_steps = length is None or sheet.lengths.get(name, length) == length
-        counts_time = key in names.USUAL["step"] or key in names.CLOCKS
-        if pairs_with_steps and not counts_time and len(found) < room and (values := _numbers(steps, name)):
-            found[name] = values
-        else:
+        cells = {row: cell for row, cell in filled(column).items() if row in steps.of_row}
+        if key in names.USUAL["step"] or key in names.CLOCKS or not holds_numbers(cells or column):
             left_out.append(name)
-    return found, left_out
+        elif not cells or (length is not None and sheet.lengths.get(name, length) != length):
+            unpaired[name] = column
+        elif len(found) >= room:
+            raise LogError(
+                f"a run of this length may have {max(room, 0):,} further metrics, and {shown(name)} is one "
+                f"too many. Leave some out, as with {leaving_out([name])}"
+            )
+        elif (values := _numbers(steps, name, cells)) is None:
+            left_out.append(name)
+        else:
+            found[name] = values
+    return OtherColumns(found, for_the_manifest(unpaired, steps.reading), left_out)
 
 
-def _numbers(steps: Steps, name: str) -> Values:
-    """A column's values, or nothing if they are not one number a step under a name that a store takes."""
-    sheet = steps.sheet
-    cells = {row: cell for row, cell in filled(sheet.columns[name]).items() if row in steps.of_row}
+def _numbers(steps: Steps, name: str, cells: Column) -> Values | None:
+    """A column's values. None for a timer that cannot be stored, since it says nothing of the model."""
     try:
-        values = floats(sheet, name, cells, decimal_marks(sheet, {name: cells})[name])
+        values = floats(steps.sheet, name, cells, decimal_marks(steps.sheet, {name: cells})[name])
         steps.series(name, values)
         check_metric_names([metric_name(name)])
-    except (LogError, StoreError):
-        return {}
+    except (LogError, StoreError) as error:
+        if names.is_timer(name):
+            return None
+        raise LogError(
+            f"{str(error).rstrip('.')}. To leave this column out, pass {leaving_out([name])}"
+        ) from None
     return values
 
 

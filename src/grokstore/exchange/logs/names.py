@@ -69,8 +69,13 @@ ROLES = {name: role for role, names in USUAL.items() for name in names}
 
 _MACHINE_WORD = re.compile(
     r"paths?|\w*dir|directory|folder|file(name)?|cwd|root|home|ur[li]|host(name)?|node(name)?|machine|server"
-    r"|user(name)?|email|pid"
+    r"|user(name)?|email|pid|worker|computer|nodelist|addr(ess)?|ip|master"
 )
+_HOST = re.compile(
+    r"(\S+@)?(\d{1,3}(\.\d{1,3}){3}|localhost|[\w-]+(\.[\w-]+)+\.[a-z]{2}"
+    r"|[\w.-]+\.(com|org|net|edu|gov|io|ai|cloud|local|lan|internal|localdomain|cluster))(:\d+)?"
+)
+_TIMER_WORD = re.compile(r"(run|wall)?time|seconds|secs?|duration|elapsed|eta")
 _PATH = re.compile(r"^(~|\.{0,2})/|\\|://|/.*/|/[^/]*\.[a-z]\w{0,11}$", re.IGNORECASE)
 _RESULT_WORD = re.compile(
     r"accs?|accuracy|loss(es)?|final|best|last|grok(ked|king)?|(run)?time|seconds|secs|duration|elapsed"
@@ -95,10 +100,19 @@ def is_path(value: object) -> bool:
     return isinstance(value, str) and _PATH.search(value.strip()) is not None
 
 
+def is_host(value: object) -> bool:
+    return isinstance(value, str) and len(value) < 300 and _HOST.fullmatch(value.strip()) is not None
+
+
+def is_timer(name: str) -> bool:
+    return any(map(_TIMER_WORD.fullmatch, _words(name)))
+
+
 def is_private(name: str, value: object) -> bool:
     """Whether a setting describes the user's machine, as a path or a host does, and not the experiment."""
     about_the_machine = any(map(_MACHINE_WORD.fullmatch, _words(name)))
-    return is_path(value) or (about_the_machine and (isinstance(value, str) or key(name) == "pid"))
+    about_the_job = key(name) == "pid" or key(name).startswith("slurm")
+    return is_path(value) or is_host(value) or about_the_job or (about_the_machine and isinstance(value, str))
 
 
 def is_setting(name: str) -> bool:

@@ -17,7 +17,7 @@ from grokstore.exchange.logs.scales import says_percent, scales
 from grokstore.exchange.logs.sheet import (
     LogError,
     NotALog,
-    Reading,
+    ReadingFlags,
     Scale,
     ShapeError,
     Sheet,
@@ -40,7 +40,7 @@ class Log:
     run: str  # its name in the file, or ""
     facts: Mapping[str, Any]  # its seed and partition, and what tells it from the file's other runs
     params: Mapping[str, Any]  # the settings that it declares
-    summary: Mapping[str, float]  # results that are no point of a curve
+    summary: Mapping[str, Any]  # results that are no point of a curve
     history: History
     diverged_at: int | None
     last_step: int  # that the run is known to have reached
@@ -49,7 +49,7 @@ class Log:
     notes: list[str]
 
 
-def read_logs(path: Path, reading: Reading, files: Sequence[Path] = ()) -> list[Log]:
+def read_logs(path: Path, reading: ReadingFlags, files: Sequence[Path] = ()) -> list[Log]:
     """The runs in a file. `files` stand for it where one run is spread over several."""
     where = ""
     logs: list[Log] = []
@@ -74,7 +74,7 @@ def read_logs(path: Path, reading: Reading, files: Sequence[Path] = ()) -> list[
 class _RunReader:
     """Reads the sheet of one run, and gathers notes on what it chose."""
 
-    def __init__(self, sheet: Sheet, reading: Reading) -> None:
+    def __init__(self, sheet: Sheet, reading: ReadingFlags) -> None:
         self.sheet = sheet
         self.reading = reading
         self.notes = list(sheet.notes)
@@ -84,16 +84,19 @@ class _RunReader:
     def log(self, path: Path, sha256: str) -> Log:
         steps, values = self._steps_and_standard_metrics()
         require_whole_history(steps)
-        others, left_out = metrics.other_metrics(steps, self.columns)
-        if left_out:
-            self.notes.append(
-                f"left out, as no metric with one number a step, or one too many: {all_shown(left_out)}"
-            )
-        scale_of = self._scales(values, others)
-        for column, numbers in others.items():
-            if (metric := metrics.metric_name(column)) not in self.columns:
-                self.columns[metric] = column
-                values[metric] = numbers
+        others = metrics.other_columns(steps, self.columns)
+        self.summary |= others.unpaired
+        if others.left_out:
+            self.notes.append(f"left out, as text or a measure of time: {all_shown(others.left_out)}")
+        scale_of = self._scales(values, others.metrics)
+        for column, numbers in others.metrics.items():
+            metric = metrics.metric_name(column)
+            if metric in values and values[metric] == numbers:  # a column that the file has twice
+                continue
+            while metric in self.columns:
+                metric = f"logged_{metric}"
+            self.columns[metric] = column
+            values[metric] = numbers
         check_metric_names(list(values))
         curves = self._curves(steps, values, scale_of)
         if not any(curves.values()):
@@ -169,8 +172,10 @@ class _RunReader:
                 self.notes.append(f"later rows replace {replaced:,} values of {shown(column)}")
         return curves
 
-    def _numbers_of_summary(self) -> dict[str, float]:
-        values = {name: typed(cell) for name, cell in self.summary.items()}
+    def _numbers_of_summary(self) -> dict[str, Any]:
+        values = {
+            name: cell if isinstance(cell, list) else typed(cell) for name, cell in self.summary.items()
+        }
         numbers = {name: value for name, value in values.items() if not isinstance(value, str)}
         if numbers:
             self.notes.append(f"kept in the manifest, as no point of a curve: {listing(map(shown, numbers))}")

@@ -8,19 +8,19 @@ from typing import Any
 
 from grokstore.exchange.logs import names
 from grokstore.exchange.logs.numbers import filled, is_missing, number, typed
-from grokstore.exchange.logs.sheet import Column, LogError, Reading, Sheet, all_shown, shown
+from grokstore.exchange.logs.sheet import Column, LogError, ReadingFlags, Sheet, all_shown, shown
 
 MAX_KINDS = 1_000  # of split or metric in a long table
 
 
-def runs_of(sheet: Sheet, reading: Reading) -> list[Sheet]:
+def runs_of(sheet: Sheet, reading: ReadingFlags) -> list[Sheet]:
     sheets = [sheet]
     for reshape in (_by_prefix, _by_row, _by_column, _widened, _by_restart):
         sheets = [part for whole in sheets for part in reshape(whole, reading)]
     return sheets
 
 
-def _by_prefix(sheet: Sheet, reading: Reading) -> list[Sheet]:
+def _by_prefix(sheet: Sheet, reading: ReadingFlags) -> list[Sheet]:
     """A W&B chart has a column "RUN - metric" for each run, beside its x axis."""
     runs: dict[str, dict[str, Column]] = defaultdict(dict)
     for name, cells in sheet.columns.items():
@@ -58,7 +58,7 @@ def _as_list(cell: Any) -> list[Any] | None:
     return cell if isinstance(cell, list) else None
 
 
-def _by_row(sheet: Sheet, reading: Reading) -> list[Sheet]:
+def _by_row(sheet: Sheet, reading: ReadingFlags) -> list[Sheet]:
     """Each row is a run where its cells are whole curves."""
     firsts = {name: next(iter(cells.values())) for name, cells in sheet.columns.items() if cells}
     curves = [name for name, cell in firsts.items() if _as_list(cell) is not None]
@@ -89,7 +89,7 @@ def _by_row(sheet: Sheet, reading: Reading) -> list[Sheet]:
     ]
 
 
-def _by_column(sheet: Sheet, reading: Reading) -> list[Sheet]:
+def _by_column(sheet: Sheet, reading: ReadingFlags) -> list[Sheet]:
     """Columns such as `seed` or `run` say whose each row is. A row without a value takes the one above."""
     keys = [*names.LABEL_COLUMNS, *names.RUN_COLUMNS]
     if named := reading.named.get("run"):
@@ -121,7 +121,7 @@ def _split(column: Column, *kinds: Column) -> dict[tuple[str, ...], Column]:
     return parts
 
 
-def _widened(sheet: Sheet, reading: Reading) -> list[Sheet]:
+def _widened(sheet: Sheet, reading: ReadingFlags) -> list[Sheet]:
     """In a long table, each metric and each split becomes a column."""
     columns = dict(sheet.columns)
     splits: Column = {}
@@ -145,7 +145,7 @@ def _widened(sheet: Sheet, reading: Reading) -> list[Sheet]:
 
 
 def _column_for_each_metric(
-    cells: Column, kinds: Column, others: dict[str, Column], reading: Reading
+    cells: Column, kinds: Column, others: dict[str, Column], reading: ReadingFlags
 ) -> dict[str, Column]:
     """A metric that is no standard one may have a row for each value of a column of text, such as a layer."""
     texts = [
@@ -165,7 +165,7 @@ def _column_for_each_metric(
     return columns
 
 
-def _by_restart(sheet: Sheet, reading: Reading) -> list[Sheet]:
+def _by_restart(sheet: Sheet, reading: ReadingFlags) -> list[Sheet]:
     """Runs follow each other where the step starts again, and some other column changes just then."""
     steps = [name for name, cells in sheet.columns.items() if cells and reading.role(name) == "step"]
     if reading.resumed or not steps or "test_acc" not in map(reading.role, sheet.columns):

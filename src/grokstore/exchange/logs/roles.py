@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from grokstore.exchange.logs import names
 from grokstore.exchange.logs.numbers import is_missing, number
-from grokstore.exchange.logs.sheet import LogError, NotALog, Reading, ShapeError, Sheet, all_shown, shown
+from grokstore.exchange.logs.sheet import LogError, NotALog, ReadingFlags, ShapeError, Sheet, all_shown, shown
 from grokstore.text import suggestion
 
 _FLAGS = {"step": "--step-column NAME", "test_acc": "--test-column NAME", "train_acc": "--train-column NAME"}
@@ -14,7 +14,7 @@ def flag(role: str) -> str:
     return _FLAGS.get(role, f"--column {role}=NAME")
 
 
-def choose(sheet: Sheet, reading: Reading) -> dict[str, str]:
+def choose(sheet: Sheet, reading: ReadingFlags) -> dict[str, str]:
     """The column for each role that has one, and for each metric that the user has named."""
     sizes = {
         name: sum(not is_missing(cell) for cell in cells.values()) for name, cells in sheet.columns.items()
@@ -46,7 +46,9 @@ def require_equal_lengths(sheet: Sheet, columns: Iterable[str]) -> None:
             )
 
 
-def _require_enough(sheet: Sheet, reading: Reading, chosen: dict[str, str], sizes: dict[str, int]) -> None:
+def _require_enough(
+    sheet: Sheet, reading: ReadingFlags, chosen: dict[str, str], sizes: dict[str, int]
+) -> None:
     columns = f"The columns are {all_shown(sheet.columns)}"
     if sheet.columns and all(
         number(name.split()[0], ".") is not None for name in sheet.columns if name.strip()

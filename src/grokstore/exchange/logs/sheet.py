@@ -31,7 +31,7 @@ class NotALog(ShapeError):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadingFlags:
     """The flags that settle how a log is read."""
 
     named: Mapping[str, str] = field(default_factory=dict)  # a column for each role; "" leaves the role out

@@ -7,7 +7,7 @@ from typing import Any
 
 from grokstore.exchange.logs import names, roles
 from grokstore.exchange.logs.numbers import filled, floats, number
-from grokstore.exchange.logs.sheet import Column, LogError, Reading, ShapeError, Sheet, Values, shown
+from grokstore.exchange.logs.sheet import Column, LogError, ReadingFlags, ShapeError, Sheet, Values, shown
 
 MAX_STEP = 10**12
 _MOST_STEPLESS = 4  # header and summary records of one run
@@ -19,12 +19,12 @@ class Steps:
     """A run's step column."""
 
     sheet: Sheet
-    reading: Reading
+    reading: ReadingFlags
     name: str
     of_row: dict[int, int]  # in the order in which the rows were written
 
     @classmethod
-    def read(cls, sheet: Sheet, reading: Reading, name: str, cells: Column, mark: str) -> "Steps":
+    def read(cls, sheet: Sheet, reading: ReadingFlags, name: str, cells: Column, mark: str) -> "Steps":
         steps = floats(sheet, name, cells, mark)
         for row, step in steps.items():
             if not 0 <= step <= MAX_STEP or step % 1:
@@ -94,7 +94,7 @@ def _is_a_step(cell: Any) -> bool:
     return any(value is not None and value >= 0 and value % 1 == 0 for value in values)
 
 
-def _order(sheet: Sheet, reading: Reading, steps: Values) -> list[int]:
+def _order(sheet: Sheet, reading: ReadingFlags, steps: Values) -> list[int]:
     """The rows, from the first written to the last. An export from a database need not list them so."""
     rows = list(steps)
     in_file = list(steps.values())

@@ -14,15 +14,23 @@ from numpy.lib import format as npy
 from grokstore.exchange.logs import names
 from grokstore.exchange.logs.numbers import array_cells, typed
 from grokstore.exchange.logs.readers.limits import Budget
-from grokstore.exchange.logs.sheet import BARE_VALUES, LogError, NotALog, Reading, Sheet, all_shown, shown
+from grokstore.exchange.logs.sheet import (
+    BARE_VALUES,
+    LogError,
+    NotALog,
+    ReadingFlags,
+    Sheet,
+    all_shown,
+    shown,
+)
 
 
-class _Header(NamedTuple):
+class _ArrayHeader(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[np.generic]
 
     @classmethod
-    def read(cls, file: IO[bytes]) -> "_Header":
+    def read(cls, file: IO[bytes]) -> "_ArrayHeader":
         first_version = npy.read_magic(file) == (1, 0)
         read = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
         shape, _, dtype = read(file)
@@ -42,9 +50,9 @@ def _plain_arrays() -> Iterator[None]:
 
 
 @_plain_arrays()
-def read_npy(data: bytes, reading: Reading) -> Sheet:
+def read_npy(data: bytes, reading: ReadingFlags) -> Sheet:
     """One metric, or a table whose columns the user has named."""
-    header = _Header.read(io.BytesIO(data))
+    header = _ArrayHeader.read(io.BytesIO(data))
     width = math.prod(header.shape[1:])
     if not header.shape or (width != 1 and not reading.header):
         return Sheet({}, notes=[f"left out an array of shape {header.shape}, which is no curve"])
@@ -56,22 +64,23 @@ def read_npy(data: bytes, reading: Reading) -> Sheet:
 
 
 @_plain_arrays()
-def read_npz(data: bytes, reading: Reading) -> Sheet:
-    """An array for each column. Weights and other arrays that are not as long as the curves stay packed."""
+def read_npz(data: bytes, reading: ReadingFlags) -> Sheet:
+    """An array for each column. Weights, and other arrays that are larger than the curves, stay packed."""
     archive = zipfile.ZipFile(io.BytesIO(data))
     members = {name.removesuffix(".npy"): name for name in archive.namelist() if name.endswith(".npy")}
-    headers = {name: _Header.read(archive.open(member)) for name, member in members.items()}
+    headers = {name: _ArrayHeader.read(archive.open(member)) for name, member in members.items()}
     wanted = [name for name, header in headers.items() if header.shape and not reading.leaves_out(name)]
     curve_shapes = {headers[name].shape for name in wanted if reading.knows(name)}
     if not curve_shapes and not any(map(names.is_accuracy, wanted)):
         raise NotALog(f"no array is named as a step or a metric is. The arrays are {all_shown(headers)}")
-    curves = [
-        name
-        for name in wanted
-        if reading.knows(name)
-        or (headers[name].shape in curve_shapes and not headers[name].dtype.hasobject)
-        or (names.is_accuracy(name) and len(headers[name].shape) == 1)
-    ]
+    longest = max((shape[-1] for shape in curve_shapes), default=0)
+
+    def may_be_a_curve(name: str) -> bool:
+        shape, dtype = headers[name]
+        is_a_list = len(shape) == 1 and (shape[0] <= longest + 1 or names.is_accuracy(name))
+        return (shape in curve_shapes or is_a_list) and not dtype.hasobject
+
+    curves = [name for name in wanted if reading.knows(name) or may_be_a_curve(name)]
     labels = [name for name, header in headers.items() if names.key(name) in names.LABEL_COLUMNS]
     labels = [name for name in labels if not headers[name].shape]
     budget = Budget(len(data))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from grokstore.exchange.event_files import DamagedRecord, EventFile, Hparams, Purge, Scalar
 from grokstore.exchange.logs import names
 from grokstore.exchange.logs.readers import limits
-from grokstore.exchange.logs.sheet import LogError, Reading, Sheet, all_shown
+from grokstore.exchange.logs.sheet import LogError, ReadingFlags, Sheet, all_shown
 
 _DEEPEST_CURVE = 4  # folders between a run and one of its curves
 
@@ -75,7 +75,7 @@ def _curve_of(folder: Path, tag: str) -> _Part | None:
     return None
 
 
-def read_events(contents: Mapping[Path, bytes], reading: Reading) -> Sheet:
+def read_events(contents: Mapping[Path, bytes], reading: ReadingFlags) -> Sheet:
     """All the event files of one run."""
     rows: list[tuple[Path, Scalar]] = []
     stated: list[dict[str, Any]] = []

@@ -7,12 +7,12 @@ from typing import Any
 
 from grokstore.exchange.logs.readers.json_records import read_records
 from grokstore.exchange.logs.readers.json_tables import holds_a_run, tables_in
-from grokstore.exchange.logs.sheet import BARE_VALUES, LogError, NotALog, Reading, Sheet
+from grokstore.exchange.logs.sheet import BARE_VALUES, LogError, NotALog, ReadingFlags, Sheet
 
 _GAP = re.compile(r"\s*")
 
 
-def read_json(text: str, reading: Reading, *, one_document: bool) -> list[Sheet]:
+def read_json(text: str, reading: ReadingFlags, *, one_document: bool) -> list[Sheet]:
     """`one_document` says that a lone object is the whole file, and not the first line of a young log."""
     values = list(_values(re.sub(r"\r\n?", "\n", text)))
     if len(values) > len(dict(values)):  # several stand on one line

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from grokstore.exchange.logs import names
 from grokstore.exchange.logs.join import are_one_run, join, metric_columns, of_split
 from grokstore.exchange.logs.readers import json_records
-from grokstore.exchange.logs.sheet import LogError, Reading, Sheet, all_shown
+from grokstore.exchange.logs.sheet import LogError, ReadingFlags, Sheet
+from grokstore.exchange.logs.unpaired import for_the_manifest
 
 _NESTING = 4
 
@@ -17,27 +18,29 @@ class _Found(NamedTuple):
     stated: dict[str, Any]  # the single values that stand beside it
 
 
-def tables_in(document: Any, reading: Reading) -> list[Sheet]:
+def tables_in(document: Any, reading: ReadingFlags) -> list[Sheet]:
     """A sheet for each run, named by the keys in which the ways to them differ."""
     found = _search(document, reading, depth=0)
     runs = [table for table in found if _has_metric(table.sheet, reading)] or found
-    strays = [name for table in found if table not in runs for name in metric_columns(table.sheet, reading)]
+    strays = [table.sheet for table in found if table not in runs]
+    columns = {name: sheet.columns[name] for sheet in strays for name in metric_columns(sheet, reading)}
+    of_no_one_run = for_the_manifest(columns, reading)
     sheets = []
     for table in runs:
         telling = [
             key for i, key in enumerate(table.keys) if any(run.keys[i : i + 1] != (key,) for run in runs)
         ]
-        sheet = replace(table.sheet, run="/".join(key.strip() for key in telling))
-        sheets.append(sheet.noting(f"left out, as of no one run: {all_shown(strays)}") if strays else sheet)
+        name = "/".join(key.strip() for key in telling)
+        sheets.append(replace(table.sheet, run=name, summary={**of_no_one_run, **table.sheet.summary}))
     return sheets
 
 
-def _has_metric(sheet: Sheet, reading: Reading) -> bool:
+def _has_metric(sheet: Sheet, reading: ReadingFlags) -> bool:
     long_table = sheet.keyed(names.METRIC_COLUMNS) and sheet.keyed(["value"])
     return bool(long_table) or any(reading.is_metric(n) or names.is_accuracy(n) for n in sheet.columns)
 
 
-def _search(value: Any, reading: Reading, depth: int) -> list[_Found]:
+def _search(value: Any, reading: ReadingFlags, depth: int) -> list[_Found]:
     if isinstance(value, list) and _are_points(value):
         steps, values = zip(*value, strict=True)
         return [_Found((), Sheet.of_lists({"step": steps, "value": values}), {})]
@@ -50,7 +53,7 @@ def _search(value: Any, reading: Reading, depth: int) -> list[_Found]:
     return []
 
 
-def _are_rows(items: list[Any], reading: Reading) -> bool:
+def _are_rows(items: list[Any], reading: ReadingFlags) -> bool:
     """Whether a list's objects are evaluations."""
     records = [item for item in items if isinstance(item, dict)]
     if any(holds_a_run(record, reading) for record in records):
@@ -59,7 +62,7 @@ def _are_rows(items: list[Any], reading: Reading) -> bool:
     return any(reading.knows(name) and not isinstance(cell, list) for name, cell in cells)
 
 
-def holds_a_run(record: dict[str, Any], reading: Reading) -> bool:
+def holds_a_run(record: dict[str, Any], reading: ReadingFlags) -> bool:
     """Whether an object has whole curves. An evaluation may have lists too, such as an accuracy by class."""
     cells = json_records.flat(record)
     lists = {name: cell for name, cell in cells.items() if isinstance(cell, list)}
@@ -77,12 +80,12 @@ def _are_points(items: list[Any]) -> bool:
     return pairs and len(items) > 1 and items[0][0] < items[-1][0]
 
 
-def _holds_evaluations(cell: Any, reading: Reading) -> bool:
+def _holds_evaluations(cell: Any, reading: ReadingFlags) -> bool:
     records = [item for item in cell if isinstance(item, dict)] if isinstance(cell, list) else []
     return any(reading.role(name) == "step" for record in records for name in record)
 
 
-def _in_list(items: list[Any], reading: Reading, depth: int) -> list[_Found]:
+def _in_list(items: list[Any], reading: ReadingFlags, depth: int) -> list[_Found]:
     """A list's runs go by the name or the settings that each states, and only otherwise by position."""
     found = [(str(i), table) for i, item in enumerate(items) for table in _search(item, reading, depth + 1)]
     facts = _telling([table.stated for _, table in found])
@@ -109,7 +112,7 @@ def _telling(stated: list[dict[str, Any]]) -> list[dict[str, Any]]:
     ]
 
 
-def _in_object(value: dict[str, Any], reading: Reading, depth: int) -> list[_Found]:
+def _in_object(value: dict[str, Any], reading: ReadingFlags, depth: int) -> list[_Found]:
     found = []
     children = value
     if columns := _columns(value, reading):
@@ -135,7 +138,7 @@ def _in_object(value: dict[str, Any], reading: Reading, depth: int) -> list[_Fou
     ]
 
 
-def _named_by_key(table: _Found, siblings: list[_Found], reading: Reading) -> Sheet:
+def _named_by_key(table: _Found, siblings: list[_Found], reading: ReadingFlags) -> Sheet:
     """A table under the key of a metric, as Sacred writes it, or under that of a split."""
     if not table.keys:
         return table.sheet
@@ -150,7 +153,7 @@ def _named_by_key(table: _Found, siblings: list[_Found], reading: Reading) -> Sh
     return table.sheet
 
 
-def _columns(value: dict[str, Any], reading: Reading) -> dict[str, list[Any]]:
+def _columns(value: dict[str, Any], reading: ReadingFlags) -> dict[str, list[Any]]:
     """The lists of an object that holds a log by column, or nothing."""
     header = value.get("columns")
     rows = value.get("data")

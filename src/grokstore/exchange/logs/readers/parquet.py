@@ -7,7 +7,7 @@ from typing import Any
 from grokstore.exchange.extras import library
 from grokstore.exchange.logs import names
 from grokstore.exchange.logs.readers.limits import Budget
-from grokstore.exchange.logs.sheet import LogError, Reading, Sheet, all_shown, shown
+from grokstore.exchange.logs.sheet import LogError, ReadingFlags, Sheet, all_shown, shown
 
 _LONGEST_NAME = 1_000  # of a run, split or metric in a cell
 _NEEDED_TEXT = frozenset(
@@ -15,7 +15,7 @@ _NEEDED_TEXT = frozenset(
 )
 
 
-def read_parquet(data: bytes, reading: Reading) -> Sheet:
+def read_parquet(data: bytes, reading: ReadingFlags) -> Sheet:
     arrow = library("pyarrow", "parquet")
     try:
         return _read(data, reading, arrow)
@@ -23,7 +23,7 @@ def read_parquet(data: bytes, reading: Reading) -> Sheet:
         raise LogError(f"it cannot be read as Parquet ({error})") from None
 
 
-def _read(data: bytes, reading: Reading, arrow: Any) -> Sheet:
+def _read(data: bytes, reading: ReadingFlags, arrow: Any) -> Sheet:
     parquet = library("pyarrow.parquet", "parquet")
     footer = parquet.read_metadata(io.BytesIO(data))
     fields = [field for field in footer.schema.to_arrow_schema() if not reading.leaves_out(field.name)]

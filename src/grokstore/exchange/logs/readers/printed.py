@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from grokstore.exchange.logs import names
+from grokstore.exchange.logs.numbers import number as as_number
 from grokstore.exchange.logs.numbers import typed
-from grokstore.exchange.logs.sheet import LogError, Reading, Sheet, shown
+from grokstore.exchange.logs.sheet import LogError, ReadingFlags, Sheet, shown
 
 # A value keeps any "/100" or unit, so that 45/50 or 10k is refused and not read as 45 or 10.
 _VALUE = r"([-+]?(?:\d[\d.,]*\d|\.?\d+)(?:e[-+]?\d+)?(?:%|/\d[\d,]*|[a-z]+)?|-?nan\b|-?inf\b)"
@@ -28,15 +29,16 @@ def has_pair(line: str) -> bool:
 
 @dataclass(frozen=True)
 class _Line:
-    """An evaluation, or else a line that may state settings."""
+    """A line with a standard metric is an evaluation. Any other may state settings, or further metrics."""
 
     number: int
-    cells: dict[str, str]  # of an evaluation, with its step
-    step: str | None  # of an evaluation
+    cells: dict[str, str]  # its numbers, with its step
+    step: str | None
     settings: dict[str, Any]
+    is_evaluation: bool = False
 
 
-def read_printed(lines: list[str], reading: Reading) -> list[Sheet]:
+def read_printed(lines: list[str], reading: ReadingFlags) -> list[Sheet]:
     """A sheet for each set of settings that the log announces; nothing if no line is an evaluation."""
     runs: dict[tuple[tuple[str, Any], ...], list[_Line]] = defaultdict(list)
     settings: dict[str, Any] = {}
@@ -45,7 +47,9 @@ def read_printed(lines: list[str], reading: Reading) -> list[Sheet]:
     previous = None
     for line in _lines(lines, reading):
         announced |= line.settings
-        if not line.cells:
+        if not line.is_evaluation:
+            if previous is not None and _goes_on_from(previous, line, reading):
+                runs[tuple(settings.items())].append(line)
             continue
         if previous is None:
             settings = announced
@@ -68,6 +72,16 @@ def read_printed(lines: list[str], reading: Reading) -> list[Sheet]:
     return _sheets(runs, {name: value for name, value in announced.items() if _is_label(name)})
 
 
+def _goes_on_from(evaluation: _Line, line: _Line, reading: ReadingFlags) -> bool:
+    """Whether a line has further metrics of the same run: it counts steps alike, and has not gone back."""
+    steps = [name for name in evaluation.cells if reading.role(name) == "step"]
+    if not steps or not line.cells.keys() > set(steps):
+        return False
+    before = as_number(evaluation.cells[steps[0]], ".")
+    now = as_number(line.cells[steps[0]], ".")
+    return before is not None and now is not None and now >= before
+
+
 def _is_label(name: str) -> bool:
     return names.key(name) in names.LABEL_COLUMNS
 
@@ -86,7 +100,7 @@ def _sheets(runs: dict[tuple[tuple[str, Any], ...], list[_Line]], late_labels: d
     return sheets
 
 
-def _lines(lines: list[str], reading: Reading) -> list[_Line]:
+def _lines(lines: list[str], reading: ReadingFlags) -> list[_Line]:
     """Only a line with a known metric is an evaluation. It may take its step from a heading above."""
     found = []
     heading: dict[str, str] = {}
@@ -101,17 +115,19 @@ def _lines(lines: list[str], reading: Reading) -> list[_Line]:
             if steps or under_heading & cells.keys():
                 heading = {}
             own_steps = steps or heading
-            found.append(_Line(number, cells | own_steps, " ".join(own_steps.values()) or None, {}))
+            found.append(
+                _Line(number, cells | own_steps, " ".join(own_steps.values()) or None, {}, is_evaluation=True)
+            )
             under_heading |= cells.keys()
         else:
-            found.append(_Line(number, {}, None, _settings(text, cells, reading)))
+            found.append(_Line(number, cells | steps, None, _settings(text, cells, reading)))
         if steps:
             heading = steps if len(steps) == len(pairs) else {}
             under_heading = set()
     return found
 
 
-def _settings(text: str, numbers: dict[str, str], reading: Reading) -> dict[str, Any]:
+def _settings(text: str, numbers: dict[str, str], reading: ReadingFlags) -> dict[str, Any]:
     stated = dict(_SETTING.findall(text)) | {name: cell for name, cell in numbers.items() if _is_label(name)}
     return {
         name: typed(cell)

@@ -8,7 +8,7 @@ from grokstore.exchange.logs.numbers import number
 from grokstore.exchange.logs.readers.delimited import read_delimited
 from grokstore.exchange.logs.readers.printed import has_pair, read_printed
 from grokstore.exchange.logs.readers.transposed import is_step_header, turned
-from grokstore.exchange.logs.sheet import BARE_VALUES, Reading, Sheet
+from grokstore.exchange.logs.sheet import BARE_VALUES, ReadingFlags, Sheet
 
 _TITLE_LINES = 100  # how far down the header may stand
 _DELIMITERS = ",\t;|"
@@ -21,7 +21,7 @@ class _HeaderLine(NamedTuple):
     delimiter: str
 
 
-def read_text(text: str, reading: Reading) -> list[Sheet]:
+def read_text(text: str, reading: ReadingFlags) -> list[Sheet]:
     lines = io.StringIO(text, newline=None).readlines()
     content = [line for line in lines if line.strip() and not line.startswith("#")]
     if reading.header:
@@ -50,7 +50,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
         return []
 
 
-def _likeliest_header(lines: list[str], delimiters: str, reading: Reading) -> _HeaderLine:
+def _likeliest_header(lines: list[str], delimiters: str, reading: ReadingFlags) -> _HeaderLine:
     """The first line that names two known columns; failing that, the one that names most."""
     best = _HeaderLine(known=-1, width=-1, position=0, delimiter=",")
     for position, line in enumerate(lines[:_TITLE_LINES]):
@@ -66,7 +66,7 @@ def _likeliest_header(lines: list[str], delimiters: str, reading: Reading) -> _H
     return best
 
 
-def _transposed(lines: list[str], reading: Reading) -> list[Sheet]:
+def _transposed(lines: list[str], reading: ReadingFlags) -> list[Sheet]:
     """The runs of a table whose header holds the steps, or nothing if it is another kind."""
     for delimiter in _DELIMITERS:
         widest_above = 0  # a title is narrower than the header, and a header is as wide as a row

@@ -8,7 +8,7 @@ from typing import Any
 
 from grokstore.exchange.logs import names
 from grokstore.exchange.logs.numbers import number, typed
-from grokstore.exchange.logs.sheet import BARE_VALUES, Reading, ShapeError, Sheet, all_shown, shown
+from grokstore.exchange.logs.sheet import BARE_VALUES, ReadingFlags, ShapeError, Sheet, all_shown, shown
 
 _FEWEST_STEPS = 3
 
@@ -21,7 +21,7 @@ def _steps_in(header: Sequence[str]) -> list[str]:
     return list(takewhile(lambda cell: number(cell, ".") is not None, reversed(cells)))[::-1]
 
 
-def is_step_header(cells: Sequence[str], reading: Reading) -> bool:
+def is_step_header(cells: Sequence[str], reading: ReadingFlags) -> bool:
     """Whether a line is some names, and then rising whole numbers."""
     steps = [number(cell, ".") or 0 for cell in _steps_in(cells)]
     rising = all(step % 1 == 0 for step in steps) and all(a < b for a, b in pairwise(steps))
@@ -29,7 +29,7 @@ def is_step_header(cells: Sequence[str], reading: Reading) -> bool:
     return len(steps) >= _FEWEST_STEPS and rising and starts_with_a_name
 
 
-def turned(sheet: Sheet, reading: Reading) -> list[Sheet]:
+def turned(sheet: Sheet, reading: ReadingFlags) -> list[Sheet]:
     """A sheet for each run. One of the first columns names the metric, and the others tell the runs apart."""
     header = list(sheet.columns)
     steps = _steps_in(header)
@@ -59,7 +59,7 @@ def turned(sheet: Sheet, reading: Reading) -> list[Sheet]:
     return sheets
 
 
-def _metric_column(sheet: Sheet, leading: Sequence[str], reading: Reading) -> str | None:
+def _metric_column(sheet: Sheet, leading: Sequence[str], reading: ReadingFlags) -> str | None:
     """The column that names each row's metric, or None if all rows are runs with one metric."""
     for name in leading:
         cells = sheet.columns[name].values()
