@@ -21,8 +21,8 @@ plugins:
             show_source: false
 nav:
   - Home: index.md
-  - Start: [own-question.md, walkthrough.md, glossary.md]
-  - Train: [training.md, own-loop.md, study-files.md, data.md, extending.md, engines.md]
+  - Start: [own-question.md, when-decay.md, walkthrough.md, glossary.md]
+  - Train: [training.md, own-loop.md, study-files.md, branches.md, data.md, extending.md, engines.md]
   - Analyse: [cube.md, statistics.md, sweeps.md, inside.md, measure.md, reports.md, figures.md]
   - Keep: [store.md, durability.md, import-export.md]
   - Results: [study.md, replication.md, field.md]

@@ -49,6 +49,8 @@ def main():
     save("factorial", figures.factorial, store.cube(group="factorial"), 5.5)
     save("depth", figures.depth, store.cube(group="depth"), 3.6)
     field = grokstore.example("field")
+    for group in ("decay-on", "decay-off"):
+        save(f"field/{group}", figures.branches, field.cube(group=group), 3.6)
     save("phases", figures.phase_diagram, field.cube(group="phases"), 3.6)
     save("field/liu", figures.scaling, field.cube(group="liu"), setting="weight_decay")
     for group in ("power", "gromov"):

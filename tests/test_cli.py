@@ -100,15 +100,25 @@ def test_status_counts_each_kind_of_run(run, monkeypatch):
     assert "[/b] mine" in run("status")[1]
 
 
-def test_demo_writes_its_own_store_a_table_and_a_figure(run, tmp_path, monkeypatch):
+def test_the_demo_groks_and_writes_its_own_store_a_table_and_a_figure(run, tmp_path, monkeypatch):
     train = demo.train
-    monkeypatch.setattr(demo, "train", lambda *args, **options: train(*args, **options, max_epochs=1))
+    monkeypatch.setattr(demo, "train", lambda *args, **options: train(*args, **options, seed=42))
     monkeypatch.setenv("GROKSTORE_STORE", "precious.h5")
     code, out, _ = run("demo", "--jobs", "1")
     assert code == 0
     assert "demo-no-decay" in out and "Try next" in out
     assert sorted(path.name for path in tmp_path.iterdir()) == ["demo-curves.png", "demo.h5"]
-    assert grokstore.open("demo.h5").runs().horizon.tolist() == [1500] * 4
+    cube = grokstore.open("demo.h5").cube().squeeze()
+    memorised = cube.sel(epoch=200)
+    assert (memorised.train_acc > 0.99).all() and (memorised.test_acc < 0.5).all()
+    assert cube.test_acc.sel(config="demo-decay").max() > 0.99
+    assert cube.test_acc.sel(config="demo-no-decay").max() < 0.5
+
+
+def test_the_demo_does_not_write_over_a_picture_of_the_users(run, tmp_path):
+    (tmp_path / "demo-curves.png").write_text("mine")
+    assert "would write over demo-curves.png" in run("demo")[0]
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
 def test_a_label_that_the_locale_cannot_spell_is_escaped(run, monkeypatch):

@@ -39,12 +39,21 @@ CHOICES = {
     "loss": ["cross-entropy-64", "stablemax", "mse"],
     "optimizer": ["adam", "sgd", "muon"],
     "warmup": [4],
+    "schedule": ["cosine", "linear"],
+    "freeze": [("readout.*",)],
     "batch_size": [7],
     "grokfast": [2.0],
     "orthogonal_gradients": [True],
 }
-
-
+BRANCH_CHOICES = {
+    "branch_optimizer": ["reset"],
+    "rewind": [("readout.*",), ("*",)],
+    "freeze": [(), ("readout.weight",)],
+    "weight_decay": [0.0],
+    "grokfast": [0.0, 1.0],
+    "batch_size": [0, 5],
+    "label_noise": [0.3],
+}
 DATA_SETS = [
     {"dataset": "parity", "bits": 5, "model": "mlp"},
     {"dataset": "images.npz", "model": "mlp"},
@@ -76,6 +85,8 @@ def drawn(number, data):
             settings |= choices[(number - number // 4) % len(choices)]
             settings |= {} if settings.get("operation") in ("S3", "A4") else {"modulus": 9}
             settings |= {"model": "mlp"} if "embedding" in settings else {"width": 8}
+        if "schedule" in settings:
+            settings |= {"schedule_epochs": 6, "schedule_floor": 0.1}
         try:
             config = data.identified(Config(mlp_width=12, learning_rate=1e-2, **settings), "drawn")
         except ValidationError as error:
@@ -123,6 +134,24 @@ def test_every_engine_has_the_plain_gradient_and_every_setting_resumes(number, d
     np.testing.assert_equal(
         after(8, Learner(run, state=paused.state())).state(), after(8, Learner(run)).state()
     )
+
+
+@pytest.mark.parametrize("number", range(0, DRAWS, 3))
+def test_a_branch_of_any_run_resumes_and_equals_its_parent_if_it_changes_nothing(number, data):
+    parent = drawn(number, data)
+    rng = random.Random(number)
+    changes = {key: rng.choice(values) for key, values in BRANCH_CHOICES.items() if rng.random() < 0.4}
+    at_branch = after(3, Learner(parent)).state()
+
+    def branch(**changes):
+        settings = parent.config.model_dump() | {"parent": parent.config, "branch_epoch": 3} | changes
+        return Trajectory(Config(**settings), 1, 2, parent.depth)
+
+    idle = after(8, Learner(branch(), state=at_branch))
+    np.testing.assert_equal(idle.weights(), after(8, Learner(parent)).weights())
+    paused = after(5, Learner(branch(**changes), state=at_branch))
+    resumed = Learner(branch(**changes), state=paused.state())
+    np.testing.assert_equal(after(8, resumed).state(), after(8, paused).state())
 
 
 @pytest.mark.parametrize("model", ["transformer", "mlp"])

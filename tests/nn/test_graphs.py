@@ -109,7 +109,9 @@ def test_a_stride_ends_at_the_very_update_that_diverged(graphs):
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
-@pytest.mark.parametrize("settings", [{"warmup": 6}, {"schedule": "cosine", "schedule_epochs": 7, "freeze": ["token.*"]}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{"warmup": 6}, {"schedule": "cosine", "schedule_epochs": 7, "freeze": ["token.*"]}], ids=str
+)
 def test_a_graph_follows_a_rate_that_varies(graphs, optimizer, settings):
     run = Trajectory(Config(**SMALL, learning_rate=1e-2, optimizer=optimizer, **settings), 1, 1, 1)
     one = Learner(run, "tiled")

@@ -1,5 +1,7 @@
 """Branches through `train`: the shared beginning, the store's operations, and what is refused."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -277,3 +279,17 @@ def test_what_cannot_work_gets_one_message_before_training(lab, text, message):
 def test_old_runs_show_the_new_keys_at_their_defaults():
     run = grokstore.example().runs(group="frequencies").iloc[0]
     assert (run.schedule, run.freeze, run.parent, run.branch_optimizer) == ("constant", (), None, "keep")
+
+
+def test_the_transplanted_table_of_the_manual_is_kept_and_makes_a_fresh_model_generalise(tmp_path, pool):
+    pool.epochs = 1000
+    study = Path(__file__).parents[2] / "examples" / "transplant.toml"
+    train(tmp_path / "runs.h5", study=study, all_groups=True, config="transplant", seed=42)
+    store = grokstore.open(tmp_path / "runs.h5")
+    accuracy = store.cube().test_acc.squeeze()
+    assert accuracy.sel(epoch=200) < 0.5 < 0.95 < accuracy.sel(epoch=1000)  # the donor groks late
+    assert accuracy.sel(epoch=1200) > 0.95  # with its table, 200 epochs are enough
+    donor = read_study(study).groups["transplant"].cells()[0].trajectory
+    (fork,) = store.records.traces([donor.id])[donor.id]
+    last = store.checkpoint(store.runs().run_id[0])
+    np.testing.assert_array_equal(last["token.weight"], fork.checkpoints[1000]["token.weight"])

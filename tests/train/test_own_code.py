@@ -262,6 +262,16 @@ def test_edited_code_is_refused_until_the_user_vouches_for_it(edited, module, be
         run(study)
 
 
+def test_a_checkpoint_loads_after_an_edit_only_if_it_still_gives_its_stored_losses(study, inline):
+    store = run(study, seed=1, max_epochs=10)
+    module = study.with_name("mine.py")
+    module.write_text(module.read_text() + "# a comment")
+    assert type(load_model(store, store.runs().run_id[0], study=study)).__name__ == "Summed"
+    module.write_text(module.read_text().replace("nn.ReLU()", "nn.Tanh()"))
+    with pytest.raises(GrokstoreError, match="no longer gives the stored losses at epoch 10"):
+        load_model(store, store.runs().run_id[0], study=study)
+
+
 def test_an_edited_function_trains_under_a_new_name(edited):
     study = edited("task.py")
     study.with_name("task.py").write_text(TASK.replace("table", "other").replace("add", "subtract"))
@@ -287,6 +297,8 @@ def test_a_store_alone_never_runs_the_code_that_it_names(study, inline, monkeypa
 
 def test_it_trains_on_dask_workers_and_gets_an_estimate(study):
     distributed = pytest.importorskip("distributed")
+    arm = '[configs.arm]\nparent = "mine"\nbranch_epoch = 15\nfreeze = ["token.*"]\nlearning_rate = 1e-2\n'
+    study.write_text(arm + STUDY.replace('configs = ["mine"]', 'configs = ["mine", "arm"]'))
     assert (
         "Estimated time"
         in train(study.with_name("runs.h5"), study=study, all_groups=True, dry_run=True, jobs=1).message
@@ -295,4 +307,4 @@ def test_it_trains_on_dask_workers_and_gets_an_estimate(study):
         n_workers=1, threads_per_worker=1, dashboard_address=None, host="127.0.0.1"
     ) as cluster:
         store = run(study, scheduler=cluster.scheduler_address)
-    np.testing.assert_equal(last_weights(store), last_weights(run(study, "local.h5", jobs=1)))
+    np.testing.assert_equal(last_weights(store), last_weights(run(study, "local.h5", jobs=2)))

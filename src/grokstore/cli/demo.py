@@ -8,6 +8,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 import grokstore
+from grokstore.errors import GrokstoreError
+from grokstore.report import figure_files, outputs
 from grokstore.report.figures import learning_curves
 from grokstore.report.table_files import write_tables
 from grokstore.report.tables import build_tables
@@ -19,14 +21,17 @@ STUDY = Path(__file__).parents[1] / "study" / "demo.toml"
 def run_demo(path: Path, jobs: int | None) -> Outcome:
     # A store that already has a demo keeps its own. Compiling the fast engine would cost more than it saves.
     known = path.exists() and "demo" in grokstore.open(path).records.groups()
+    picture = path.with_name(f"{path.stem}-curves.png")
+    if picture.exists() and not known and not outputs.is_ours(picture):
+        raise GrokstoreError(f"The demo would write over {picture}. Move that, or name another --store.")
     outcome = train(path, study=None if known else STUDY, group="demo", jobs=jobs, engine="tiled")
     if outcome.stopped_by:
         return outcome
-    store, picture = grokstore.open(path), path.with_name(f"{path.stem}-curves.png")
+    store = grokstore.open(path)
     write_tables(build_tables(store, names=["demo"]), "terminal", None)
     figure = Figure(figsize=(7.5, 4), layout="constrained")
     learning_curves(store.cube(group="demo"), figure.subplots())
-    figure.savefig(picture, dpi=150)
+    outputs.write(picture, figure_files.render(figure, "png", dpi=150), force=True)
     suggestions = f"""
         The runs are in {path}, and their learning curves in {picture}. Try next:
 

@@ -39,8 +39,8 @@ class Evaluator:
         draws = randomness.draws(self.network.config)
         with self.lane.active(), self.seeded() if draws else contextlib.nullcontext():
             with _in_eval_mode(self.network), arithmetic_of(self.engine, self.device):
-                train_acc, train_loss = _accuracy_and_loss(self.train_engine)
-                test_acc, test_loss = _accuracy_and_loss(self._test_engine)
+                train_acc, train_loss = accuracy_and_loss(self.train_engine)
+                test_acc, test_loss = accuracy_and_loss(self._test_engine)
             weights = on_host(list(self.network.parameters()))
         squares = math.fsum(weight.double().square().sum().item() for weight in weights)
         return {
@@ -87,7 +87,7 @@ def _in_eval_mode(network: Network) -> Iterator[None]:
         network.train()
 
 
-def _accuracy_and_loss(engine: Engine) -> tuple[float, float]:
+def accuracy_and_loss(engine: Engine) -> tuple[float, float]:
     """Accuracy and mean cross-entropy on an engine's examples."""
     correct = []
     losses = []

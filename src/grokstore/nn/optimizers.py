@@ -114,7 +114,7 @@ class Adam(Stage):
             amsgrad=False,
             beta1=config.betas[0],
             beta2=config.betas[1],
-            lr=config.learning_rate * rate_factor,  # type: ignore[arg-type]
+            lr=config.learning_rate * rate_factor,
             weight_decay=config.weight_decay,
             eps=config.adam_eps,
             maximize=False,

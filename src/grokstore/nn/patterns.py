@@ -12,7 +12,7 @@ from grokstore.text import listing, suggestion
 def matching_tensors(model: nn.Module, key: str, patterns: Iterable[str]) -> dict[str, Tensor]:
     """The tensors that the patterns of this setting match. A tied one comes under each of its names."""
     tensors: dict[str, Tensor] = model.state_dict(keep_vars=True)
-    chosen = set()
+    chosen: set[int] = set()
     for pattern in patterns:
         matched = [tensor for name, tensor in tensors.items() if fnmatchcase(name, pattern)]
         if not matched:

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from grokstore.errors import GrokstoreError
 from grokstore.report.crossing import metric_name
 from grokstore.report.figures import _curves, _panels, _spectra
+from grokstore.report.figures._branches import branch_pages
 from grokstore.report.figures._crossings import draw_crossings, row_label
 from grokstore.report.figures._legend import NARROW
 from grokstore.report.figures._panels import Page
@@ -24,8 +25,9 @@ from grokstore.report.figures._run_sets import (
     split,
     swept,
     values_along,
+    without_controls,
 )
-from grokstore.report.figures._scaling import MOST_SHADES, Sweep, draw_scaling
+from grokstore.report.figures._scaling import BRANCH_EPOCH, MOST_SHADES, Sweep, draw_scaling
 from grokstore.report.figures._survival import draw_kaplan_meier
 from grokstore.report.plots import Plot, file_stem, hashed_stem, retrain_command
 from grokstore.report.results import Results, metric_names
@@ -53,6 +55,7 @@ class GroupPlots:
 
     def __iter__(self) -> Iterator[Plot]:
         if self._series:
+            yield from self._branches()
             yield from self._phases()
             yield from self._scaling()
             yield self._crossings()
@@ -99,6 +102,12 @@ class GroupPlots:
             return hashed_stem(name)
         return stem
 
+    def _branches(self) -> Iterator[Plot]:
+        if any(run_set.is_arm for run_set in self._series):
+            caption = "Each seed's run of the parent, and each arm from the epoch at which it leaves."
+            pages = partial(branch_pages, self._series)
+            yield self._plot("branches", "Branches", caption, pages, overview=True)
+
     def _phases(self) -> Iterator[Plot]:
         if not is_grid(self._series):
             return
@@ -112,16 +121,18 @@ class GroupPlots:
         yield self._plot("phase-diagram", "Phases", caption, pages, overview=True)
 
     def _scaling(self) -> Iterator[Plot]:
-        series = self._series
-        axes = swept(series)
+        series = without_controls(self._series)
+        axes = swept(series, [BRANCH_EPOCH] if series is not self._series else [])
         if len(axes) > 1 and not _is_crossed(series, axes):
             return
         for setting in axes:
-            if is_number(series, setting) and len(values_along(series, setting)) > 2:
+            fewest = 2 if setting == BRANCH_EPOCH else 3
+            law = "" if setting == BRANCH_EPOCH else " The law is fitted with the censored runs."
+            if is_number(series, setting) and len(values_along(series, setting)) >= fewest:
                 yield self._plot(
                     f"scaling-{self._stem(setting, axes)}",
                     f"Crossing time against {setting}",
-                    "Each run's first crossing. The law is fitted with the censored runs.",
+                    f"Each run's first crossing.{law}",
                     partial(_scaling_pages, series, setting),
                     overview=True,
                 )

@@ -29,7 +29,7 @@ def sealed(text: str, comment: str) -> bytes:
     return content + f"{comment.format(_seal(content))}\n".encode()
 
 
-def _is_ours(path: Path) -> bool:
+def is_ours(path: Path) -> bool:
     if path.stat().st_size > _LARGEST:
         return False
     content = path.read_bytes()
@@ -54,7 +54,7 @@ def require_replaceable(path: Path, force: bool) -> None:
         return
     if not path.is_file():
         raise GrokstoreError(f"{path} is a folder or a device. Name another --out.")
-    if not force and not _is_ours(path):
+    if not force and not is_ours(path):
         raise GrokstoreError(
             f"{path} exists, and is not a report as grokstore wrote it. "
             "Name another --out, or pass --force to replace it."

@@ -11,6 +11,7 @@ Without an Axes it makes a new pyplot figure. All that draw a cube take these ke
 A cube that holds nothing for a figure raises ValueError.
 """
 
+from grokstore.report.figures._branches import branches
 from grokstore.report.figures._crossings import crossings
 from grokstore.report.figures._curves import (
     aligned_curves,
@@ -32,6 +33,7 @@ from grokstore.report.figures._sweeps import depth, soft_penalty
 __all__ = [
     "aligned_curves",
     "attention",
+    "branches",
     "crossings",
     "depth",
     "effective_dim",

@@ -31,7 +31,7 @@ from grokstore.report.figures._run_sets import (
 FEW = 15  # evaluations, up to which each is marked
 
 
-def _lines(ax: Axes, histories: Sequence[Floats], gid: str, **style: Any) -> None:
+def draw_lines(ax: Axes, histories: Sequence[Floats], gid: str, **style: Any) -> None:
     ax.add_collection(LineCollection([history for history in histories if len(history)], gid=gid, **style))
 
 
@@ -42,7 +42,7 @@ def _mark_evaluations(ax: Axes, histories: Sequence[Floats], colour: str) -> Non
         mark(ax, x, y, "an evaluation", colour, ".", markersize=3, markeredgewidth=0)
 
 
-def _mark_outcomes(ax: Axes, run_set: RunSet, histories: Sequence[Floats]) -> None:
+def mark_outcomes(ax: Axes, run_set: RunSet, histories: Sequence[Floats]) -> None:
     """A mark at each run's crossing and, if it has none or diverged, at its end."""
     points: dict[tuple[str, str], list[Floats]] = defaultdict(list)  # by label and marker
     for history, run in zip(histories, run_set.runs.itertuples(), strict=True):
@@ -61,10 +61,10 @@ def _draw_runs(ax: Axes, run_set: RunSet, variable: str, linestyle: Any) -> list
     """Draw each run's line with its marks, and give the histories."""
     histories = run_set.histories(variable)
     alpha = 0.9 if len(run_set) < 4 else 0.55
-    _lines(ax, histories, variable, color=run_set.colour, linestyle=linestyle, linewidth=0.9, alpha=alpha)
+    draw_lines(ax, histories, variable, color=run_set.colour, linestyle=linestyle, linewidth=0.9, alpha=alpha)
     _mark_evaluations(ax, histories, run_set.colour)
     if run_set.crossing["threshold"] != UNREACHABLE:
-        _mark_outcomes(ax, run_set, histories)
+        mark_outcomes(ax, run_set, histories)
     return histories
 
 
@@ -81,7 +81,7 @@ def draw_metric(variable: str, series: Sequence[RunSet], ax: Axes, threshold: fl
         entry(ax, plain(metric_name(variable)), color=GREY, linewidth=0.9)
         if noun and any(map(len, train := run_set.histories(twin))):
             style: dict[str, Any] = {"linewidth": 0.6, "linestyle": (0, (2, 2))}
-            _lines(ax, train, twin, color=run_set.colour, alpha=0.4, zorder=1.5, **style)
+            draw_lines(ax, train, twin, color=run_set.colour, alpha=0.4, zorder=1.5, **style)
             entry(ax, f"train {noun}", color=GREY, **style)
         _draw_runs(ax, run_set, variable, linestyle)
     metric_axis(ax, variable, threshold)
@@ -159,7 +159,7 @@ def draw_aligned(metric: str, series: Sequence[RunSet], ax: Axes) -> None:
     for run_set, linestyle in zip(series, name_series(ax, series), strict=True):
         pairs = zip(run_set.histories(metric), run_set.runs["time"], _timed(run_set), strict=True)
         shifted = [history - [time, 0] for history, time, timed in pairs if timed]
-        _lines(ax, shifted, metric, color=run_set.colour, linestyle=linestyle, linewidth=0.9, alpha=0.6)
+        draw_lines(ax, shifted, metric, color=run_set.colour, linestyle=linestyle, linewidth=0.9, alpha=0.6)
         _mark_evaluations(ax, shifted, run_set.colour)
     ax.axvline(0, color=GREY, linewidth=0.7, zorder=1)
     rule = series[0].crossing
@@ -250,7 +250,7 @@ def draw_relapses(series: Sequence[RunSet], ax: Axes) -> None:
             stretch = history[(history[:, 0] >= episode["start"]) & (history[:, 0] <= episode["end"])]
             if len(stretch):  # a divergence has no accuracy, and is marked as such
                 stretches.append(stretch)
-        _lines(ax, stretches, "relapse", color=INK, linewidth=0.9, zorder=2.5)
+        draw_lines(ax, stretches, "relapse", color=INK, linewidth=0.9, zorder=2.5)
         x, y = np.reshape([stretch[0] for stretch in stretches], (-1, 2)).T
         mark(ax, x, y, "start of a relapse", INK, "v", markersize=3.2)
         if any(len(stretch) > 1 for stretch in stretches):

@@ -74,6 +74,11 @@ class RunSet:
         return self.point.depth
 
     @property
+    def is_arm(self) -> bool:
+        """Whether its config is a branch. A logged run may have a param of any one of these names."""
+        return all(self.value(name) is not None for name in ("parent", "branch_epoch", "branch_optimizer"))
+
+    @property
     def crossing(self) -> Crossing:
         return self.whole.crossing
 
@@ -246,6 +251,12 @@ def split(
 def swept(series: Sequence[RunSet], wanted: Collection[str] = ()) -> list[str]:
     """The axes that tell these sets apart."""
     return design.sweep_axes([run_set.point for run_set in series], wanted)
+
+
+def without_controls(series: Sequence[RunSet]) -> Sequence[RunSet]:
+    """The sets that a sweep spans. A config without a parent has no place in one of `branch_epoch`."""
+    arms = [run_set for run_set in series if run_set.is_arm]
+    return arms if len({arm.value("branch_epoch") for arm in arms}) > 1 else series
 
 
 def values_along(series: Sequence[RunSet], axis: str) -> list[Any]:

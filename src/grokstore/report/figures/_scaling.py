@@ -29,11 +29,13 @@ from grokstore.report.figures._run_sets import (
     split,
     swept,
     values_along,
+    without_controls,
 )
 
 Line = Sequence[RunSet]
 """The sets that differ in the setting along x alone, in its order."""
 
+BRANCH_EPOCH = "branch_epoch"
 MOST_SHADES = 5  # of one colour map that a reader can tell apart
 
 
@@ -83,6 +85,8 @@ class Sweep:
 
 def _law(line: Line, setting: str) -> tuple[xr.Dataset | None, str]:
     """The law of one line's runs, if there is one to show, and its words in the legend."""
+    if setting == BRANCH_EPOCH:  # which is a part of the crossing, and no power of it
+        return None, "arms"
     cube = line[0].whole.cube
     labels = {dim: sorted({getattr(run_set, dim) for run_set in line}) for dim in APART if dim in cube.dims}
     try:
@@ -151,6 +155,10 @@ def draw_scaling(sweep: Sweep, series: Sequence[RunSet], ax: Axes) -> None:
         _draw_line(sweep, line, ax, offset, width / len(lines), {"color": colour, "linestyle": linestyle})
     times = np.concatenate([run_set.runs["time"].to_numpy() for run_set in series]).clip(min=1)
     ends = np.array([sweep.places[0] - 0.4 * sweep.gap, sweep.places[-1] + 0.4 * sweep.gap])
+    if sweep.setting == BRANCH_EPOCH:
+        style: dict[str, Any] = {"color": GREY, "linewidth": 0.7, "linestyle": ":"}
+        ax.plot(np.exp(ends), np.exp(ends), gid="branch", **style)
+        entry(ax, "the epoch of the branch", **style)
     ax.set(xscale="log" if sweep.logarithmic else "linear", yscale="log")
     ax.set(xlim=sweep.on_axis(ends), ylim=(times.min() / 1.4, times.max() * 1.4))
     ax.set(
@@ -185,7 +193,7 @@ def scaling(
     Examples:
         >>> ax = figures.scaling(grokstore.example().cube(group="logit-scale"))
     """
-    series = split(cube, **options)
+    series = without_controls(split(cube, **options))
     sweep = Sweep.of(series, setting)
     ax = given_or_new(ax)
     draw_scaling(sweep, series, ax)

@@ -4,6 +4,7 @@ Each `_difference` names what differs, as ours against theirs, or gives "".
 """
 
 import math
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,6 +24,8 @@ def described(settings: Mapping[str, Any], params: Mapping[str, Any]) -> dict[st
     if not settings:
         return dict(params)
     spread = with_params_spread({**DEFAULT_SETTINGS, **settings})
+    if spread["parent"] is not None:  # as text, so that a table can be sorted, grouped and exported by it
+        spread["parent"] = json.dumps(spread["parent"], sort_keys=True, separators=(",", ":"))
     return {key: value for key, value in spread.items() if key not in DERIVED_KEYS}
 
 

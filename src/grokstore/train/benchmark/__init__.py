@@ -114,6 +114,7 @@ class _Bench:
         sharing = copies / self._executor.processors()
         probe = Probe(run, Protocol(), Setup(graphs=self._graphs), copies)
         try:
+            Probe(run, Protocol(), Setup(graphs=self._graphs), copies).run(self._executor, 0.0)  # a warm-up
             first = probe.run(self._executor, 0.0)  # builds each copy, and evaluates it once
         except CaptureError:
             self._graphs = False

@@ -21,7 +21,7 @@ from grokstore.train.trajectory.work import Progress, Timing, Work
 STRIDE_SECONDS = 0.25  # between looks at the clock
 
 _last = threading.local()  # the learner of this thread's previous slice, to save rebuilding it
-_loaded_engines: set[str] = set()  # in this process. The first run of each also waits for its kernels
+_loaded_engines: set[str] = set()  # in this process. A first use waits for kernels, so is not timed
 
 
 def advance(work: Work) -> Progress:
@@ -66,6 +66,8 @@ def advance(work: Work) -> Progress:
 def _train(learner: Learner, recorder: Recorder, work: Work, built_at: float | None) -> Timing:
     """Alternate updates and evaluations until the slice ends. `built_at` is when a new learner was begun."""
     timing = Timing()
+    is_loaded = learner.engine in _loaded_engines
+    _loaded_engines.add(learner.engine)
     deadline = math.inf
     stride_seconds = 0.0  # so that the first stride is one update
     while True:
@@ -77,18 +79,18 @@ def _train(learner: Learner, recorder: Recorder, work: Work, built_at: float | N
         if built_at is None or before > work.epoch:
             timing.updates += learner.epoch - before
             timing.update_seconds += stepped_at - stride_at
-        elif learner.engine in _loaded_engines:
+        elif is_loaded:
             timing.starts = 1
             timing.start_seconds = stepped_at - built_at
-        _loaded_engines.add(learner.engine)
 
         if learner.diverged():
             recorder.keep_weights()
             return timing
         if learner.epoch == evaluation:
             recorder.evaluate()
-            timing.evaluations += 1
-            timing.evaluation_seconds += time.monotonic() - stepped_at
+            if is_loaded or len(recorder.rows) > 1:
+                timing.evaluations += 1
+                timing.evaluation_seconds += time.monotonic() - stepped_at
 
         now = time.monotonic()
         deadline = min(deadline, now + work.seconds)
