@@ -11,7 +11,6 @@ import statistics
 import sys
 import tempfile
 import time
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -71,7 +70,6 @@ def read(path: Path) -> dict[str, str]:
         stats.first_crossing(cube)
         stats.persistence(cube)
 
-    warnings.simplefilter("ignore", stats.StatsWarning)
     store = grokstore.open(path)
     store.cube(group="ablation")  # the first call imports xarray's indexes
     opening = statistics.median(seconds(store.cube) for _ in range(3))

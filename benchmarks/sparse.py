@@ -9,7 +9,6 @@ import resource
 import sys
 import tempfile
 import time
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -32,7 +31,6 @@ def build(path: Path, runs: int, own_grids: bool) -> None:
 def measure(path: Path, statistic: str) -> str:
     from grokstore import stats
 
-    warnings.simplefilter("ignore", stats.StatsWarning)
     store = grokstore.open(path)
     store.cube(seed=0)  # the first call imports xarray's indexes
     started, outcome = time.perf_counter(), "result"

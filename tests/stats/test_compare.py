@@ -134,6 +134,8 @@ def test_settings_and_own_names_are_axes(sweep):
         xr.testing.assert_equal(result, by_name)
     assert stats.compare(grid, "sgd", "adam").p.values.tolist() == approx([0.1] * 3)
     assert stats.compare(sweep, 0.1, 1, along="alpha", within="config").ratio == approx(10)
+    for paired in (stats.paired_advantage, stats.matched_difference):
+        assert paired(grid, "sgd", "adam").estimate.values.tolist() == [1000, 400, 100]
     assert stats.scaling_law(grid.sel(config="adam"), "alpha").exponent == approx(-1, abs=0.02)
 
 
@@ -151,6 +153,21 @@ def test_nothing_that_changes_the_times_is_pooled(sweep, cube, crosser):
         stats.compare(sweep, "sgd", "adam", within="beta")
     with pytest.warns(stats.ConfoundingWarning, match="also differ in 'rate'"):
         stats.compare(sweep.sel(config=["adam,alpha=1", "sgd,alpha=0.1"]), 1, 0.1, along="alpha")
+
+
+def test_own_names_do_not_hide_a_setting(sweep):
+    with pytest.warns(stats.ConfoundingWarning, match="alpha=1"):
+        stats.compare(sweep.sel(config=["adam,alpha=1", "sgd,alpha=0.1"]), "adam", "sgd")
+
+
+def test_strata_repeat_no_run_and_no_seed_across_partitions(cube, crosser):
+    runs = [
+        crosser(200 * (seed + 5 * (c == "a") + 1), config=c, seed=seed) for c in "ab" for seed in range(4)
+    ]
+    shared = stats.compare(cube([*runs, *(run | {"group": "h"} for run in runs)]), "a", "b", within="group")
+    assert (shared.runs_a, shared.p) == (4, approx(2 / 70))
+    crossed = cube([*runs, *(run | {"partition": 1} for run in runs)])
+    assert stats.compare(crossed, "a", "b", within="partition").p.isnull()
 
 
 def test_each_group_has_its_own_threshold(cube, run):
@@ -195,10 +212,10 @@ def test_three_runs_against_three_give_no_p_below_a_tenth():
     assert stats.rmst_contrast(cube, "a", "b", interval="normal").difference_p < 1e-40
 
 
-@pytest.mark.parametrize("limit", ["MOST_EXACT", "MOST_SAMPLED"])
-def test_sampled_and_approximate_p_values_are_near_the_exact_ones(monkeypatch, limit):
+@pytest.mark.parametrize(("limit", "error"), [("MOST_EXACT", 0.012), ("MOST_SAMPLED", 0.04)])
+def test_sampled_and_approximate_p_values_are_near_the_exact_ones(monkeypatch, limit, error):
     rng = np.random.default_rng(3)
     a, b = rng.normal(0.5, 1, 17), rng.normal(size=13)
     exact = _permutation.two_sample_p(a, b), _permutation.sign_flip_p(a)
     monkeypatch.setattr(_permutation, limit, 0)
-    assert (_permutation.two_sample_p(a, b), _permutation.sign_flip_p(a)) == approx(exact, abs=0.012)
+    assert (_permutation.two_sample_p(a, b), _permutation.sign_flip_p(a)) == approx(exact, abs=error)

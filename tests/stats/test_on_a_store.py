@@ -94,3 +94,85 @@ def test_tables_of_two_moduli_share_a_cube(store):
 def test_runs_without_checkpoints_have_no_geometry(store):
     cube = store.cube(group="logs", embeddings=True)
     assert cube.grok.geometry("last").effective_dim.count() == cube.grok.effective_dim().count() == 0
+
+
+def put(store, label, config, seed, history, protocol=None, checkpoints=None):
+    protocol = {"horizon": int(history.epochs[-1])} | (protocol or {})
+    settings = config.model_dump(mode="json")
+    labels = Labels("g", label, seed, 0, 1)
+    store.records.put_run(
+        Run(labels, f"{label}{seed}", settings, protocol, Status.COMPLETE, history, checkpoints or {})
+    )
+
+
+def rising(crossing, top=1.0):
+    return History.of({epoch: {"test_acc": top * (epoch >= crossing)} for epoch in range(0, 1001, 100)})
+
+
+def test_fourier_measures_follow_the_task(tmp_path):
+    store = grokstore.open(tmp_path / "runs.h5", "a")
+    powers = [pow(2, exponent, 29) for exponent in range(28)]
+    table = np.ones((30, 2), np.float32)
+    table[powers] = np.transpose([wave(2 * np.pi * 3 * np.arange(28) / 28) for wave in (np.cos, np.sin)])
+    rows = {
+        "mul": {"fve_top5_dlog": 0.9},
+        "div": {},
+        "add": {},
+        "a*a + a*b + b*b*b": {},
+    }  # "div" is an old run
+    for number, (operation, more) in enumerate(rows.items()):
+        history = History.of({1: {"test_acc": 1.0, "fve_top5": 0.25, **more}})
+        config = Config(modulus=29, operation=operation, width=2, heads=1)
+        put(store, f"c{number}", config, 0, history, checkpoints={1: {"token.weight": table}})
+    with store.log_run(group="g", config="logged", seed=0, partition=0, depth=1) as run:
+        run.log(1, test_acc=1.0)
+        run.checkpoint(1, {"embed": table}, token_table="embed")
+    cube = store.cube(embeddings=True).squeeze()
+    natural = stats.fourier_fve(xr.DataArray(table[:29], dims=("token", "feature"))).item()
+    assert natural < 0.7 and "fve_top5_dlog" not in cube
+    for measured in (
+        cube.grok.fourier_fve(),
+        cube.grok.fourier_fve().compute(),
+        cube.grok.geometry().fve_top5,
+    ):
+        np.testing.assert_allclose(measured, [1, 1, natural, np.nan, np.nan])
+    assert cube.grok.fourier_spectrum().sel(config="c0", frequency=3) == approx(1)
+    assert cube.grok.effective_dim().notnull().all()
+    np.testing.assert_equal(cube.fve_top5.values, [0.9, np.nan, 0.25, np.nan, np.nan])
+    np.testing.assert_equal(cube.fve_top5_natural.values, [0.25, 0.25, np.nan, 0.25, np.nan])
+    with pytest.raises(ValueError, match="do not select on token"):
+        stats.fourier_fve(cube.token_embedding.isel(token=slice(20)))
+
+
+def test_a_groups_threshold_is_the_default(tmp_path):
+    store = grokstore.open(tmp_path / "runs.h5", "a")
+    put(store, "c", Config(), 0, rising(300, top=0.93), {"threshold": 0.9})
+    cube = store.cube()
+    assert stats.summary(cube).crossings == 1 and stats.summary(cube).threshold == 0.9
+    assert (
+        stats.first_crossing(cube).time == stats.outcomes(cube).time[0] == stats.align(cube).crossing == 300
+    )
+    assert stats.summary(cube, threshold=0.95).crossings == 0
+
+
+def test_branch_arms_and_free_params_are_axes(tmp_path):
+    store = grokstore.open(tmp_path / "runs.h5", "a")
+    parent = Config(weight_decay=0)
+    for seed in range(2):
+        put(store, "parent", parent, seed, rising(np.inf))
+        for epoch in (100, 400):
+            arm = Config(parent=parent, branch_epoch=epoch)
+            put(store, f"on,branch_epoch={epoch}", arm, seed, rising(2 * epoch))
+    cube = store.cube().squeeze()
+    assert stats.by_settings(stats.summary(cube), "branch_epoch")["median"].to_series().to_dict() == {
+        100: 200,
+        400: 800,
+    }
+    assert stats.compare(cube, 400, 100, along="branch_epoch").ratio == 4
+    assert stats.compare(cube, "parent", "on,branch_epoch=100").ratio_min == 5
+    with pytest.raises(ValueError, match="differ in 'branch_epoch'"):
+        stats.compare(cube, "parent", "on")
+    for rate in (1, 3):
+        put(store, f"own{rate}", Config(model="mine:build", params={"rate": rate}), 0, rising(100 * rate))
+    assert stats.compare(store.cube(), 3, 1, along="rate").ratio == 3
+    assert stats.by_settings(store.cube(), "rate").rate.values.tolist() == [1, 3]

@@ -191,7 +191,7 @@ def test_filling_crossings_makes_no_run(added, log):
 
 def test_masking_the_censored_runs_is_refused(b):
     crossings = stats.first_crossing(b)
-    with refused("every run that did not cross"):
+    with refused("runs that did not cross"):
         crossings.where(crossings.event == 1).grok.rmst()
     assert crossings.where(crossings.seed > 42).grok.rmst().runs == 9
 
@@ -232,6 +232,13 @@ def test_censored_times_have_no_matched_difference():
         result = stats.matched_difference(times, *sides)
         assert result.estimate.isnull() and result.lo.isnull() and "use compare" in result.note.item()
         assert (result.estimate_min, result.estimate_max) == (46_780, inf)
+    delays = stats.grokking_delay(cube)
+    renamed = stats.first_crossing(cube).time.rename("T")
+    for derived in (delays.crossing, renamed, renamed - delays.memorization, stats.fourier_timing(cube).lead):
+        assert stats.matched_difference(derived, *sides).estimate.isnull()
+    assert stats.crossed_bootstrap(delays.crossing.sel(config="baseline")).estimate.isnull()
+    assert stats.matched_difference(delays.event, *sides).estimate == -0.6
+    assert stats.matched_difference(delays.memorization, *sides).pairs == 10
     early = cube.sel(epoch=slice(None, 1000))
     assert stats.matched_difference(stats.accuracy(early).final, *sides).estimate.isnull()
     assert stats.crossed_bootstrap(stats.first_crossing(early).time.sel(config="baseline")).estimate.isnull()
@@ -301,6 +308,14 @@ def test_logs_without_a_horizon_share_one_and_short_ones_are_undecided(added, lo
         assert rows.horizon.values.tolist() == [3200, 3200] and rows.horizon_inferred.all()
         assert rows.crossings.values.tolist() == [9, 0] and rows.undecided.values.tolist() == [1, 3]
         assert rows.rmst.isnull().all() and rows.rmst_min.sel(config="stuck") == 1000
+        assert rows.best_mean.isnull().all() and stats.accuracy(source).best.count() == 9
+    groups = added(log(inf, 1000, group="A"), log(3200, 4000, group="B"))
+    np.testing.assert_equal(stats.summary(groups).rmst.values.ravel(), [nan, 3200])
+
+
+def test_a_param_with_the_name_of_a_result_gives_way(added, log):
+    row = stats.summary(added(log(200, 400, params={"runs": 777})))
+    assert "runs" in row.data_vars and (row.runs, row.runs_setting) == (1, 777)
 
 
 def test_two_grids_give_bounds_in_a_comparison_of_means(added, log):

@@ -242,4 +242,6 @@ def test_censored_runs_without_a_time_are_refused():
     time = xr.DataArray([39_800, 48_400, *[nan] * 8], dims="seed")
     with pytest.raises(ValueError, match="give each the epoch"):
         stats.rmst(time, time.notnull())
+    with pytest.raises(ValueError, match="give each the epoch"):
+        stats.rmst(time, time < 40_000, 48_400)
     assert stats.rmst(time.fillna(50_000), time.notnull(), horizon=50_000, dim="seed").rmst == 48_820

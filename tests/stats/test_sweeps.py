@@ -89,9 +89,7 @@ def sweep(times):
 
 
 def test_a_law_that_is_rejected_has_no_interval():
-    plateau = sweep(
-        {1: [8000, 9000, 8500], 2: [1000, 1100, 900], 4: [950, 1000, 1100], 8: [1000, 1150, 1050]}
-    )
+    plateau = sweep({1: [8000, 9000, 8500], 2: [1000, 1100, 900], 4: [950, 1000, 1050], 8: [1000, 1050, 900]})
     law = stats.scaling_law(plateau, "decay")
     assert law.exponent < 0 and law.lo.isnull() and law.se.isnull() and "no interval" in law.note.item()
 
@@ -99,7 +97,8 @@ def test_a_law_that_is_rejected_has_no_interval():
 def test_a_turn_is_seen_with_one_run_for_each_value_and_with_an_end_that_never_crosses():
     single = sweep({1: [9000], 2: [3100], 4: [1400], 8: [1000], 16: [1500], 32: [2900], 64: [9500]})
     cliff = sweep({1: [8000, 9000, 8500], 2: [4000, 4400, 3800], 4: [2000, 2300, 1900], 8: [np.inf] * 3})
-    for cube in (single, cliff):
+    single_cliff = sweep({0.1: [6000], 0.3: [3100], 1: [1400], 3: [800], 10: [np.inf]})
+    for cube in (single, cliff, single_cliff):
         assert stats.scaling_law(cube, "decay").exponent.isnull()
 
 

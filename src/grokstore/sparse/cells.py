@@ -16,8 +16,8 @@ from grokstore.sparse.placement import PerCell, Placement
 MAX_VALUES = 2**27
 """The most values in one variable of a result: a gibibyte of floats. A whole result may have twice that."""
 
-LAZY_CELLS = 2**20
-"""The variables of a result with more cells than this are built when they are read."""
+LAZY_CELLS = 2**19
+"""The variables of a result with more values than this are built when they are read."""
 
 BLOCK = 2**19
 """How many values are read at once from an array that may be large."""
@@ -103,7 +103,7 @@ class Cells:
         check_size(cells * math.prod(rest))
         sizes = {**self.sizes, **dict(zip(extra, rest, strict=False))}
         empty = _EMPTY[values.dtype.kind]
-        if self.sizes and cells > LAZY_CELLS:
+        if self.sizes and cells * math.prod(rest) > LAZY_CELLS:
             placement = Placement(list(self.index.values()), tuple(self.sizes.values()))
             padded = np.concatenate([values, np.full((1, *rest), empty, values.dtype)])
             return lazy_variable(PerCell(placement, padded), values.dtype, sizes, cached=True)
@@ -112,7 +112,10 @@ class Cells:
         return xr.Variable(tuple(sizes), grid.reshape(tuple(sizes.values())), fastpath=True)
 
     def dataset(self, columns: Mapping[str, NDArray[Any]], extra: Sequence[Hashable] = ()) -> xr.Dataset:
-        """A Dataset over the grid, with a variable for each column of rows."""
+        """A Dataset over the grid, with a variable for each column. A coordinate of its name gives way."""
         values_per_cell = sum(math.prod(values.shape[1:]) for values in columns.values())
         check_size(math.prod(self.sizes.values()) * values_per_cell, 2 * MAX_VALUES)
-        return self.labels.assign({name: self.scatter(values, extra) for name, values in columns.items()})
+        clashing = {name: f"{name}_setting" for name in columns if name in self.labels.coords}
+        return self.labels.rename_vars(clashing).assign(
+            {name: self.scatter(values, extra) for name, values in columns.items()}
+        )

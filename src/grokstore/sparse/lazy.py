@@ -93,6 +93,11 @@ class LazyArray(indexing.ExplicitlyIndexedNDArrayMixin):
         find = getattr(self._gather, "points", None)
         return find(self._keys, self._shape, labels) if find else None
 
+    def shows_whole_rows(self, axis: int, labels: NDArray[Any]) -> bool:
+        """Whether this axis still has all the columns of the source, in order and under these labels."""
+        check = getattr(self._gather, "has_all_columns", None)
+        return bool(check and check(self._keys, axis, labels))
+
     async def async_get_duck_array(self) -> NDArray[Any]:
         return self.get_duck_array()
 

@@ -7,9 +7,10 @@ from numpy.typing import ArrayLike
 from grokstore.stats._arguments import Columns, Direction, Flags, Floats, is_accuracy, is_loss, over_horizons
 from grokstore.stats._measurements import Measurements
 from grokstore.stats._runs import Runs
+from grokstore.stats._watch import Watch
 
 PENDING = "pending"
-"""A coordinate of some results: True where a value is NaN only because its run is not yet decided."""
+"""A coordinate of some results: True where NaN stands for a value that is not known, and not for no run."""
 
 
 def own_horizons(runs: Runs, horizon: float | None) -> Columns:
@@ -18,10 +19,9 @@ def own_horizons(runs: Runs, horizon: float | None) -> Columns:
     return {"horizon": limit, "horizon_inferred": runs.inferred & (horizon is None)}
 
 
-def accuracies(series: Measurements, limit: Floats, inferred: Flags) -> Columns:
-    """The variables of `accuracy`, up to each run's limit."""
+def accuracies(series: Measurements, limit: Floats, ended: Flags) -> Columns:
+    """The variables of `accuracy`, up to each run's limit. `ended` is as `Measurements.ended` gives it."""
     seen = series.through(limit)
-    ended = series.ended(limit, inferred)
     best = series.best(seen)
     latest = series.last(series.value, seen)
     if is_accuracy(series.name) or is_loss(series.name):
@@ -72,10 +72,14 @@ def accuracy(
     """
     runs = Runs(cube)
     series = Measurements.of(runs, variable, direction)
+    crossed = np.zeros(len(runs), bool)
+    if runs.inferred.any() and "test_acc" in runs.metrics:
+        crossed = Watch.read(runs, "test_acc", None).crossed
 
     def compute(horizon: float | None) -> xr.Dataset:
         horizons = own_horizons(runs, horizon)
-        reached = accuracies(series, horizons["horizon"], horizons["horizon_inferred"])
+        ended = series.ended(horizons["horizon"], horizons["horizon_inferred"] & crossed)
+        reached = accuracies(series, horizons["horizon"], ended)
         return runs.cells.dataset(reached | horizons)
 
     result = over_horizons(horizon, compute).set_coords(PENDING)

@@ -44,7 +44,7 @@ def align(
     lagged = {}
     for name in runs.metrics:
         series = watch.series if name == variable else Measurements.of(runs, name)
-        lag = series.epoch - watch.crossing[series.run]
+        lag = series.epoch - series.spread(watch.crossing)
         lagged[name] = Points(series.run, lag, series.value).only(~np.isnan(lag))
     lags = np.unique(np.concatenate([points.epoch for points in lagged.values()]))
     check_size(len(runs) * len(lags) * len(lagged))

@@ -67,7 +67,7 @@ def crossed_bootstrap(
         raise ValueError(f"values must be a DataArray with dimensions such as {DESIGN}")
     if bounds is not None and (numbers("bounds", bounds).shape != (2,) or bounds[0] > bounds[1]):
         raise ValueError(f"bounds must be a least and a greatest value, such as (0, 50_000), not {bounds!r}")
-    values, pending = known_and_pending(values)
+    values, pending = known_and_pending(values, restricted=True)
     designs = Designs(values.notnull() | pending, dims)
     tables = designs.tables(values)
     waiting = designs.any(pending)

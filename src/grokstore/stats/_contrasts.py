@@ -62,7 +62,8 @@ def rmst_contrast(
         along: The dimension, setting or param that has both labels.
         level: The confidence level.
         interval: "bounded" joins the two sides' bounded intervals, and gives the permutation test of the
-            difference. "normal" gives the large-sample intervals and p-values of R's survRM2.
+            difference. Its null is that both sides have one distribution, so judge the means by the interval.
+            "normal" gives the large-sample intervals and p-values of R's survRM2.
         threshold: For a cube, as in `summary`.
         variable: For a cube, the metric to read.
         direction: For a cube, as in `first_crossing`.

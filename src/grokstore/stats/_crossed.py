@@ -11,12 +11,12 @@ from grokstore.stats._accuracy import PENDING
 from grokstore.stats._arguments import Columns, Dims, Flags, Floats, Ints, reduced, tail
 from grokstore.stats._bounded import lower_end, upper_end
 from grokstore.stats._permutation import sign_flip_p
-from grokstore.stats._times import CARRIED, are_times
+from grokstore.stats._times import CARRIED
 
 DESIGN = ("partition", "seed")
 REPLICATES = 20_000
 MAX_REPLICATES = 1_000_000
-PENDING_NOTE = "some values are not known yet, since their runs are unfinished"
+PENDING_NOTE = "some values are not known, since their runs are unfinished or did not cross"
 
 
 class Designs:
@@ -152,13 +152,22 @@ def bounded_columns(least: Floats, most: Floats, low: Floats, high: Floats, leve
     }
 
 
-def known_and_pending(values: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
-    """The values that are known, and flags for those that more training would still change."""
+def known_and_pending(values: xr.DataArray, *, restricted: bool) -> tuple[xr.DataArray, xr.DataArray]:
+    """The values that are known, and flags for the runs whose value is not, although they are there.
+
+    Whatever derives from crossing times has their `state`. The time of a run that was censored at its horizon
+    is a value only in a `restricted` mean.
+    """
     values = values.astype(np.float64)
     pending = xr.zeros_like(values, bool)
-    if are_times(values):
+    if "state" in values.coords:
         state = values["state"].variable
-        pending = pending | ((state != "") & (state != "crossed") & (state != "censored"))
+        uncrossed = (state != "") & (state != "crossed")
+        censored_counts = restricted or values.name == "event"
+        open_time = uncrossed & (state != "censored") if censored_counts else uncrossed
+        pending = values.isnull() & uncrossed
+        if values.name != "memorization":  # which is known before the crossing is
+            pending = pending | open_time
         values = values.where(~pending & (state != ""))  # an empty cell that was filled has no state
     elif PENDING in values.coords:
         pending = values.isnull() & (values[PENDING].variable == 1)

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from grokstore.stats._accuracy import PENDING
 from grokstore.stats._arguments import Columns, Direction, Floats
 from grokstore.stats._brackets import Brackets
 from grokstore.stats._measurements import Measurements
@@ -84,7 +85,7 @@ def delay_columns(test: Watch, train: Watch) -> Columns:
     )
     columns = replace(times, brackets=delays).columns("delay", seen & ~np.isnan(test.series.watched))
     # A run that was watched to its end without memorising has no delay, and is no part of a mean.
-    may_memorise = ~train.series.ended(runs.horizon, runs.inferred) & ~crossing.crossed
+    may_memorise = ~train.series.ended(runs.horizon, crossing.crossed) & ~crossing.crossed
     has_delay = seen | train.late | may_memorise
     columns["state"] = np.where(has_delay, columns["state"], "")
     columns["horizon"] = np.where(has_delay, delays.horizon, np.nan)
@@ -179,7 +180,7 @@ def fourier_timing(
     fve = Measurements.of(runs, "fve_top5")
     counted = fve.through(runs.horizon)
     initial: Floats = np.where(fve.starts_late, np.nan, fve.first(fve.value))
-    rise = fve.first(fve.epoch, counted & (fve.value > initial[fve.run] + gain))
+    rise = fve.first(fve.epoch, counted & (fve.value > fve.spread(initial) + gain))
 
     def compute(watch: Watch) -> xr.Dataset:
         columns = {
@@ -187,9 +188,10 @@ def fourier_timing(
             "crossing": watch.crossing,
             "lead": watch.crossing - rise,
             "fve_initial": initial,
-            "fve_at_crossing": fve.first(fve.value, fve.epoch == watch.crossing[fve.run]),
+            "fve_at_crossing": fve.first(fve.value, fve.epoch == fve.spread(watch.crossing)),
             "fve_peak": fve.best(counted),
+            PENDING: np.ones(len(runs), bool),
         }
         return runs.cells.dataset(columns)
 
-    return over_thresholds(series, threshold, direction, compute).assign_attrs(gain=gain)
+    return over_thresholds(series, threshold, direction, compute).set_coords(PENDING).assign_attrs(gain=gain)

@@ -27,9 +27,11 @@ def shortest_in(sets: Ints, values: Floats) -> Floats:
 def shared_horizons(own: Floats, inferred: Flags, row: Ints, group: Ints) -> tuple[Floats, Flags]:
     """For each run, its group's horizon and whether that is only the end of a log.
 
-    A row of the result reaches as far as the shortest horizon that its runs declare, or as its longest log
-    without one. The group takes the furthest of its rows, so that no row loses a crossing to another's end.
+    A row of the result reaches as far as the shortest horizon that its runs declare. The group takes the
+    furthest of its rows, so that no row loses a crossing to another's end. Logs without a horizon reach as
+    far as the longest of them, in whichever group it is.
     """
     declared = longest_in(group, shortest_in(row, np.where(inferred, np.nan, own)))
-    horizon = np.fmax(declared, longest_in(group, np.where(inferred, own, np.nan)))
+    longest_log = own[inferred].max(initial=0)
+    horizon = np.fmax(declared, longest_in(group, np.where(inferred, longest_log, np.nan)))
     return horizon, horizon != declared

@@ -44,6 +44,8 @@ def pair(source: Labelled, a: Hashable, b: Hashable, along: str) -> Labelled:
 
 
 def both_sides(values: xr.DataArray, along: str) -> tuple[xr.DataArray, xr.DataArray]:
+    """The values of a and of b, without the coordinates that tell them apart."""
+    values = values.drop_vars([name for name, coord in values.coords.items() if along in coord.dims])
     return values.isel({along: 0}, drop=True), values.isel({along: 1}, drop=True)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grokstore.stats._arguments import Direction, Flags, Floats, Ints, check_choice, is_loss, quoted
-from grokstore.stats._reading import read_metric
+from grokstore.stats._reading import read_metric, same_places
 from grokstore.stats._runs import Runs
 
 FRACTIONS = ("train_acc", "test_acc", "fve_top5")
@@ -37,6 +37,10 @@ class Measurements:
         points, shown_to = read_metric(runs, variable)
         if np.isfinite(runs.diverged_at).any():
             points = points.only(points.epoch < runs.diverged_at[points.run])
+        if runs.first_read is None:
+            runs.first_read = points
+        elif same_places(points, runs.first_read):  # metrics on one grid share its arrays, to save memory
+            points = runs.first_read._replace(value=points.value)
         below = is_loss(variable) if direction is None else direction == "below"
         series = cls(runs, variable, points.run, points.epoch, points.value, below, shown_to)
         if variable in FRACTIONS:
@@ -66,7 +70,7 @@ class Measurements:
 
     def position(self, mask: Flags | None = None, *, last: bool = False) -> Ints:
         """The index of each run's first or last evaluation under the mask, or -1."""
-        places = None if mask is None else np.flatnonzero(mask)
+        places = None if mask is None or mask.all() else np.flatnonzero(mask)
         edges = self._edges if places is None else places.searchsorted(self._edges)
         found = edges[1:] > edges[:-1]
         at = edges[1:][found] - 1 if last else edges[:-1][found]
@@ -95,13 +99,19 @@ class Measurements:
         """For each run, the highest value under the mask, or the lowest if it crosses by falling."""
         best = np.full(len(self.runs), np.nan)
         measured = np.diff(self._edges) > 0
-        values = np.where(mask, self.value, np.nan)
+        values = self.value if mask.all() else np.where(mask, self.value, np.nan)
         best[measured] = (np.fmin if self.below else np.fmax).reduceat(values, self._edges[:-1][measured])
         return best
 
+    def spread(self, values: NDArray[Any]) -> NDArray[Any]:
+        """One value for each run, repeated at each of its evaluations. Equal values are not copied."""
+        if len(values) and (values == values[0]).all():
+            return np.broadcast_to(values[0], len(self.run))
+        return np.repeat(values, np.diff(self._edges))
+
     def through(self, limit: Floats) -> Flags:
         """The evaluations up to each run's limit."""
-        return self.epoch <= limit[self.run]
+        return np.asarray(self.epoch <= self.spread(limit))
 
     @cached_property
     def diverged(self) -> Flags:
@@ -145,15 +155,15 @@ class Measurements:
         step = np.where(np.isnan(step), np.fmax.reduce(step, initial=0), step)
         return start > step + 1
 
-    def ended(self, limit: Floats, inferred: Flags) -> Flags:
+    def ended(self, limit: Floats, may_close: Flags) -> Flags:
         """The runs of which more training would show nothing new up to the limit.
 
-        Where that limit is `inferred` from the longest log, a shorter complete log has ended as if it
-        stopped.
+        A complete log without a horizon has ended as if it stopped early, where it `may_close`: where it
+        crossed, and the limit is only the end of a longer log.
         """
         runs = self.runs
-        closed_log = inferred & runs.inferred & (runs.status == "complete") & np.isinf(self.shown_to)
-        return np.asarray((self.watched >= limit) | self.stopped | closed_log | self.diverged)
+        closed = may_close & runs.inferred & (runs.status == "complete") & np.isinf(self.shown_to)
+        return np.asarray((self.watched >= limit) | self.stopped | closed | self.diverged)
 
 
 def _picked(values: NDArray[Any], position: Ints) -> Floats:

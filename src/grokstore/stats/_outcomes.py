@@ -84,7 +84,8 @@ def _results(test: Watch, train: Watch | None, horizons: Columns, delay: float |
     memorised_at = np.full(len(limit), np.nan)
     if train is not None:
         memorised_at = np.where((train.first_past <= limit) & ~train.late, train.first_past, np.nan)
-    reached = accuracies(test.series, limit, horizons["horizon_inferred"])
+    ended = test.series.ended(limit, horizons["horizon_inferred"] & brackets.crossed)
+    reached = accuracies(test.series, limit, ended)
     return {
         "crossing": np.where(brackets.crossed, time, np.nan),
         "time": time,

@@ -74,8 +74,9 @@ def paired_advantage(
           grids differ; `estimate_min` and `estimate_max` then bound the mean.
         - `lo`, `hi`: the interval. All three are also there as `bounded_lo`, `bootstrap_lo`, `welch_lo` and
           so on, as `crossed_bootstrap` defines them. The bounded one exists for undecided runs too.
-        - `p`: the two-sided permutation p-value from flipping the differences' signs. In a crossed design it
-          flips whole partitions, and whole seeds, and is the larger of the two.
+        - `p`: the two-sided p-value, from flipping the differences' signs, that the two configs' times have
+          one distribution. It can be small where the means are equal, so judge those by the interval. In a
+          crossed design it flips whole partitions, and whole seeds, and is the larger of the two.
         - `pairs`: the pairs in which both restricted times are known.
         - `missing_pairs`: the rest of the design. One with an absent run is left out.
         - `crossings_a`, `crossings_b`: the crossings among the pairs.
@@ -247,9 +248,9 @@ def matched_difference(
 
 
 def _value_difference(both: xr.DataArray, along: str, dim: Dims, level: float) -> xr.Dataset:
-    values, waiting = known_and_pending(both)
-    first, second = both_sides(values.drop_vars(PENDING, errors="ignore"), along)
-    present_a, present_b = both_sides((values.notnull() | waiting).drop_vars(PENDING, errors="ignore"), along)
+    values, waiting = known_and_pending(both, restricted=False)
+    first, second = both_sides(values, along)
+    present_a, present_b = both_sides(values.notnull() | waiting, along)
     difference = first - second
     known = difference.notnull()
     pending = present_a & present_b & ~known

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from grokstore.stats._arguments import Floats
+from grokstore.stats._arguments import Floats, Ints
 
 MOST_EXACT = 32  # values
 MOST_SAMPLED = 400
@@ -34,19 +34,20 @@ def _count_beyond(left: Floats, right: Floats, distance: float) -> int:
 
 
 @lru_cache(maxsize=4)
-def _sampled_sides(total: int, drawn: int) -> Floats:
+def _sampled_sides(total: int, drawn: int) -> Ints:
     """Seeded random choices of so many among the total, as rows of 0 and 1."""
-    choice = (np.arange(total) < drawn).astype(np.float32)
-    return np.random.default_rng(0).permuted(np.tile(choice, (SAMPLES, 1)), axis=1).astype(np.float64)
+    choice = (np.arange(total) < drawn).astype(np.int8)
+    return np.random.default_rng(0).permuted(np.tile(choice, (SAMPLES, 1)), axis=1)
 
 
 @lru_cache(maxsize=4)
-def _sampled_signs(total: int) -> Floats:
-    return np.random.default_rng(0).choice([-1.0, 1.0], (SAMPLES, total))
+def _sampled_signs(total: int) -> Ints:
+    return 2 * np.random.default_rng(0).integers(0, 2, (SAMPLES, total), np.int8) - 1
 
 
-def _sampled_p(sums: Floats, distance: float) -> float:
+def _sampled_p(weights: Ints, scores: Floats, distance: float) -> float:
     """The observed arrangement counts as one more sample, which keeps the test valid."""
+    sums = np.einsum("ij,j->i", weights, scores)  # which, unlike `@`, makes no copy of the weights as floats
     return (1 + int(np.count_nonzero(np.abs(sums) >= distance))) / (1 + len(sums))
 
 
@@ -66,7 +67,7 @@ def two_sample_p(a: Floats, b: Floats) -> float:
     if total > MOST_SAMPLED:
         return _normal_p(distance, len(a) * len(b) / (total - 1) * float(scores.var()))
     if total > MOST_EXACT:  # sorted, so that the order of the runs does not matter
-        return _sampled_p(_sampled_sides(total, min(len(a), len(b))) @ np.sort(scores), distance)
+        return _sampled_p(_sampled_sides(total, min(len(a), len(b))), np.sort(scores), distance)
     # Meet in the middle: each choice of a side is a subset of the first half with one of the second.
     left, left_sizes = _subset_sums(scores[: total // 2])
     right, right_sizes = _subset_sums(scores[total // 2 :])
@@ -86,6 +87,6 @@ def sign_flip_p(differences: Floats) -> float:
     if total > MOST_SAMPLED:
         return _normal_p(distance, float((differences**2).sum()))
     if total > MOST_EXACT:
-        return _sampled_p(_sampled_signs(total) @ np.sort(np.abs(differences)), distance)
+        return _sampled_p(_sampled_signs(total), np.sort(np.abs(differences)), distance)
     left, right = (2 * _subset_sums(half)[0] - half.sum() for half in np.array_split(differences, 2))
     return float(_count_beyond(left, right, distance) / 2**total)

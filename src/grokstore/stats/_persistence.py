@@ -16,7 +16,7 @@ from grokstore.stats._watch import Watch, over_thresholds_and_horizons
 def _relapsing(watch: Watch, crossing: Floats, limit: Floats) -> Flags:
     """The evaluations at or below the threshold, after each run's crossing and up to its limit."""
     series = watch.series
-    return (series.epoch > crossing[series.run]) & series.through(limit) & ~watch.past
+    return (series.epoch > series.spread(crossing)) & series.through(limit) & ~watch.past
 
 
 def _answer(yes: Flags, otherwise_no: Flags) -> Floats:
@@ -97,13 +97,13 @@ def _persistence(watch: Watch, train: Measurements | None, limit: Floats) -> Col
 
     stays = persistent(watch, limit)
     last_relapse = np.nan_to_num(test.last(test.epoch, below), nan=-1)
-    sustained = test.first(test.epoch, watch.past & (test.epoch > last_relapse[test.run]))
+    sustained = test.first(test.epoch, watch.past & (test.epoch > test.spread(last_relapse)))
 
     train_fell = broke
     train_seen = np.zeros_like(broke)
     if train is not None:
         train_fell = broke | (train.count(_relapsing(Watch(train, watch.threshold), crossing, limit)) > 0)
-        train_seen = train.count((train.epoch > crossing[train.run]) & train.through(limit)) > 0
+        train_seen = train.count((train.epoch > train.spread(crossing)) & train.through(limit)) > 0
         train_seen &= train.shown_to >= np.minimum(limit, test.shown_to)
     return {
         "crossed": _answer(crossed, whole),
@@ -158,6 +158,8 @@ def relapse_episodes(
 def _with_divergence(series: Measurements) -> Measurements:
     """The same, with one more evaluation of the worst value where a run diverged."""
     broken = np.flatnonzero(series.diverged)
+    if not len(broken):
+        return series
     at = np.searchsorted(series.run, broken, side="right")
     worst = np.inf if series.below else 0 if is_accuracy(series.name) else -np.inf
     return replace(
@@ -174,20 +176,21 @@ def _episodes(watch: Watch) -> xr.Dataset:
     extended = Watch(series, watch.threshold)
     below = _relapsing(extended, watch.first_past, runs.horizon)
     # A run's first evaluation is never a relapse, so no stretch spans two runs.
-    steps = np.diff(below.astype(np.int8), prepend=0, append=0)
+    steps = np.diff(below.astype(np.int8), prepend=np.int8(0), append=np.int8(0))
     first = np.flatnonzero(steps == 1)
     last = np.flatnonzero(steps == -1) - 1
     owner = series.run[first]
     following = np.minimum(last + 1, len(series.run) - 1)
     continues = (following > last) & (series.run[following] == owner)
     diverged = series.diverged[owner] & ~continues
+    evaluations = last - first + 1
     worst_of = np.fmax if series.below else np.fmin
     columns = {
         "start": series.epoch[first],
         "end": np.where(diverged, watch.series.watched[owner], series.epoch[last]),
         "recovery": np.where(continues & extended.past[following], series.epoch[following], np.nan),
-        "evaluations": last - first + 1,
-        "lowest": worst_of.reduceat(np.where(below, series.value, np.nan), first),
+        "evaluations": evaluations,
+        "lowest": worst_of.reduceat(series.value[below], np.cumsum(evaluations) - evaluations),
         "diverged": diverged,
     }
     names = [name for name in dict.fromkeys([*LABELS, *runs.cells.sizes]) if name in runs.cube.coords]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from grokstore.sparse.lazy import Points
+from grokstore.sparse.lazy import Points, lazy_array_of
 from grokstore.stats._arguments import Flags, Floats, Ints, is_accuracy, is_loss
 from grokstore.stats._runs import PREVIOUS_EPOCH, Runs
 
@@ -47,6 +47,8 @@ class Reading(NamedTuple):
 def read_metric(runs: Runs, name: str) -> Reading:
     """The values of a metric at the epochs at which it was measured."""
     shown = runs.cells.points(runs.cube[name], runs.epochs)
+    if _is_untouched(runs, name):
+        return Reading(shown, np.full(len(runs), np.inf))
     if PREVIOUS_EPOCH not in runs.cube:
         return _read_by_signs(runs, name, shown)
     own_grid = f"{PREVIOUS_EPOCH}_{name}"
@@ -59,9 +61,18 @@ def read_metric(runs: Runs, name: str) -> Reading:
         grid = evaluations
     shown_to = _shown_to(runs, name, evaluations)
     _check_chain(runs, name, grid)
-    if not _same_places(shown, grid):
+    if not same_places(shown, grid):
         shown, shown_to = _on_grid(runs, name, shown, grid, shown_to)
     return Reading(shown, shown_to)
+
+
+def _is_untouched(runs: Runs, name: str) -> bool:
+    """Whether the metric is still a store's own lazy array with all its epochs, and so needs no check."""
+    variable = runs.cube[name].variable
+    lazy = lazy_array_of(variable)
+    if lazy is None or "epoch" not in variable.dims:
+        return False
+    return lazy.shows_whole_rows(variable.dims.index("epoch"), runs.epochs)
 
 
 def _evaluations(runs: Runs, variable: str) -> Points:
@@ -134,7 +145,7 @@ def _on_grid(runs: Runs, name: str, shown: Points, grid: Points, shown_to: Float
     for other in runs.cube.data_vars:  # a variable of the user's own follows the metric it was made from
         if str(other).startswith(f"{PREVIOUS_EPOCH}_") and f"{PREVIOUS_EPOCH}_{name}" not in runs.cube:
             other_grid = _evaluations(runs, str(other))
-            if _same_places(shown, other_grid) and _linked(other_grid).all():
+            if same_places(shown, other_grid) and _linked(other_grid).all():
                 return Reading(shown, shown_to)
     raise ValueError(_MASKED.format(name=name))
 
@@ -180,7 +191,7 @@ def _last_epochs(runs: Runs, points: Points) -> Floats:
     return last
 
 
-def _same_places(points: Points, others: Points) -> bool:
+def same_places(points: Points, others: Points) -> bool:
     return np.array_equal(points.run, others.run) and np.array_equal(points.epoch, others.epoch)
 
 

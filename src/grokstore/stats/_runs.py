@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from grokstore.sparse.cells import Cells
+from grokstore.sparse.lazy import Points
 from grokstore.stats._arguments import Flags, Floats, quoted
 from grokstore.stats._horizons import group_codes, longest_in
 
@@ -38,6 +39,7 @@ class Runs:
         self.status = self.field("status")
         self.last_epoch: Floats = self.field("last_epoch").astype(np.float64)
         self.inferred: Flags = self.field("horizon_inferred", False) == 1
+        self.first_read: Points | None = None  # the first metric that was read from the cube
 
     def __len__(self) -> int:
         return len(self.cells)

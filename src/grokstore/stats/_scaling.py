@@ -17,8 +17,8 @@ from grokstore.stats._watch import Watch
 
 MISFIT = 0.01
 """A law whose lack of fit is less likely than this is rejected."""
-TURN = 2.0
-"""A trend turns if it rises by this many standard errors on one side of a value, and falls on the other."""
+DOUBT = 0.05
+"""Below this, a fall and a rise of one standard error each count as a turn of the trend."""
 
 
 def scaling_law(
@@ -165,12 +165,12 @@ def _test_law(law: Fit, values: Floats, brackets: Brackets) -> tuple[float, Flag
     if extra_means < 1:
         return np.nan, np.zeros(values.shape[1], bool)
     if spread_freedom < 1:  # one run for each config: only the scatter around the law says what noise is
-        return np.nan, _bends_back(law, values, brackets)
+        return np.nan, _bends_back(law, values, brackets) | _single_runs_turn(values, brackets)
     design = np.column_stack([np.ones(len(config)), np.eye(len(configs))[config, 1:]])
     free = fit(design, brackets.lower, brackets.upper)
     gain = np.expm1(2 * max(free.log_likelihood - law.log_likelihood, 0) / crossings)
     fit_p = float(fdtrc(extra_means, spread_freedom, gain * spread_freedom / extra_means))
-    if fit_p >= 5 * MISFIT:
+    if fit_p >= DOUBT:
         return fit_p, np.zeros(values.shape[1], bool)
     means = free.coefficients[0] + np.append(0, free.coefficients[1:])
     # Of a config without a crossing, all that is known is how long it was watched.
@@ -187,10 +187,21 @@ def _turns(configs: Floats, axis: int, least: Floats, most: Floats, errors: Floa
     others = np.delete(configs, axis, axis=1)
     same_line = (others[:, None] == others[None]).all(axis=2)
     later = same_line & (configs[None, :, axis] > configs[:, None, axis])  # (config, other config)
-    slower = least[None] - most[:, None] > TURN * np.hypot(errors[None], errors[:, None])
+    slower = least[None] - most[:, None] > np.hypot(errors[None], errors[:, None])
     dip = (slower & later).any(axis=1) & (slower & later.T).any(axis=1)
     peak = (slower.T & later).any(axis=1) & (slower.T & later.T).any(axis=1)
     return bool((dip | peak).any())
+
+
+def _single_runs_turn(values: Floats, brackets: Brackets) -> Flags:
+    """Turns of two standard errors, by the scatter of the crossings alone. A censored run can make one."""
+    crossed = brackets.crossed
+    design = np.column_stack([np.ones(len(values)), np.log(values)])[crossed]
+    sigma = fit(design, brackets.lower[crossed], brackets.upper[crossed]).sigma
+    errors = np.full(len(values), 2 * sigma * np.sqrt(len(design) / (len(design) - design.shape[1])))
+    least = np.log(np.maximum(brackets.lower, 1))
+    most = np.log(brackets.upper)
+    return np.array([_turns(values, axis, least, most, errors) for axis in range(values.shape[1])])
 
 
 def _bends_back(law: Fit, values: Floats, brackets: Brackets) -> Flags:
@@ -206,5 +217,5 @@ def _bends_back(law: Fit, values: Floats, brackets: Brackets) -> Flags:
             parabola = fit(np.column_stack([np.ones(len(own)), logs, own**2]), brackets.lower, brackets.upper)
             gain = np.expm1(2 * max(parabola.log_likelihood - law.log_likelihood, 0) / crossings)
             slopes = parabola.coefficients[1 + axis] + 2 * parabola.coefficients[-1] * np.unique(own)[[1, -2]]
-            bends[axis] = fdtrc(1, freedom, gain * freedom) < 5 * MISFIT and slopes.prod() <= 0
+            bends[axis] = fdtrc(1, freedom, gain * freedom) < DOUBT and slopes.prod() <= 0
     return bends

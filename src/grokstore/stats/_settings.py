@@ -51,7 +51,7 @@ def other_settings(configs: pd.DataFrame, names: Sequence[str]) -> list[str]:
     for name in names:
         if name not in configs:
             raise ValueError(f"there is no setting {name!r}; choose among {quoted(configs.columns)}")
-        if (lacking := configs[name].isna() | (configs[name] == "")).any():
+        if (lacking := _lacking(configs[[name]])[name]).any():
             raise ValueError(f"{name} is not known for config {lacking.idxmax()!r}; select the others first")
     others = [name for name in configs.columns if name not in names and _varies(configs[name])]
     for _, same in configs.groupby(list(names)):
@@ -62,6 +62,11 @@ def other_settings(configs: pd.DataFrame, names: Sequence[str]) -> list[str]:
                 f"{quoted(differing or ['config'])}; name that too, or select one of them"
             )
     return others
+
+
+def _lacking(settings: pd.DataFrame) -> pd.DataFrame:
+    """Where a config has no value for a setting."""
+    return settings.isna() | (settings == "")
 
 
 def _varies(values: "pd.Series[float]") -> bool:
@@ -80,7 +85,8 @@ def by_settings(x: Labelled, *names: str) -> Labelled:
     """A cube or a result, with these settings as dimensions in place of `config`.
 
     Configs are never pooled: two with the same values are refused, and a further setting that varies draws a
-    `ConfoundingWarning`. A combination that no config has is an empty cell.
+    `ConfoundingWarning`. A combination that no config has is an empty cell. A config without a value for
+    one of the settings, such as the parent of branches for `branch_epoch`, has no place and is left out.
 
     Args:
         x: A cube, a result of a statistic, or one variable of either.
@@ -103,6 +109,10 @@ def by_settings(x: Labelled, *names: str) -> Labelled:
     configs = pd.DataFrame({name: x[name].values for name in setting_names(x)}, labels)
     if "config" in axes:
         configs["config"] = [own_name(label) for label in labels]
+    placed = ~_lacking(configs[[name for name in axes if name in configs]]).any(axis=1).to_numpy()
+    if placed.any():
+        x = x.isel(config=np.flatnonzero(placed))
+        configs = configs[placed]
     others = other_settings(configs, axes)
     if "config" in axes:  # a setting that only follows the name is what the name stands for
         others = [name for name in others if configs.groupby("config")[name].nunique(dropna=False).max() > 1]

@@ -13,7 +13,7 @@ from grokstore.sparse.cells import Cells
 from grokstore.stats._arguments import REPEATS, Columns, Dims, Flags, Ints, dim_names, quoted, reduced
 from grokstore.stats._grids import unlike_grids
 from grokstore.stats._notes import Notes, note_where
-from grokstore.stats._pooled import Pooled
+from grokstore.stats._pooled import Pooled, repeats
 from grokstore.stats._pools import Pools, codes, distinct_within
 from grokstore.stats._settings import SIDE, label_name, own_name, setting_names, warn_of_confounders
 from grokstore.stats._times import Times
@@ -38,9 +38,20 @@ def select_sides(source: xr.Dataset, a: Hashable, b: Hashable, along: str) -> xr
         if (side[matches] >= 0).any():
             raise ValueError(f"{a!r} and {b!r} name some of the same configs; give their whole labels")
         side[matches] = number
+    if along == "config" and a not in labels and b not in labels:
+        _check_like_with_like(labels, side)
     if coord.ndim > 1:
         raise ValueError(f"{along} varies along {quoted(coord.dims)}; compare along one of those instead")
     return source.assign_coords({SIDE: (coord.dims, side)}).isel({coord.dims[0]: np.flatnonzero(side >= 0)})
+
+
+def _check_like_with_like(labels: list[Any], side: Ints) -> None:
+    """Warn if two own names hide that their configs share no point of the sweep."""
+    swept = [str(label).removeprefix(own_name(label)).strip(",") for label in labels]
+    of_a = {point for point, number in zip(swept, side, strict=True) if number == 0}
+    of_b = {point for point, number in zip(swept, side, strict=True) if number == 1}
+    if of_a.isdisjoint(of_b):
+        warn_of_confounders([min(of_a), min(of_b)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +77,17 @@ class Sides:
         labels = cells.labels
         strata = [] if within is None else dim_names(within)
         side = cells.gather(labels[SIDE])
-        stratum = codes(np.zeros(len(cells), int), *(_stratum_labels(cells, name, along) for name in strata))
+        by_name = {name: _stratum_labels(cells, name, along) for name in strata}
+        if "group" in by_name and repeats(times, side).any():
+            del by_name["group"]  # groups that share runs are one sample, with each run once
+        stratum = codes(np.zeros(len(cells), int), *by_name.values())
+        # A seed that recurs in every partition ties those strata together, so they count as one sample.
+        apart = [side, *(values for name, values in by_name.items() if name != "partition")]
         used = {*labels[SIDE].dims}
         for name in strata:
             used.update(labels[name].dims if name in labels.coords else [name])
         repeated = reduced(dim, list(cells.sizes), labels)
-        pooled = Pooled.of(times, list({*used, *repeated}), horizon, apart=(side, stratum), ranked=ranked)
+        pooled = Pooled.of(times, list({*used, *repeated}), horizon, apart=apart, ranked=ranked)
         sample = codes(pooled.pools.owner, side, stratum)
         _refuse_mixed_samples(cells, sample, [name for name in repeated if name not in used])
         if along in setting_names(labels):

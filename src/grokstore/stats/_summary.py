@@ -79,7 +79,7 @@ def summary(
         pooled = Pooled.of(Times.of(watch), dim, horizon)
         pools = pooled.pools
         brackets = pooled.brackets
-        unfinished = ~series.ended(brackets.horizon, pooled.inferred)
+        unfinished = ~series.ended(brackets.horizon, pooled.inferred & brackets.crossed)
         columns = _counts(pooled)
         columns["unfinished"] = pools.count(unfinished)
         columns["diverged"] = pools.count(series.diverged_by(brackets.horizon))
@@ -92,7 +92,7 @@ def summary(
             columns[name if name in ("rmst", "extrapolated") else f"rmst_{name}"] = values
         columns["rmst_note"] = np.where(np.isnan(columns["rmst"]), _rmst_note(pooled), "")
 
-        reached = accuracies(series, brackets.horizon, pooled.inferred)
+        reached = accuracies(series, brackets.horizon, ~unfinished)
         for name in ("best", "final"):
             columns[f"{name}_mean"] = np.where(pools.any(unfinished), np.nan, pools.mean(reached[name]))
             columns[f"{name}_sd"] = np.where(pools.any(unfinished), np.nan, pools.sd(reached[name]))

@@ -131,16 +131,16 @@ def _holds_a_run(time: xr.DataArray, event: xr.DataArray) -> xr.DataArray:
         untimed = (state == "late") | ((state == "undecided") & event.variable.isnull())
         masked = ~timed.variable & (state != "") & ~untimed
         held: xr.DataArray = (timed & (state != "")) | untimed
-        lost = masked & (state != "crossed")
-        only_crossers_left = not (masked & (state == "crossed")).any()
+        # Masking some seeds is a selection. Masking just those that did not cross is not.
+        crossers_stay = not (masked & (state == "crossed")).any()
+        censored_gone = not (timed.variable & (event.variable == 0)).any()
+        lost = masked.any() and timed.any() and crossers_stay and censored_gone
     else:
         held = timed
-        lost = ~timed.variable & (event.variable == 0)
-        only_crossers_left = True
-    any_censored_left = (timed.variable & (event.variable == 0)).any()
-    if lost.any() and only_crossers_left and timed.any() and not any_censored_left:
+        lost = (~timed.variable & (event.variable == 0)).any()
+    if lost:
         raise ValueError(
-            "every run that did not cross has a NaN time, and would be left out; give each the epoch to "
+            "runs that did not cross have a NaN time, and would be left out; give each the epoch to "
             "which it was watched, and for a cell without a run make `event` NaN too"
         )
     return held

@@ -71,8 +71,7 @@ class Watch:
     def past(self) -> Flags:
         """The evaluations strictly past the threshold, which is compared in the precision of the values."""
         value = self.series.value
-        levels = self.threshold.astype(value.dtype)
-        level = levels[0] if len(np.unique(levels)) == 1 else levels[self.series.run]
+        level = self.series.spread(self.threshold.astype(value.dtype))
         return np.asarray(value < level if self.series.below else value > level)
 
     @cached_property

@@ -78,8 +78,8 @@ def build_cube(
         axes[dim], position = np.unique(labels, return_inverse=True)
         positions.append(position)
     cells = Placement(positions, tuple(map(len, axes.values())))
-    grids = {history.epochs.tobytes(): history.epochs for history in histories}
-    axes["epoch"] = np.unique(np.concatenate([np.zeros(0, np.int64), *grids.values()]))
+    histories, grids = _sharing_grids(histories)
+    axes["epoch"] = np.unique(np.concatenate([np.zeros(0, np.int64), *grids]))
 
     def variable(source: Gather, dtype: DTypeLike, *inner: str) -> xr.Variable:
         sizes: dict[Hashable, int] = {dim: len(axes[dim]) for dim in (*DIMS, *inner)}
@@ -137,6 +137,18 @@ def _read(
         for document, history in zip(documents, histories, strict=True)
     ]
     return documents, shown, values
+
+
+def _sharing_grids(histories: Sequence[History]) -> tuple[list[History], list[NDArray[np.int64]]]:
+    """The histories with one array for each distinct grid of epochs, and those arrays."""
+    grids: dict[bytes, NDArray[np.int64]] = {}
+    shared = []
+    for history in histories:
+        key = history.epochs.tobytes()
+        if key not in grids:
+            grids[key] = np.frombuffer(key, np.int64)
+        shared.append(History(grids[key], history.values, history.names))
+    return shared, list(grids.values())
 
 
 def _token_order(runs: Sequence[Document]) -> NDArray[np.int64] | None:

@@ -36,6 +36,15 @@ class Metric:
             view[where] = np.where(history.epochs[at] == wanted, self.column(history)[at], np.nan)
         return out
 
+    def has_all_columns(self, keys: Sequence[Index], axis: int, labels: NDArray[Any]) -> bool:
+        """Whether one axis of a selection, and no other, picks every epoch, each under its own label."""
+        *run_keys, epoch_key = keys
+        return (
+            epoch_key.size == epoch_key.shape[axis] == len(self.epochs)
+            and all(key.shape[axis] == 1 for key in run_keys)
+            and np.array_equal(self.epochs[epoch_key.ravel()], labels)
+        )
+
     def points(self, keys: Sequence[Index], shape: Shape, labels: NDArray[Any]) -> Points | None:
         """The measured values of a selection of (run, epoch), straight from the histories.
 
@@ -49,7 +58,7 @@ class Metric:
         if not np.array_equal(self.epochs[epoch_key.ravel()], labels):
             return None
         runs = np.broadcast_to(self.cells.runs(run_keys), (*shape[:-1], 1)).ravel()
-        rows = np.flatnonzero(runs >= 0).astype(np.int32)
+        rows = np.flatnonzero(runs >= 0).astype(np.int16 if len(runs) < 2**15 else np.int32)
         if not len(rows):
             return None
         histories = [self.histories[run] for run in runs[rows].tolist()]
