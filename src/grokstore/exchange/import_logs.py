@@ -130,7 +130,7 @@ def import_logs(
         if planned is not None and labels not in planned:
             candidate.notes.append("the group's study has no cell with this seed, partition and depth")
         own = horizons.own_horizon(labels, candidate.log, of_group, stored)
-        entries.append(_Entry(candidate, _run(candidate, labels, own, stored.threshold), seed_origin, own))
+        entries.append(_Entry(candidate, _run(candidate, labels, own, stored), seed_origin, own))
     restated = [run for run in horizons.restated(stored, of_group) if run.labels not in by_labels]
     if restated:
         remarks.append(
@@ -163,7 +163,7 @@ class _Entry(NamedTuple):
     horizon: Horizon
 
 
-def _run(candidate: Candidate, labels: Labels, horizon: Horizon, threshold: float) -> Run:
+def _run(candidate: Candidate, labels: Labels, horizon: Horizon, group: StoredGroup) -> Run:
     log = candidate.log
     if horizon.step == 0:
         raise LogError(f"{log.path} has only step 0, which cannot be its horizon. Pass --horizon.")
@@ -181,9 +181,9 @@ def _run(candidate: Candidate, labels: Labels, horizon: Horizon, threshold: floa
     # A run without a stated horizon keeps its own length. A store shows its group's longest.
     run = outside_run(
         labels,
-        log.history,
+        group.with_stored_digits(labels, log.history),
         horizons.length(log) if horizon.inferred else horizon.step,
-        horizons.status(log.history, log.last_step, horizon.step, threshold),
+        horizons.status(log.history, log.last_step, horizon.step, group.threshold),
         checked_params(candidate.params, labels, horizon.step),
         provenance,
         diverged_at=log.diverged_at,

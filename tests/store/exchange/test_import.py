@@ -139,3 +139,18 @@ def test_public_logs_give_their_expected_values(cli, checks):
         else:
             assert crossing.time.item() == expected.first_step_above_095
             assert stats.persistence(cube).relapses.item() == expected.relapse_checkpoints
+
+
+def test_a_log_extends_a_run_that_was_stored_with_other_digits(cli, save, store):
+    widened = 0.30000001192092896
+    store.add_history(
+        {"epoch": [0], "test_acc": [widened]}, group="g", config="a", seed=0, partition=42, depth=1
+    )
+    cli("import --group g", save("a.csv", f"step,test_acc\n0,{widened}\n5,0.5\n"))
+    assert store.cube().test_acc.values.ravel().tolist() == [widened, 0.5]
+
+
+def test_a_file_that_is_stored_under_other_labels_is_asked_about_however_it_was_read(cli, save):
+    cli("import --group g --config c --column train_acc=", save("a.csv", SLOW))
+    with pytest.raises(GrokstoreError, match="--allow-copies"):
+        cli("import a.csv --group g")

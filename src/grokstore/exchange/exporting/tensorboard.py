@@ -19,6 +19,7 @@ import numpy as np
 from grokstore.errors import GrokstoreError, StoreError
 from grokstore.exchange.event_files import EventFile, Hparams, Purge, tensorboard_module
 from grokstore.exchange.exporting.selected import SelectedRun, read_selected
+from grokstore.exchange.precision import in_float32
 from grokstore.files import replacing
 from grokstore.runs import History
 from grokstore.store.in_flight import trained_so_far
@@ -100,11 +101,6 @@ def _hparams(run: SelectedRun) -> dict[str, Any]:
     return hparams
 
 
-def _in_float32(history: History) -> History:
-    with np.errstate(over="ignore"):
-        return History(history.epochs, history.values.astype(np.float32).astype(np.float64), history.names)
-
-
 class _RunFile:
     """One run's event file, and what it holds."""
 
@@ -119,10 +115,10 @@ class _RunFile:
         is_as_left = self._path.exists() and self._path.stat().st_size == self._size
         if is_as_left and run is self._shown:
             return
-        history = _in_float32(run.history)
+        history = in_float32(run.history)
         hparams = _hparams(run)
         if is_as_left and self._shown:
-            written = _in_float32(self._shown.history)
+            written = in_float32(self._shown.history)
             written_hparams = _hparams(self._shown)
         else:
             written, written_hparams = self._read()
@@ -150,7 +146,7 @@ class _RunFile:
                 rows.clear()
             else:
                 rows[entry.step][entry.tag] = entry.value
-        return _in_float32(History.of(rows)), {} if file.notes else hparams
+        return in_float32(History.of(rows)), {} if file.notes else hparams
 
     def _from_the_start(
         self, history: History, hparams: dict[str, Any], new_file: bool = False

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from grokstore.exchange.importing.labelling import Candidate
-from grokstore.exchange.importing.stored_group import StoredGroup
+from grokstore.exchange.importing.stored_group import StoredGroup, file_hash
 from grokstore.exchange.logs import Log, LogError
 from grokstore.store.schema.hashes import history_hash
 from grokstore.study import Labels
@@ -23,6 +23,7 @@ def require_one_scale(logs: Sequence[Log]) -> None:
 def check_copies(candidates: Mapping[Labels, Candidate], group: StoredGroup, *, allowed: bool) -> None:
     """A copy of a log would count as a second run. Runs that one file lists side by side get a note."""
     stored = {history_hash(run.history): labels for labels, run in group.imported.items()}
+    same_file = {file_hash(run): labels for labels, run in group.imported.items() if labels not in candidates}
     first: dict[str, Log] = {}
     for labels, candidate in candidates.items():
         log = candidate.log
@@ -30,8 +31,8 @@ def check_copies(candidates: Mapping[Labels, Candidate], group: StoredGroup, *, 
         twin = first.setdefault(digest, log)
         if twin is not log:
             original = f"a run in {twin.path}"
-        elif digest in stored and labels not in group.runs:
-            original = f"the stored run {stored[digest]}"
+        elif labels not in group.runs and (earlier := stored.get(digest) or same_file.get(log.sha256)):
+            original = f"the stored run {earlier}"
         else:
             continue
         in_one_file = twin is not log and twin.path == log.path

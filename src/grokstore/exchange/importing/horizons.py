@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from grokstore.exchange.importing.stored_group import StoredGroup
+from grokstore.exchange.importing.stored_group import StoredGroup, file_hash
 from grokstore.exchange.logs import Log
 from grokstore.runs import History, Run
 from grokstore.study import Labels, Status, paper
@@ -80,8 +80,7 @@ def restated(group: StoredGroup, horizon: Horizon) -> list[Run]:
     """
     runs = []
     for run in group.imported.values():
-        from_a_log = "source" in run.provenance
-        if not (from_a_log and run.horizon_inferred and run.status == Status.COMPLETE):
+        if not (file_hash(run) and run.horizon_inferred and run.status == Status.COMPLETE):
             continue
         last_step = max(run.history.last_epoch, run.protocol["horizon"])
         if (now := status(run.history, last_step, horizon.step, group.threshold)) != Status.COMPLETE:

@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, count
 
-import numpy as np
-
 from grokstore.exchange.importing.labelling import NAMELESS, Candidate, Stated
-from grokstore.exchange.importing.stored_group import StoredGroup
+from grokstore.exchange.importing.stored_group import StoredGroup, file_hash
 from grokstore.exchange.logs import Log, LogError
-from grokstore.runs import History, Run
+from grokstore.exchange.precision import in_float32
+from grokstore.runs import Run
 from grokstore.store.copies import prefix_difference
 from grokstore.store.names import checked_labels
 from grokstore.study import Labels
@@ -95,16 +94,10 @@ def _found_seeds(
 
 def _earlier_import(log: Log, runs: Sequence[Run]) -> Run | None:
     """The run with the log's history so far, or else one that was read from the same bytes in another way."""
-    history = _rounded(log.history)
-    alike = (run for run in runs if not prefix_difference(_rounded(run.history), history))
-    same_file = (run for run in runs if run.provenance.get("source", {}).get("sha256") == log.sha256)
+    history = in_float32(log.history)
+    alike = (run for run in runs if not prefix_difference(in_float32(run.history), history))
+    same_file = (run for run in runs if file_hash(run) == log.sha256)
     return next(chain(alike, same_file), None)
-
-
-def _rounded(history: History) -> History:
-    """To float32, so that the same run is recognised in an export with more or fewer digits."""
-    with np.errstate(over="ignore"):
-        return History(history.epochs, history.values.astype(np.float32).astype(float), history.names)
 
 
 def _require_distinct(candidates: Sequence[Candidate], labels: Sequence[Labels]) -> None:

@@ -4,11 +4,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from grokstore.runs import Origin, Run
+import numpy as np
+
+from grokstore.exchange.precision import in_float32
+from grokstore.runs import History, Origin, Run
 from grokstore.store.repository import RunInfo
 from grokstore.store.schema.session import reading
 from grokstore.store.store import Store
 from grokstore.study import Group, Labels, Protocol, known_groups
+
+
+def file_hash(run: Run) -> str | None:
+    """The SHA-256 of the log that a run was imported from."""
+    digest: str | None = run.provenance.get("source", {}).get("sha256")
+    return digest
 
 
 @dataclass
@@ -39,3 +48,14 @@ class StoredGroup:
             return {}
         with reading(self.store.path):
             return {labels: self.store.records.get_run(labels.run_id) for labels in wanted}
+
+    def with_stored_digits(self, labels: Labels, history: History) -> History:
+        """A value that equals the stored one in float32 is the same measurement, and stays as stored."""
+        if labels not in self.imported:
+            return history
+        stored = self.imported[labels].history.having(history.names)
+        _, here, there = np.intersect1d(history.epochs, stored.epochs, return_indices=True)
+        same = in_float32(history).values[here] == in_float32(stored).values[there]
+        values = history.values.copy()
+        values[here] = np.where(same, stored.values[there], values[here])
+        return History(history.epochs, values, history.names)
