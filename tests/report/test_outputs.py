@@ -54,16 +54,23 @@ def test_a_report_replaces_a_report_and_nothing_else(empty_store, tmp_path, line
     outputs.write(out / name, b"a later report", force=False)
 
 
-def test_a_table_that_was_edited_is_kept_and_so_are_the_others(empty_store, tmp_path):
+@pytest.mark.parametrize(("form", "suffix"), [("latex", "tex"), ("csv", "csv")])
+def test_a_table_that_was_edited_is_kept_and_so_are_the_others(empty_store, tmp_path, form, suffix):
     add(empty_store, "a")
     add(empty_store, "b")
-    report(empty_store, "tables --format latex --out", tmp_path)
-    edited = tmp_path / "table-b.tex"
-    edited.write_text(edited.read_text("utf-8").replace("Crossings", "Grokked"), "utf-8")
-    (tmp_path / "table-a.tex").unlink()
-    with pytest.raises(GrokstoreError, match=r"table-b\.tex exists"):
-        report(empty_store, "tables --format latex --out", tmp_path)
-    assert "Grokked" in edited.read_text("utf-8") and not (tmp_path / "table-a.tex").exists()
+    report(empty_store, f"tables --format {form} --out", tmp_path)
+    edited = tmp_path / f"table-b.{suffix}"
+    first = tmp_path / f"table-a.{suffix}"
+    if form == "csv":
+        (row,) = csv.DictReader(edited.read_text("utf-8").splitlines())
+        assert (row["median"], row["source"]) == ("10", "runs.h5")
+    first.unlink()
+    written = edited.read_text("utf-8")
+    for text in (written.replace("10", "11", 1), written + "my own line\n"):
+        edited.write_text(text, "utf-8")
+        with pytest.raises(GrokstoreError, match=rf"table-b\.{suffix} exists"):
+            report(empty_store, f"tables --format {form} --out", tmp_path)
+        assert edited.read_text("utf-8") == text and not first.exists()
 
 
 @pytest.mark.parametrize("suffix", ["png", "pdf"])

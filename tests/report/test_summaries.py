@@ -12,23 +12,23 @@ from grokstore.cli.report import app
 from grokstore.errors import GrokstoreError
 from grokstore.report.render.markup import render
 from grokstore.report.results import Results
-from grokstore.report.tables import Tables, build_tables
+from grokstore.report.tables import build_tables
 
 EPOCHS = np.arange(0, 5001, 100)
 
 
-def add(store, config, crossings, params=None, depth=1, top=1.0, epochs=EPOCHS, group="g"):
+def add(store, config, crossings, params=None, depth=1, top=1.0, epochs=EPOCHS, partition=0):
     label = ",".join([config, *(f"{name}={value}" for name, value in (params or {}).items())])
     with store.transaction():
         for seed, crossing in enumerate(crossings):
             accuracy = np.where(epochs >= crossing, top, 0.1)
             frame = {"epoch": epochs, "test_acc": accuracy, "test_loss": 1 - accuracy}
-            labels = {"group": group, "config": label, "seed": seed, "partition": 0, "depth": depth}
+            labels = {"group": "g", "config": label, "seed": seed, "partition": partition, "depth": depth}
             store.add_history(frame, **labels, horizon=5000, params=params)
 
 
 def table(store, baseline=None, **options):
-    return Tables(Results(store, **options), baseline=baseline).named(["g"])[0]
+    return TableCatalogue(Results(store, **options), baseline=baseline).named(["g"])[0]
 
 
 def tables(store, line):
@@ -68,6 +68,24 @@ def test_logs_that_start_above_the_threshold_get_no_time_and_the_reason(empty_st
     assert built.rows[0][2].startswith("at most 4,000") and built.rows[0][3].startswith("unknown")
     assert late["note"] and not whole["note"]
     assert f"late: {late['note']}." in built.notes
+
+
+def test_logs_that_are_past_the_threshold_one_step_in_say_so(empty_store):
+    add(empty_store, "coarse", [0] * 5, epochs=np.array([2500, 5000]))
+    add(empty_store, "seen", [2500] * 5, epochs=np.array([0, 2500, 5000]))
+    coarse, seen = table(empty_store).records
+    assert "5 of 5 runs were past the threshold at their first evaluation" in coarse["note"]
+    assert not seen["note"]
+
+
+def test_crossed_partitions_have_no_p_and_one_can_be_taken(empty_store):
+    for partition in (0, 1):
+        add(empty_store, "a", [300] * 4, partition=partition)
+        add(empty_store, "b", [600] * 4, partition=partition)
+    pooled = table(empty_store, "a")
+    assert pooled.rows[1][-2:] == ["2.00×", "unknown"]
+    assert "--partition N" in " ".join(pooled.notes) and "dim=" not in " ".join(pooled.notes)
+    assert "0.029" in tables(empty_store, "--baseline a --partition 1")
 
 
 def test_logged_runs_are_not_called_imported(empty_store):

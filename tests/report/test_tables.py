@@ -10,7 +10,7 @@ from grokstore.cli.report import choose_tables
 from grokstore.errors import GrokstoreError
 from grokstore.paper.quantities import PaperQuantities
 from grokstore.paper.tables import TABLES
-from grokstore.report.render.document import Command
+from grokstore.report.render.document import ShellCommand
 from grokstore.report.results import Results
 from grokstore.study import paper, read_study
 
@@ -91,7 +91,7 @@ def test_depth_comes_first_and_every_table_of_the_paper_follows(full):
     assert list(full)[:13] == ["S11", "1", "2", *(f"S{i}" for i in range(1, 11))]
     assert all(table.rows and table.records for table in full.values())
     assert all(len(each) == len(table.header) for table in full.values() for each in table.rows)
-    assert not any(isinstance(note, Command) for table in full.values() for note in table.notes)
+    assert not any(isinstance(note, ShellCommand) for table in full.values() for note in table.notes)
 
 
 def test_depth(full, expected):
@@ -222,7 +222,7 @@ def test_an_empty_store(empty_store):
     assert [table.name for table in tables] == list(TABLES)
     for table in tables:
         assert not table.rows
-        assert [table.notes[0], type(table.notes[1]), len(table.notes)] == ["Not run.", Command, 2]
+        assert [table.notes[0], type(table.notes[1]), len(table.notes)] == ["Not run.", ShellCommand, 2]
 
 
 @pytest.mark.parametrize("group", GROUPS)

@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from grokstore.cli.options import DEFAULT_STORE, Groups, StoreOption, StudyOption, Where, conditions
+from grokstore.cli.options import (
+    DEFAULT_STORE,
+    Groups,
+    Partitions,
+    StoreOption,
+    StudyOption,
+    Where,
+    conditions,
+)
 from grokstore.cli.report_store import Example, store_to_report
 from grokstore.errors import GrokstoreError
 
@@ -67,6 +75,7 @@ def _read(
     threshold: float | None = None,
     variable: str | None = None,
     direction: Way | None = None,
+    partitions: list[int] | None = None,
 ) -> "PaperQuantities":
     """The selected runs, with what the paper makes of them."""
     from grokstore.paper.quantities import PaperQuantities
@@ -77,6 +86,7 @@ def _read(
             store,
             study,
             where=conditions(where),
+            partitions=partitions or (),
             threshold=threshold,
             variable=variable,
             direction=None if direction is None else direction.value,
@@ -86,11 +96,11 @@ def _read(
 
 def _remind(built: "list[Table]", store: Path | None, study: Path | None) -> None:
     """A table holds no path of this machine, so its commands lack these options."""
-    from grokstore.report.render.document import Command
+    from grokstore.report.render.document import ShellCommand
 
     options = [] if store in (None, DEFAULT_STORE) else ["--store", str(store)]
     options += [] if study is None else ["--study", str(study)]
-    if options and any(isinstance(note, Command) for table in built for note in table.notes):
+    if options and any(isinstance(note, ShellCommand) for table in built for note in table.notes):
         print(f"To fill these tables, add {shlex.join(options)} to their commands.", file=sys.stderr)
 
 
@@ -106,10 +116,10 @@ def choose_tables(
 ) -> "list[Table]":
     """The named tables. By default, the paper's and then the summary of each of the user's groups."""
     from grokstore.paper.tables import NOT_RUN, TABLES, builders
-    from grokstore.report.tables import Tables
+    from grokstore.report.tables import TableCatalogue
 
     results = paper.source
-    available = Tables(results, builders(paper), baseline)
+    available = TableCatalogue(results, builders(paper), baseline)
     if names:
         return available.named(names)
     if baseline is not None:
@@ -138,6 +148,7 @@ def tables(
     threshold: Threshold = None,
     variable: Variable = None,
     direction: DirectionOption = None,
+    partition: Partitions = None,
     store: StoreOption = None,
     example: ExampleOption = None,
     study: StudyOption = None,
@@ -147,7 +158,7 @@ def tables(
     """Print a summary of each group of your own, and the paper's tables from your runs."""
     from grokstore.report.table_files import write_tables
 
-    paper = _read(store_to_report(store, example), study, where, threshold, variable, direction)
+    paper = _read(store_to_report(store, example), study, where, threshold, variable, direction, partition)
     built = choose_tables(paper, table, baseline)
     write_tables(built, form.value, out, force)
     _remind(built, store, study)
@@ -191,6 +202,7 @@ def figures(
     threshold: Threshold = None,
     variable: Variable = None,
     direction: DirectionOption = None,
+    partition: Partitions = None,
     store: StoreOption = None,
     example: ExampleOption = None,
     study: StudyOption = None,
@@ -203,7 +215,7 @@ def figures(
     from grokstore.report.figure_files import check_width, write_figures
 
     check_width(width)
-    paper = _read(store_to_report(store, example), study, where, threshold, variable, direction)
+    paper = _read(store_to_report(store, example), study, where, threshold, variable, direction, partition)
     groups = paper.source.check_groups(group) if group else paper.shown_groups()
     if paper.absent and not group:
         print(NO_PAPER_RUNS, file=sys.stderr)
@@ -221,6 +233,7 @@ def html(
     threshold: Threshold = None,
     variable: Variable = None,
     direction: DirectionOption = None,
+    partition: Partitions = None,
     store: StoreOption = None,
     example: ExampleOption = None,
     study: StudyOption = None,
@@ -235,7 +248,7 @@ def html(
 
     path = outputs.file_or_folder(out, "report.html", page.SUFFIXES)
     outputs.require_replaceable(path, force)
-    paper = _read(store_to_report(store, example), study, where, threshold, variable, direction)
+    paper = _read(store_to_report(store, example), study, where, threshold, variable, direction, partition)
     results = paper.source
     catalogue = Catalogue(results, _progress, colours())
     groups = results.started if results.customised else paper.own_groups()

@@ -7,7 +7,7 @@ from grokstore.report import page
 from grokstore.report.figure_catalogue import Catalogue, Choice
 from grokstore.report.page import Section
 from grokstore.report.render import hypertext
-from grokstore.report.tables import Tables
+from grokstore.report.tables import TableCatalogue
 
 _ABOUT = (
     f"<p>The numbered tables and figures follow <cite>{TITLE}</cite>. "
@@ -18,7 +18,7 @@ _ABOUT = (
 def sections(catalogue: Catalogue, paper: PaperQuantities) -> list[Section]:
     results = catalogue.results
     groups = [group for group in results.groups if group not in paper.own_groups()]
-    numbered_tables = Tables(results, tables.builders(paper)).named(tables.TABLES)
+    numbered_tables = TableCatalogue(results, tables.builders(paper)).named(tables.TABLES)
     numbered_figures = Choice(list(figures.plots(catalogue, results.groups)))
     return [
         Section(

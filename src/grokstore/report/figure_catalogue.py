@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from grokstore.errors import GrokstoreError
 from grokstore.report.figures import _panels
 from grokstore.report.figures._colours import config_colours
-from grokstore.report.figures._run_sets import NothingToDraw, Options, config_order
+from grokstore.report.figures._run_sets import FigureOptions, NothingToDraw, config_order
 from grokstore.report.group_figures import GroupPlots, Progress
 from grokstore.report.plots import Drawn, Plot, Skipped, file_stem, train_command
 from grokstore.report.results import Results
@@ -45,7 +45,7 @@ class Catalogue:
         stored = sorted({run.labels.config for run in self.results.stored.get(group, [])}, key=config_order)
         return list(dict.fromkeys([*(plan.configs if plan else ()), *stored]))
 
-    def options(self, group: str) -> Options:
+    def options(self, group: str) -> FigureOptions:
         """The keywords for a figure of this group."""
         plan = self.results.planned.get(group)
         planned = len(plan.seeds) * len(plan.partitions) if plan else None

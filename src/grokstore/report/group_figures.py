@@ -17,8 +17,8 @@ from grokstore.report.figures._panels import Page
 from grokstore.report.figures._phases import draw_phases, phase_axes
 from grokstore.report.figures._progress import progress_measures
 from grokstore.report.figures._run_sets import (
+    FigureOptions,
     NothingToDraw,
-    Options,
     RunSet,
     is_grid,
     is_number,
@@ -46,7 +46,9 @@ CROSSINGS_A_PAGE = 32
 class GroupPlots:
     """The plots of one group that has runs."""
 
-    def __init__(self, results: Results, group: str, options: Options, progress: Progress | None) -> None:
+    def __init__(
+        self, results: Results, group: str, options: FigureOptions, progress: Progress | None
+    ) -> None:
         self._results = results
         self._group = group
         self._options = options
@@ -188,6 +190,9 @@ class GroupPlots:
 
     def _spectra(self) -> Iterator[Plot]:
         series = self._series
+        plan = self._results.planned.get(self._group)
+        if plan and all(config.fourier_order is None for config in plan.configs.values()):
+            return
 
         def last() -> list[Page]:
             with_tables = [run_set for run_set in series if any(_spectra.held(run_set))] or series[:1]

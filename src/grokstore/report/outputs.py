@@ -1,7 +1,7 @@
 """The files that reports write. None replaces a file that someone else wrote, unless it is forced to.
 
-Our files are known by their content, so they can be moved or committed. Text ends in a comment with its
-checksum, a figure names grokstore in its metadata, and a CSV has our header.
+Our files are known by their content, so they can be moved or committed. Text ends in its checksum, and a
+figure names grokstore in its metadata.
 """
 
 import hashlib
@@ -15,18 +15,20 @@ from grokstore.files import replacing
 MAKER = "grokstore report"
 FIGURE_METADATA = {"png": {"Software": MAKER}, "pdf": {"Creator": MAKER, "CreationDate": None}}
 _FIGURE_MARKS = {b"\x89PNG": f"Software\0{MAKER}".encode(), b"%PDF": f"/Creator ({MAKER})".encode()}
-_CSV_HEADER = re.compile(rb"table,(.*,)?source\r?\n")
+_SEAL = "Written by grokstore with checksum "
+_SEALED = re.compile(rf"(.*){_SEAL}([0-9a-f]{{12}})(?: -->)?\n".encode(), re.DOTALL)
 _LARGEST = 2**30  # bytes. No report is larger, so such a file need not be read
 
 
-def _seal(content: bytes) -> str:
-    return f"Written by {MAKER}, checksum {hashlib.sha256(content).hexdigest()[:12]}"
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]
 
 
 def sealed(text: str, comment: str) -> bytes:
-    """The text with a last line that shows it to be ours and unedited. `comment` is as in "<!-- {} -->"."""
-    content = text.encode()
-    return content + f"{comment.format(_seal(content))}\n".encode()
+    """The text with an ending that shows it to be ours and unedited. `comment` is as in "<!-- {} -->"."""
+    opening, closing = comment.split("{}")
+    content = (text + opening).encode()
+    return content + f"{_SEAL}{_checksum(content)}{closing}\n".encode()
 
 
 def is_ours(path: Path) -> bool:
@@ -35,9 +37,8 @@ def is_ours(path: Path) -> bool:
     content = path.read_bytes()
     if mark := _FIGURE_MARKS.get(content[:4]):
         return mark in content and content.count(b"%%EOF") <= 1  # an annotation appends to a PDF
-    last_line = content.rfind(b"\n", 0, -1) + 1
-    text_is_sealed = _seal(content[:last_line]).encode() in content[last_line:]
-    return text_is_sealed or not content or bool(_CSV_HEADER.match(content))
+    seal = _SEALED.fullmatch(content)
+    return not content or (seal is not None and seal[2].decode() == _checksum(seal[1]))
 
 
 def require_folder(out: Path) -> None:

@@ -17,14 +17,14 @@ from grokstore.report.figure_catalogue import Catalogue, Choice
 from grokstore.report.figures._panels import style
 from grokstore.report.plots import Drawn, Skipped
 from grokstore.report.render import hypertext
-from grokstore.report.render.document import Command
+from grokstore.report.render.document import ShellCommand
 from grokstore.report.render.hypertext import text
 from grokstore.report.results import Results
 from grokstore.report.rows import setup
 from grokstore.report.rows.group import GroupRows
 from grokstore.report.rows.runs import reporting
 from grokstore.report.status import Parts, count_runs, total
-from grokstore.report.tables import MOST_COMPARED, Tables
+from grokstore.report.tables import MOST_COMPARED, TableCatalogue
 from grokstore.text import listing
 
 DPI = 150
@@ -59,7 +59,7 @@ def _image(drawn: Drawn) -> str:
 def _figure(item: Drawn | Skipped) -> str:
     plot = item.plot
     if isinstance(item, Skipped):
-        fill = ["To fill it:", Command(shlex.join(plot.remedy))] if plot.remedy else []
+        fill = ["To fill it:", ShellCommand(shlex.join(plot.remedy))] if plot.remedy else []
         return hypertext.absent(plot.title, [f"{item.reason.capitalize()}.", *fill], plot.name)
     return (
         f'<figure id="{item.name}"><div class="scroll" tabindex="0">{_image(item)}</div>\n'
@@ -109,6 +109,8 @@ def what_was_run(results: Results, groups: Sequence[GroupRows]) -> str:
         _facts("Shared by all runs", chosen),
         _facts("Shared, at their defaults", defaults, "facts minor"),
     ]
+    if len(groups) > 1:
+        parts.append(_facts("Varied among all runs", setup.varied_settings(groups), "facts long"))
     if not any(point.settings for group in groups for point in group.points.values()):
         parts.append('<p class="notes">These runs came without settings or params.</p>')
     for group in groups:
@@ -123,7 +125,7 @@ def what_was_run(results: Results, groups: Sequence[GroupRows]) -> str:
 def sections(catalogue: Catalogue, groups: Sequence[str], baseline: str | None = None) -> list[Section]:
     """What was run in the whole store, and then the summary, comparisons and figures of these groups."""
     results = catalogue.results
-    tables = Tables(results)
+    tables = TableCatalogue(results)
     started = [tables.rows(group) for group in results.started]
     compared = results.started if baseline else [group for group in groups if group in results.stored]
     comparisons = hypertext.tables(tables.comparisons(compared, baseline), "against")
@@ -151,7 +153,8 @@ def page(results: Results, parts: Parts, sections: Iterable[Section]) -> bytes:
     """The page's content, without the sections that are empty. It names the store's file, and no path."""
     shown = [section for section in sections if section.html]
     source = text(results.source)
-    selection = ", ".join(f"{name} = {listing(values)}" for name, values in results.where.items())
+    conditions = {**results.where, "partition": results.partitions}
+    selection = ", ".join(f"{name} = {listing(values)}" for name, values in conditions.items() if values)
     selected = f" with {text(selection)}" if selection else ""
     links = "".join(f'<a href="#{section.anchor}">{section.link}</a>' for section in shown)
     body = "\n".join(f'<h2 id="{section.anchor}">{section.title}</h2>\n{section.html}' for section in shown)

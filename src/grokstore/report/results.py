@@ -25,7 +25,7 @@ SHIPPED = "the results shipped with grokstore"
 
 
 class Results:
-    """The runs of a store that `where` selects, by group.
+    """The runs of a store that `where` and `partitions` select, by group.
 
     `threshold`, `variable` and `direction` replace each group's own definition of a crossing.
     """
@@ -36,6 +36,7 @@ class Results:
         study: Path | str | None = None,
         *,
         where: Where | None = None,
+        partitions: Sequence[int] = (),
         threshold: float | None = None,
         variable: str | None = None,
         direction: Direction = None,
@@ -43,6 +44,7 @@ class Results:
         _check_crossing(threshold, variable, direction)
         self.store = store
         self.where = where or {}
+        self.partitions = partitions
         self._threshold = threshold
         self._variable = variable
         self._direction = direction
@@ -51,14 +53,19 @@ class Results:
         if self.where:
             positions = matching([run.described for run in runs], self.where, "stored run")
             runs = [runs[position] for position in positions]
+        if partitions:
+            labels = [run.labels._asdict() for run in runs]
+            runs = [runs[position] for position in matching(labels, {"partition": partitions}, "stored run")]
         stored = defaultdict(list)
         for run in runs:
             stored[run.labels.group].append(run)
         self.stored: dict[str, list[RunInfo]] = dict(stored)
 
         known = known_groups(store.records.groups(), None if study is None else Path(study))
-        narrowed = (_narrowed(group, self.where) for group in known.values())
-        self.planned: dict[str, Group] = {group.name: group for group in narrowed if group.configs}
+        narrowed = (_narrowed(group, self.where, partitions) for group in known.values())
+        self.planned: dict[str, Group] = {
+            group.name: group for group in narrowed if group.configs and group.partitions
+        }
         self.groups = [*self.planned, *sorted(self.stored.keys() - self.planned.keys())]
         if variable is not None and runs:
             self._check_measured(variable)
@@ -77,7 +84,7 @@ class Results:
     def customised(self) -> bool:
         """Whether the report is of part of each group, or of another crossing than the groups' own."""
         overrides = (self._threshold, self._variable, self._direction)
-        return bool(self.where) or any(override is not None for override in overrides)
+        return bool(self.where or self.partitions) or any(override is not None for override in overrides)
 
     def check_groups(self, names: Sequence[str]) -> list[str]:
         """These groups, each once. One that is neither planned nor stored is refused."""
@@ -159,9 +166,13 @@ def settings_of(config: Config) -> dict[str, Any]:
     return described(config.model_dump(mode="json"), {})
 
 
-def _narrowed(group: Group, where: Where) -> Group:
-    """The group with only the configs that `where` selects, which may be none."""
-    if not where:
-        return group
-    kept = {label: config for label, config in group.configs.items() if matches(settings_of(config), where)}
-    return group.model_copy(update={"configs": kept})
+def _narrowed(group: Group, where: Where, partitions: Sequence[int]) -> Group:
+    """The group with only the selected configs and partitions, which may be none."""
+    if where:
+        kept = {
+            label: config for label, config in group.configs.items() if matches(settings_of(config), where)
+        }
+        group = group.model_copy(update={"configs": kept})
+    if partitions:
+        group = group.model_copy(update={"partitions": tuple(p for p in group.partitions if p in partitions)})
+    return group

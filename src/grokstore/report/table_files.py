@@ -16,7 +16,11 @@ FILE_WIDTH = 80
 
 def _content(tables: Sequence[Table], form: Format) -> bytes:
     text = render(tables, form, FILE_WIDTH)
-    return text.encode() if form == "csv" else outputs.sealed(text + "\n", _COMMENTS[form])
+    if form != "csv":
+        return outputs.sealed(text + "\n", _COMMENTS[form])
+    # CSV has no comments, so the checksum is the last cell of a column that is otherwise empty.
+    header, *records = text.splitlines()
+    return outputs.sealed("\n".join([f"{header},checksum", *(f"{line}," for line in records)]), "{}")
 
 
 def write_tables(tables: Sequence[Table], form: Format, folder: Path | None, force: bool = False) -> None:

@@ -21,7 +21,7 @@ Builders = Mapping[str, Callable[[], Table]]
 MOST_COMPARED = 250  # rows, above which a group is compared only on request
 
 
-class Tables:
+class TableCatalogue:
     """A group's summary is named by the group, or "group-NAME" where one of `others` has that name.
 
     With a `baseline`, each summary compares its rows with the one that this label names.
@@ -110,4 +110,4 @@ def build_tables(
 ) -> list[Table]:
     """The summaries of the named groups, or of every group that has runs."""
     results = Results(store, study)
-    return Tables(results).named(names or results.started)
+    return TableCatalogue(results).named(names or results.started)

@@ -63,7 +63,7 @@ class Config(OptimizerSettings, ModelSettings):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         fields = type(self).model_fields
-        for reason, keys in self._ignored_settings():
+        for reason, keys in self.ignored_settings():
             for key in keys:
                 if getattr(self, key) != fields[key].default:
                     raise ValueError(f"{key} means nothing with {reason}. Leave it at its default")
@@ -75,7 +75,7 @@ class Config(OptimizerSettings, ModelSettings):
         self._check_model()
         return self
 
-    def _ignored_settings(self) -> Iterator[tuple[str, tuple[str, ...]]]:
+    def ignored_settings(self) -> Iterator[tuple[str, tuple[str, ...]]]:
         """The settings that would have no effect, after the choice that makes it so."""
         yield from self._ignored_by_task()
         yield from self._ignored_by_model()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from grokstore.errors import GrokstoreError
 from grokstore.paper.quantities import PaperQuantities
 from grokstore.paper.tables import crossings, factorial, geometry, partitions
-from grokstore.report.render.document import Command, Table
+from grokstore.report.render.document import ShellCommand, Table
 from grokstore.report.tables import Builders
 
 Builder = Callable[[PaperQuantities], Table]
@@ -39,7 +39,9 @@ TABLES: dict[str, tuple[Builder, str]] = {  # with the caption of each
     "fourier-timing": (geometry.fourier_timing, "When Fourier structure rises, relative to the crossing."),
     "endpoint": (geometry.endpoint, "The geometry of the token table where each run ended."),
 }
-NOT_RUN = Table("paper", "The paper's tables", [], [], ["Not run.", Command("grokstore train --group depth")])
+NOT_RUN = Table(
+    "paper", "The paper's tables", [], [], ["Not run.", ShellCommand("grokstore train --group depth")]
+)
 """The one line that stands for them all, in a store without the paper's groups."""
 
 
@@ -54,7 +56,7 @@ def _build(results: PaperQuantities, name: str) -> Table:
     if results.source.customised:
         raise GrokstoreError(
             f"The paper's table {name} is of whole groups, at 95% test accuracy, so it takes no --where, "
-            "--threshold or --variable. Name a group's summary instead, as in --table group-depth."
+            "--partition, --threshold or --variable. Name a group's summary, as in --table group-depth."
         )
     build, caption = TABLES[name]
     return replace(build(results), caption=caption)

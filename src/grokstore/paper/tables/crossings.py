@@ -5,7 +5,7 @@ from itertools import product
 
 from grokstore.paper.notes import paper_table, provenance_notes
 from grokstore.paper.runs import MAIN, PaperRuns
-from grokstore.report.render.document import Command, Record, Table
+from grokstore.report.render.document import Record, ShellCommand, Table
 from grokstore.report.rows.summary import Row, RowSummary
 from grokstore.study import paper
 from grokstore.text import counted
@@ -89,7 +89,7 @@ def inventory(results: PaperRuns) -> Table:
     rows.append(["Total", "", *(str(sum(int(row[column]) for row in rows)) for column in (2, 3, 4))])
     notes = list(provenance_notes(results, everything))
     if not any(outcome.runs for outcome in everything):
-        rows, notes = [], ["Not run.", *notes, Command("grokstore train --all")]
+        rows, notes = [], ["Not run.", *notes, ShellCommand("grokstore train --all")]
     header = ["Group", "Design", "Runs", "Done", "Unfinished"]
     return Table("S1", "Table S1. Experimental groups", header, rows, notes, labels=2, records=records)
 

@@ -11,7 +11,7 @@ from grokstore.report.figures._colours import BLUE
 from grokstore.report.figures._labels import one_line, plain
 from grokstore.report.figures._legend import entry, finish, is_narrow
 from grokstore.report.figures._marks import BAND, mark_crossings, mark_medians, note, spread
-from grokstore.report.figures._run_sets import Options, RunSet, crossed, shortfall, split
+from grokstore.report.figures._run_sets import FigureOptions, RunSet, crossed, shortfall, split
 
 PARTIAL = "* runs are missing or unfinished"
 
@@ -58,7 +58,7 @@ def draw_crossings(series: Sequence[RunSet], ax: Axes) -> None:
     finish(ax, below=True)
 
 
-def crossings(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
+def crossings(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[FigureOptions]) -> Axes:
     """A row for each config: every run's crossing, their median with its 95% interval, and their RMST.
 
     Five runs or fewer give the median no interval, and their marks show the range.

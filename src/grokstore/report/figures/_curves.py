@@ -19,9 +19,9 @@ from grokstore.report.figures._legend import entry, finish
 from grokstore.report.figures._marks import CENSORED, CROSSED, DIVERGED, LATE, mark, name_series
 from grokstore.report.figures._run_sets import (
     UNREACHABLE,
+    FigureOptions,
     Floats,
     NothingToDraw,
-    Options,
     RunSet,
     crossed,
     one_group,
@@ -89,7 +89,7 @@ def draw_metric(variable: str, series: Sequence[RunSet], ax: Axes, threshold: fl
     ax.set(xlabel="Epoch", ylabel=noun.capitalize() if noun else ax.get_ylabel())
 
 
-def learning_curves(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
+def learning_curves(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[FigureOptions]) -> Axes:
     """Each run's test and train accuracy, with its first crossing or the epoch at which it is censored.
 
     Args:
@@ -111,7 +111,7 @@ def learning_curves(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[
 
 
 def metric_curves(
-    cube: xr.Dataset, ax: Axes | None = None, metric: str = "test_loss", **options: Unpack[Options]
+    cube: xr.Dataset, ax: Axes | None = None, metric: str = "test_loss", **options: Unpack[FigureOptions]
 ) -> Axes:
     """Any metric of each run over training. A loss is on a log axis, and the test loss has its twin.
 
@@ -135,7 +135,7 @@ def metric_curves(
     return finish(ax)
 
 
-def sets_for(metric: str, cube: xr.Dataset, **options: Unpack[Options]) -> list[RunSet]:
+def sets_for(metric: str, cube: xr.Dataset, **options: Unpack[FigureOptions]) -> list[RunSet]:
     """The sets that measured a metric. If no run has a test accuracy, they have no crossings."""
     try:
         return measuring(metric, split(cube, **options))
@@ -175,7 +175,7 @@ def crossing_sets(metric: str, series: Sequence[RunSet]) -> list[RunSet]:
 
 
 def aligned_curves(
-    cube: xr.Dataset, ax: Axes | None = None, metric: str = "test_acc", **options: Unpack[Options]
+    cube: xr.Dataset, ax: Axes | None = None, metric: str = "test_acc", **options: Unpack[FigureOptions]
 ) -> Axes:
     """A metric of each run against the epochs from its crossing. The legend counts the runs that crossed.
 
@@ -198,7 +198,7 @@ def aligned_curves(
     return finish(ax)
 
 
-def effective_dim(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
+def effective_dim(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[FigureOptions]) -> Axes:
     """The effective dimensionality of each run's token table over training.
 
     Of a cube with several groups it shows `representation`.
@@ -263,7 +263,7 @@ def draw_relapses(series: Sequence[RunSet], ax: Axes) -> None:
     ax.set_xlabel("Epoch")
 
 
-def relapses(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
+def relapses(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[FigureOptions]) -> Axes:
     """Each run's test accuracy, with its relapses marked.
 
     Of a cube with several groups it shows `partitions`, and of one with several depths, two layers.

@@ -12,8 +12,8 @@ from grokstore.report.figures._crossings import PARTIAL, is_partial, starred_cou
 from grokstore.report.figures._legend import NAME, entry, finish, is_narrow
 from grokstore.report.figures._marks import BAND, mark_crossings, mark_rmst, note, spread
 from grokstore.report.figures._run_sets import (
+    FigureOptions,
     NothingToDraw,
-    Options,
     RunSet,
     crossed,
     one_group,
@@ -53,7 +53,7 @@ def _count(run_set: RunSet, narrow: bool) -> str:
     return crossed(run_set.runs) + (f" ({missing})" if missing else "")
 
 
-def factorial(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
+def factorial(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[FigureOptions]) -> Axes:
     """Each run's crossing in the 16 configs `N0C0T0W0` to `N1C1T1W1`, with their RMST.
 
     Of a cube with several groups it shows `factorial`, and of one with several depths, the least.

@@ -12,7 +12,15 @@ from grokstore.report.figures._axes import epoch_axis, given_or_new
 from grokstore.report.figures._labels import plain
 from grokstore.report.figures._legend import NAME, entry, finish, is_narrow
 from grokstore.report.figures._marks import BAND, mark_crossings, note, spread
-from grokstore.report.figures._run_sets import Options, RunSet, crossed, layers, one_group, shortfall, split
+from grokstore.report.figures._run_sets import (
+    FigureOptions,
+    RunSet,
+    crossed,
+    layers,
+    one_group,
+    shortfall,
+    split,
+)
 
 HEADING = 0.9  # the height of a depth's heading, in rows
 COLUMN = 26  # the width of a column of counts, in points
@@ -56,7 +64,7 @@ def _join_seeds(ax: Axes, runs: pd.DataFrame, heights: Mapping[int, float]) -> N
         entry(ax, "same seed", color=PAIR, linewidth=0.5)
 
 
-def partitions(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
+def partitions(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[FigureOptions]) -> Axes:
     """Each run's crossing, by depth and partition, with a line between runs of the same seed.
 
     Of a cube with several groups it shows `partitions`.

@@ -18,8 +18,8 @@ from grokstore.report.figures._colours import GREY, INK
 from grokstore.report.figures._labels import plain, short
 from grokstore.report.figures._legend import finish, is_narrow, room
 from grokstore.report.figures._run_sets import (
+    FigureOptions,
     NothingToDraw,
-    Options,
     RunSet,
     crossed,
     is_number,
@@ -145,7 +145,7 @@ def phase_diagram(
     x: str | None = None,
     y: str | None = None,
     delay: float | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[FigureOptions],
 ) -> Axes:
     """A cell for each pair of values of two settings, with a stripe in the colour of each run's phase.
 

@@ -27,7 +27,7 @@ APART = ("group", "config", "depth")
 LEADING_CONFIGS = ("baseline", "sphere-fourier")
 
 
-class Options(TypedDict, total=False):
+class FigureOptions(TypedDict, total=False):
     planned: int | None
     colours: Mapping[str, str] | None
     threshold: float | None

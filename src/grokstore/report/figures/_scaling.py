@@ -20,9 +20,9 @@ from grokstore.report.figures._legend import NAME, entry, finish, room
 from grokstore.report.figures._marks import line_styles, mark_crossings, spread
 from grokstore.report.figures._run_sets import (
     APART,
+    FigureOptions,
     Floats,
     NothingToDraw,
-    Options,
     RunSet,
     is_number,
     name_along,
@@ -174,7 +174,7 @@ def draw_scaling(sweep: Sweep, series: Sequence[RunSet], ax: Axes) -> None:
 
 
 def scaling(
-    cube: xr.Dataset, ax: Axes | None = None, setting: str | None = None, **options: Unpack[Options]
+    cube: xr.Dataset, ax: Axes | None = None, setting: str | None = None, **options: Unpack[FigureOptions]
 ) -> Axes:
     """Each run's crossing against a setting, with the censored runs and the law of `stats.scaling_law`.
 

@@ -14,7 +14,7 @@ from grokstore import stats
 from grokstore.report.figures._axes import given_or_new
 from grokstore.report.figures._colours import GREY
 from grokstore.report.figures._legend import entry, finish
-from grokstore.report.figures._run_sets import Floats, NothingToDraw, Options, RunSet, split
+from grokstore.report.figures._run_sets import FigureOptions, Floats, NothingToDraw, RunSet, split
 
 FLOOR = 1e-3  # where the colour scale ends; smaller shares take its colour
 FEW_CHECKPOINTS = 4  # fewer show no course
@@ -75,7 +75,7 @@ def draw_spectra(series: Sequence[RunSet], ax: Axes) -> None:
     ax.tick_params(axis="y", length=0)
 
 
-def fourier_spectra(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
+def fourier_spectra(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[FigureOptions]) -> Axes:
     """A heat map of run × frequency: the spectrum of each run's token table at its last checkpoint.
 
     For another age, select it first: `cube.sel(checkpoint=1000)`.
@@ -127,7 +127,7 @@ def draw_spectrum_over_time(series: Sequence[RunSet], ax: Axes) -> None:
     ax.set_title(f"{run_set.name}, seed {own['seed']}", fontsize="medium", loc="left")
 
 
-def spectrum_over_time(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
+def spectrum_over_time(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[FigureOptions]) -> Axes:
     """A heat map of epoch × frequency for one run's token table: the first that crossed, if any did.
 
     Args:

@@ -12,7 +12,7 @@ from grokstore.report.figures._axes import epoch_axis, given_or_new, percent_axi
 from grokstore.report.figures._colours import GREY
 from grokstore.report.figures._legend import entry, finish
 from grokstore.report.figures._marks import CENSORED, NEVER, mark, name_series
-from grokstore.report.figures._run_sets import Options, RunSet, split
+from grokstore.report.figures._run_sets import FigureOptions, RunSet, split
 
 MOST_BANDS = 3  # more would hide the curves
 BAND_LABEL = "95% pointwise band"
@@ -83,7 +83,7 @@ def draw_kaplan_meier(series: Sequence[RunSet], ax: Axes) -> None:
     ax.set_xlabel("Epoch")
 
 
-def kaplan_meier(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
+def kaplan_meier(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[FigureOptions]) -> Axes:
     """The share of runs that have not yet crossed, with a mark wherever one is censored.
 
     Up to three curves get their 95% pointwise band, unless partitions cross seeds, when it would not hold.

@@ -17,7 +17,14 @@ from grokstore.report.figures._crossings import PARTIAL, is_partial, starred_cou
 from grokstore.report.figures._labels import plain
 from grokstore.report.figures._legend import NAME, entry, finish, room
 from grokstore.report.figures._marks import BAND, DIVERGED, mark, mark_crossings, mark_rmst, note, spread
-from grokstore.report.figures._run_sets import NothingToDraw, Options, RunSet, one_group, shortfall, split
+from grokstore.report.figures._run_sets import (
+    FigureOptions,
+    NothingToDraw,
+    RunSet,
+    one_group,
+    shortfall,
+    split,
+)
 
 LINE = 10  # the height of a line of counts, in points
 
@@ -43,7 +50,7 @@ def _count(ax: Axes, column: int, columns: int, run_set: RunSet, line: int = 0, 
         note(ax, "y", column, text, LINE * line, color=colour)
 
 
-def depth(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
+def depth(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[FigureOptions]) -> Axes:
     """Each run's crossing against depth, with a line through each config's RMST.
 
     Of a cube with several groups it shows `depth`.
@@ -131,7 +138,7 @@ def _draw_best(ax: Axes, column: int, run_set: RunSet, colour: str) -> None:
         ax.plot([column] * 2, [mean - sd, mean + sd], color=INK, linewidth=0.8, zorder=4, gid="sd")
 
 
-def soft_penalty(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
+def soft_penalty(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[FigureOptions]) -> Axes:
     """Each run's best test accuracy against the penalty λ, with the mean and SD.
 
     Of several groups with a penalty it shows `soft`. If the cube has `sphere-fourier` at the same depth and

@@ -10,7 +10,7 @@ Record = Mapping[str, str | int | float | bool | None]
 """Plain values under stable column names. None and NaN are unknown."""
 
 
-class Command(str):
+class ShellCommand(str):
     """A note that is a shell command, which a format may set as code."""
 
     __slots__ = ()

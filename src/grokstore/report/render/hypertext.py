@@ -3,13 +3,13 @@
 import html
 from collections.abc import Iterable, Sequence
 
-from grokstore.report.render.document import Command, Span, Table, column_spans, split_remark
+from grokstore.report.render.document import ShellCommand, Span, Table, column_spans, split_remark
 from grokstore.text import printable
 
 
 def text(plain: str) -> str:
     escaped = html.escape(printable(plain))
-    return f"<code>{escaped}</code>" if isinstance(plain, Command) else escaped
+    return f"<code>{escaped}</code>" if isinstance(plain, ShellCommand) else escaped
 
 
 def absent(title: str, notes: Iterable[str], anchor: str) -> str:

@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from grokstore.report.render.document import Command, Span, Table, column_spans, split_remark
+from grokstore.report.render.document import ShellCommand, Span, Table, column_spans, split_remark
 from grokstore.text import printable
 
 HEADER_WIDTH = 14  # characters in a line of a column's header
@@ -40,7 +40,7 @@ def _text(text: str) -> str:
     spelled = "".join(map(_settable, printable(text)))
     escaped = "".join(_ESCAPES.get(character, character) for character in spelled)
     escaped = re.sub("-(?=-)", "-{}", escaped)  # two hyphens would become a dash
-    return rf"\texttt{{{escaped}}}" if isinstance(text, Command) else escaped
+    return rf"\texttt{{{escaped}}}" if isinstance(text, ShellCommand) else escaped
 
 
 def _stacked(lines: Sequence[str], anchor: str) -> str:

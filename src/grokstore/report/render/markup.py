@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Literal
 
-from grokstore.report.render.document import Command, Table
+from grokstore.report.render.document import ShellCommand, Table
 from grokstore.report.render.latex import latex
 from grokstore.report.render.terminal import terminal
 from grokstore.text import printable, text_cell
@@ -17,12 +17,12 @@ from grokstore.text import printable, text_cell
 Format = Literal["terminal", "markdown", "csv", "latex"]
 
 CSV_COLUMNS = ("table", "source")
-"""The first and last column of every CSV."""
+"""The columns before and after those of the records."""
 NARROWEST_TERMINAL = 40
 
 
 def _markdown_text(text: str) -> str:
-    if isinstance(text, Command):
+    if isinstance(text, ShellCommand):
         fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
         return f"{fence}{printable(text)}{fence}"
     # A bracket that opens an interval starts no link, and stays as it is.

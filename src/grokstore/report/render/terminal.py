@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 from rich.cells import cell_len, chop_cells
 
-from grokstore.report.render.document import Command, Span, Table, column_spans, split_remark
+from grokstore.report.render.document import ShellCommand, Span, Table, column_spans, split_remark
 from grokstore.text import printable
 
 GAP = 2
@@ -173,5 +173,5 @@ def terminal(table: Table, width: int = 80) -> str:
         lines += _grid(table, width)
     for note in table.footnotes:
         text = printable(note)
-        lines += _command(text, width) if isinstance(note, Command) else _wrap(text, width, "  ")
+        lines += _command(text, width) if isinstance(note, ShellCommand) else _wrap(text, width, "  ")
     return "\n".join(lines)

@@ -13,7 +13,7 @@ from grokstore.report.render import notation
 from grokstore.report.render.document import Record
 from grokstore.report.rows.group import GroupRows
 from grokstore.report.rows.notes import reasons
-from grokstore.report.rows.summary import Row
+from grokstore.report.rows.summary import Row, for_a_table
 from grokstore.study.where import matches, parse
 from grokstore.text import counted
 
@@ -128,10 +128,11 @@ class Comparison:
         return f"The time ratio is of each row against {self.label}{like}: above 1, the row is slower."
 
     def notes(self) -> Iterator[str]:
-        yield (
-            f"p is that of the exact rank test, after Holm's correction for "
-            f"{counted(len(self.adjusted), 'test')}. The ratios' intervals are not corrected."
-        )
+        if self.adjusted:
+            yield (
+                "p is that of the exact rank test, after Holm's correction for "
+                f"{counted(len(self.adjusted), 'test')}. The ratios' intervals are not corrected."
+            )
         if any(
             result["ratio_lo"] == 0 and result["ratio_hi"] == math.inf for result in self.results.values()
         ):
@@ -174,4 +175,4 @@ def _compare(group: GroupRows, row: Row, reference: Row, horizon: float) -> dict
         result = stats.compare(
             cube.sel(config=row.config), row.depth, reference.depth, along=DEPTH, **options
         )
-    return {name: result[name].item() for name in (*_VARIABLES, "note")}
+    return {name: result[name].item() for name in _VARIABLES} | {"note": for_a_table(result["note"].item())}

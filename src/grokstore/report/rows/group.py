@@ -1,17 +1,22 @@
 """A group as its reports see it: a row for each config and depth, stored or planned."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import product
 from typing import Any
 
+import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
+from grokstore import stats
 from grokstore.report import design
 from grokstore.report.design import CONFIG, DEPTH, Point
 from grokstore.report.results import Results, settings_of
 from grokstore.report.rows.runs import by_row, summaries
 from grokstore.report.rows.summary import Row, RowSummary, from_elsewhere
+from grokstore.sparse.cells import Cells
 from grokstore.store.repository import RunInfo
 
 
@@ -46,6 +51,12 @@ class GroupRows:
     def outcomes(self) -> list[RowSummary]:
         measured = bool(self.runs) and self.crossing["variable"] in self.bare_cube
         found = summaries(self.bare_cube, self.horizon, self.crossing) if measured else {}
+        for row, count in (self._past_at_once() if measured else {}).items():
+            reason = (
+                f"{count} of {found[row]['runs']} runs were past the threshold at their first evaluation, "
+                "so their times are only upper bounds"
+            )
+            found[row]["note"] = "; ".join(filter(None, [found[row]["note"], reason]))
         repeats = set(product(self.plan.seeds, self.plan.partitions)) if self.plan else set()
         outcomes = []
         for row in self.rows:
@@ -55,6 +66,23 @@ class GroupRows:
                 wanted |= repeats
             outcomes.append(RowSummary(row, len(wanted), runs, found.get(row, {})))
         return outcomes
+
+    def _past_at_once(self) -> Counter[Row]:
+        """How many runs of each row have a crossing that no evaluation precedes."""
+        first = stats.first_crossing(self.bare_cube, **self.crossing)
+        cells = Cells.where(first["event"].reset_coords(drop=True) == 1)
+        time = cells.gather(first["time"])
+        at_once = (time > 0) & self._first_seen_at(cells, time)
+        labels = (cells.gather(first[dim])[at_once].tolist() for dim in Row._fields)
+        return Counter(map(Row._make, zip(*labels, strict=True)))
+
+    def _first_seen_at(self, cells: Cells, time: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Whether each of these runs has no value before its time."""
+        points = cells.points(
+            self.bare_cube[self.crossing["variable"]], self.bare_cube["epoch"].values.astype(float)
+        )
+        earlier = points.run[points.epoch < time[points.run]]
+        return ~np.isin(np.arange(len(cells)), earlier)
 
     @cached_property
     def points(self) -> dict[Row, Point]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from grokstore.report import design
 from grokstore.report.crossing import in_words, level, metric_name
 from grokstore.report.render import notation
-from grokstore.report.render.document import Command, Record, Table
+from grokstore.report.render.document import Record, ShellCommand, Table
 from grokstore.report.render.markup import CSV_COLUMNS
 from grokstore.report.rows import baseline
 from grokstore.report.rows.baseline import Comparison
@@ -31,6 +31,11 @@ def _notes(group: GroupRows) -> Iterator[str]:
     partitions = sorted({run.labels.partition for run in group.runs})
     if len(partitions) > 1:
         yield f"Rows pool the seeds of partitions {listing(partitions)}."
+    if any(outcome["independent"] == 0 for outcome in group.outcomes):
+        yield (
+            "Runs that share seeds and partitions are not independent, so they have no interval or p. "
+            "--partition N takes one partition."
+        )
     if any(outcome.summary.get("horizon_inferred") for outcome in group.outcomes):
         yield "The horizon is inferred from the longest log. To set one, import the logs with --horizon."
     named = {group.row_name(outcome.row): outcome for outcome in group.outcomes}
@@ -52,14 +57,14 @@ def _notes(group: GroupRows) -> Iterator[str]:
     yield from run_notes(named, level(group.crossing))
 
 
-def _fill(group: GroupRows) -> list[Command]:
+def _fill(group: GroupRows) -> list[ShellCommand]:
     wanted = [outcome.row for outcome in group.outcomes if outcome.row in group.planned and lacking(outcome)]
     return [fill_command(group.plan, wanted)] if group.plan and wanted else []
 
 
 def _setting_columns(settings: Sequence[str], ours: Collection[str]) -> dict[str, str]:
     """The CSV column of each setting: its name, with "_setting" added while another column has that."""
-    taken = {*ours, *CSV_COLUMNS}
+    taken = {*ours, *CSV_COLUMNS, "checksum"}
     columns = {}
     for name in settings:
         column = name

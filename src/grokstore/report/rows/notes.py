@@ -4,7 +4,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from grokstore.report.render.document import Command
+from grokstore.report.render.document import ShellCommand
 from grokstore.report.rows.summary import Row, RowSummary, from_elsewhere
 from grokstore.study import Group
 from grokstore.text import listing
@@ -16,14 +16,14 @@ MAX_OPTIONS = 3
 MOST_NAMED = 8  # rows in one note. The CSV has each row's own
 
 
-def fill_command(group: Group, rows: Sequence[Row]) -> Command:
+def fill_command(group: Group, rows: Sequence[Row]) -> ShellCommand:
     """Train these rows. Training skips what is done, so a long list of them is left to the group."""
     words = ["grokstore", "train", "--group", group.name]
     for label, planned in (("config", group.configs), ("depth", group.depths)):
         wanted = dict.fromkeys(getattr(row, label) for row in rows)
         if len(wanted) < len(planned) and len(wanted) <= MAX_OPTIONS:
             words += [word for value in wanted for word in (f"--{label}", str(value))]
-    return Command(shlex.join(words))
+    return ShellCommand(shlex.join(words))
 
 
 def lacking(outcome: RowSummary) -> bool:

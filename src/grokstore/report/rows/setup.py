@@ -33,16 +33,28 @@ def shared_settings(groups: Sequence[GroupRows]) -> tuple[Facts, Facts]:
     points = _points(groups)
     names = design.setting_names(points)
     differing = design.varying(points, names)
+    ignored = _ignored(groups)
     chosen: Facts = {}
     defaults: Facts = {}
     for name in sorted(names, key=lambda name: name not in _ESSENTIAL):
-        if name in differing or points[0].value(name) in (None, "[]", "{}"):
+        if name in differing or name in ignored:
             continue
-        default = name in DEFAULT_SETTINGS and points[0].settings[name] == DEFAULT_SETTINGS[name]
-        (defaults if default and name not in _ESSENTIAL else chosen)[name] = design.spelled(
-            points[0].value(name)
-        )
+        value = points[0].settings.get(name)
+        text = design.spelled(points[0].value(name))
+        if name in _ESSENTIAL or name not in DEFAULT_SETTINGS or value != DEFAULT_SETTINGS[name]:
+            chosen[name] = text
+        elif value:  # a default of 0, false or nothing is a feature that is off
+            defaults[name] = text
     return chosen, defaults
+
+
+def _ignored(groups: Sequence[GroupRows]) -> set[str]:
+    """The settings that mean nothing to any of the groups' configs, such as an MLP's heads."""
+    if not all(group.plan for group in groups):
+        return set()
+    configs = [config for group in groups if group.plan for config in group.plan.configs.values()]
+    ignored = ({key for _, keys in config.ignored_settings() for key in keys} for config in configs)
+    return set.intersection(*ignored)
 
 
 def _values(points: Sequence[Point], axis: str) -> str:
@@ -51,6 +63,11 @@ def _values(points: Sequence[Point], axis: str) -> str:
         values, key=lambda v: (0, v) if isinstance(v, int | float) else (1, design.natural_order(str(v)))
     )
     return listing((design.spelled(value) or "not set" for value in ordered), most=MOST_VALUES)
+
+
+def varied_settings(groups: Sequence[GroupRows]) -> Facts:
+    points = _points(groups)
+    return {name: _values(points, name) for name in design.varying(points, design.setting_names(points))}
 
 
 def group_settings(group: GroupRows, everything: Sequence[GroupRows]) -> tuple[Facts, Facts]:

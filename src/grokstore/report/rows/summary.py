@@ -9,6 +9,7 @@ from grokstore.report.crossing import is_accuracy
 from grokstore.report.render import notation
 from grokstore.report.render.document import Record
 from grokstore.runs import Origin
+from grokstore.stats._pooled import DEPENDENT
 from grokstore.store.repository import RunInfo
 
 _COUNTS = ("undecided", "unfinished", "diverged")
@@ -41,6 +42,11 @@ def from_elsewhere(run: RunInfo) -> bool:
     return run.origin != Origin.TRAINED or "eval_every" not in run.protocol
 
 
+def for_a_table(note: str) -> str:
+    """A note of `stats` without its advice on dependent runs, which is for Python. A table gives its own."""
+    return note.replace(DEPENDENT, "").replace("; ; ", "; ").strip("; ")
+
+
 @dataclass(frozen=True)
 class RowSummary:
     """Indexing gives a number of `stats.summary`. Without runs, a count is 0 and an estimate NaN."""
@@ -66,7 +72,7 @@ class RowSummary:
         """Why some of its numbers are unknown, or ""."""
         if self.runs and not self.summary:
             return "no run measured the metric"
-        return str(self.summary.get("note", ""))
+        return for_a_table(self.summary.get("note", ""))
 
     @property
     def decided(self) -> bool:
@@ -102,7 +108,8 @@ class RowSummary:
         return notation.remarked(count, notation.share(self["runs"], self.planned), *remarks)
 
     def _epoch(self, epoch: float) -> str:
-        return notation.horizon(epoch) if epoch == self["horizon"] else notation.number(epoch)
+        beyond = epoch == self["horizon"] == self["median_min"]
+        return notation.horizon(epoch) if beyond else notation.number(epoch)
 
     def median(self) -> str:
         """With its interval or, where the runs are too few for one or not independent, with their range."""
@@ -160,6 +167,7 @@ class RowSummary:
             **self.identity(),
             **{name: self[name] for name in _ESTIMATES},
             "horizon_inferred": self.summary.get("horizon_inferred"),
+            "independent": self.summary.get("independent"),
             "rmst_bounded_lo": self["rmst_lo"],
             "rmst_bounded_hi": self["rmst_hi"],
             "rmst_note": self.summary.get("rmst_note"),
