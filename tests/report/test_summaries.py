@@ -12,7 +12,7 @@ from grokstore.cli.report import app
 from grokstore.errors import GrokstoreError
 from grokstore.report.render.markup import render
 from grokstore.report.results import Results
-from grokstore.report.tables import build_tables
+from grokstore.report.tables import TableCatalogue, build_tables
 
 EPOCHS = np.arange(0, 5001, 100)
 

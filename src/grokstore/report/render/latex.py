@@ -43,9 +43,17 @@ def _text(text: str) -> str:
     return rf"\texttt{{{escaped}}}" if isinstance(text, ShellCommand) else escaped
 
 
-def _stacked(lines: Sequence[str], anchor: str) -> str:
-    body = r"\\".join(lines)
-    return rf"\begin{{tabular}}[{anchor}]{{@{{}}r@{{}}}}{body}\end{{tabular}}" if len(lines) > 1 else body
+def _stacked(lines: Sequence[str], anchor: str, align: str = "r") -> str:
+    """Lines in one cell, closer together than the table's rows."""
+    if len(lines) < 2:
+        return "".join(lines)
+    body = r"\\[-2pt]".join(lines)
+    return rf"\begin{{tabular}}[{anchor}]{{@{{}}{align}@{{}}}}{body}\end{{tabular}}"
+
+
+def _heading(name: str, align: str) -> str:
+    lines = textwrap.wrap(name, HEADER_WIDTH, break_long_words=False)
+    return _stacked([_text(line) for line in lines], "b", align)
 
 
 def _value(cell: str) -> str:
@@ -69,12 +77,12 @@ def _span_lines(spans: Sequence[Span]) -> list[str]:
 def _tabular(table: Table) -> list[str]:
     header, spans = column_spans(table)
     labels = table.labels
-    wrapped = [[_text(line) for line in textwrap.wrap(name, HEADER_WIDTH)] for name in header[labels:]]
+    aligns = "l" * labels + "r" * (len(header) - labels)
     return [
-        rf"\begin{{tabular}}{{{'l' * labels}{'r' * len(wrapped)}}}",
+        rf"\begin{{tabular}}{{{aligns}}}",
         r"\toprule",
         *(_span_lines(spans) if spans else []),
-        _row([*map(_text, header[:labels]), *(_stacked(lines, "b") for lines in wrapped)]),
+        _row(list(map(_heading, header, aligns))),
         r"\midrule",
         *(_row([*map(_text, row[:labels]), *map(_value, row[labels:])]) for row in table.rows),
         r"\bottomrule",
@@ -91,6 +99,7 @@ def latex(table: Table) -> str:
         r"\centering\small\setlength{\tabcolsep}{4pt}",
         rf"\caption{{{_text(caption)}}}",
         rf"\label{{tab:{table.identifier}}}",
+        r"\smallskip",
         *_tabular(table),
     ]
     if table.notes:

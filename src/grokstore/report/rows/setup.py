@@ -28,10 +28,15 @@ def _points(groups: Sequence[GroupRows]) -> list[Point]:
     return [group.points[row] for group in groups for row in group.rows]
 
 
+def _names(points: Sequence[Point]) -> list[str]:
+    """Their settings, without a branch's parent, which is a whole config."""
+    return [name for name in design.setting_names(points) if name != "parent"]
+
+
 def shared_settings(groups: Sequence[GroupRows]) -> tuple[Facts, Facts]:
     """The settings that every row shares: the essential or chosen ones, and the rest at their defaults."""
     points = _points(groups)
-    names = design.setting_names(points)
+    names = _names(points)
     differing = design.varying(points, names)
     ignored = _ignored(groups)
     chosen: Facts = {}
@@ -67,15 +72,15 @@ def _values(points: Sequence[Point], axis: str) -> str:
 
 def varied_settings(groups: Sequence[GroupRows]) -> Facts:
     points = _points(groups)
-    return {name: _values(points, name) for name in design.varying(points, design.setting_names(points))}
+    return {name: _values(points, name) for name in design.varying(points, _names(points))}
 
 
 def group_settings(group: GroupRows, everything: Sequence[GroupRows]) -> tuple[Facts, Facts]:
     """The settings that vary within a group, and those that it holds fixed but other groups do not share."""
     points = _points([group])
     everywhere = _points(everything)
-    within = design.varying(points, [CONFIG, *design.setting_names(points)])
-    between = design.varying(everywhere, design.setting_names(points))
+    within = design.varying(points, [CONFIG, *_names(points)])
+    between = design.varying(everywhere, _names(points))
     fixed = [name for name in between if name not in within and points[0].value(name) is not None]
     return {name: _values(points, name) for name in within}, {name: _values(points, name) for name in fixed}
 
