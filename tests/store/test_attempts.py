@@ -92,6 +92,28 @@ def test_a_backup_from_before_a_restart_merges_without_a_conflict(store, into_th
     assert target.verify() == []
 
 
+@pytest.mark.parametrize("into_the_backup", [False, True])
+def test_a_backup_from_before_a_value_was_logged_over_merges(store, into_the_backup):
+    with store.log_run(**RUN, horizon=100) as run:
+        run.log(10, gap=1)
+        run.checkpoint(10, {"w": np.ones(1)})
+        backup = copy(store, "backup.h5")
+        run.log(10, gap=2)
+    target, source = (backup, store) if into_the_backup else (store, backup)
+    assert target.merge(source).updated == into_the_backup and gaps(target, run.run_id) == {10: 2}
+
+
+def test_another_run_is_a_conflict_though_it_logged_a_value_over(store, make_store):
+    train(store, 1, [10])
+    other = make_store("other")
+    with other.log_run(**RUN, horizon=100) as run:
+        run.log(10, gap=2)
+        run.log(10, gap=3)
+        run.checkpoint(10, {"w": np.array([1, 10])})
+    with pytest.raises(StoreError, match="gap at epoch 10"):
+        store.merge(other)
+
+
 def test_a_slim_store_has_the_attempts_and_merging_it_costs_no_weights(store, tmp_path):
     train(store, 1, [10, 20])
     backup = copy(store, "backup.h5")

@@ -2,6 +2,7 @@ import runpy
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -94,18 +95,35 @@ def test_a_loss_that_stays_not_finite_is_divergence_and_every_row_is_kept(store,
         run.log(40, test_acc=0.1, **{name: np.nan})
     assert run.diverged and state(store) == [["diverged", 40]] and store.cube().diverged_at == 20
     assert store.history(run.run_id).test_acc.count() == 4
-    with pytest.raises(StoreError, match="is diverged"), store.log_run(**RUN) as run:
-        run.log(50, test_acc=0.1)
-    with store.log_run(**RUN) as run:  # back to a checkpoint from before it
+    for epoch in (50, 20, 0):
+        with pytest.raises(StoreError, match="is diverged"), store.log_run(**RUN) as run:
+            run.log(epoch, test_acc=0.1)
+    with store.log_run(**RUN, restart=True) as run:  # back to a checkpoint from before it
         run.log(20, test_acc=0.2)
     assert not run.diverged and state(store) == [["unfinished", 20]]
 
 
 def test_a_divergence_that_is_logged_over_is_kept_as_an_attempt(store):
     for loss in (np.nan, 1.0):
-        with store.log_run(**RUN, horizon=90) as run:
+        with store.log_run(**RUN, horizon=90, restart=True) as run:
             run.log(10, train_loss=loss)
     assert state(store) == [["unfinished", 10]] and store.attempts().status.tolist() == ["diverged"]
+
+
+@pytest.mark.parametrize("reopened", [False, True])
+def test_a_closing_checkpoint_does_not_hide_a_divergence(store, reopened):
+    with suppress(KeyboardInterrupt), store.log_run(**RUN, horizon=100) as run:
+        for epoch, loss in ((29, 1.0), (30, np.nan)):
+            run.log(epoch, test_acc=0.01, train_loss=loss)
+        run.checkpoint(50, {"embed": np.eye(3)}, token_table="embed")
+        if reopened:
+            raise KeyboardInterrupt
+        run.checkpoint(100, {"embed": np.eye(3)}, token_table="embed")
+    if reopened:
+        with store.log_run(**RUN) as run:
+            run.checkpoint(100, {"embed": np.eye(3)}, token_table="embed")
+    assert run.diverged and state(store) == [["diverged", 100]] and store.cube().diverged_at == 30
+    assert store.cube().grok.summary().rmst == 100 and store.verify() == []
 
 
 def manual_example(store, weights, horizon=30, **labels):
@@ -171,6 +189,67 @@ def test_a_run_that_failed_after_its_last_row_is_completed_by_the_next_job(store
     with store.log_run(**RUN):
         pass
     assert state(store) == [["complete", 20]]
+
+
+@pytest.mark.parametrize("horizon", [20, None])
+@pytest.mark.parametrize("saved", [True, False])
+def test_a_job_that_failed_at_its_end_takes_no_weights_from_an_empty_loop(store, horizon, saved):
+    with suppress(KeyError), store.log_run(**RUN, horizon=horizon) as run:
+        run.log(20, test_acc=1.0)
+        if saved:
+            run.checkpoint(20, {"w": np.ones(1)})
+        raise KeyError
+    before = store.manifest(run.run_id)
+    with pytest.raises(StoreError, match="may be untrained"), store.log_run(**RUN) as run:
+        run.checkpoint(20, {"w": np.zeros(1)})
+    assert store.manifest(run.run_id) == before
+    with store.log_run(**RUN, restart=True) as run:
+        run.checkpoint(20, {"w": np.zeros(1)})
+    assert state(store) == [["complete", 20]] and store.cube().test_acc == 1
+    assert store.checkpoint(run.run_id)["w"] == 0 and len(store.attempts()) == saved
+
+
+def test_a_job_that_failed_at_its_horizon_takes_only_the_values_that_it_has(store):
+    with suppress(KeyError), store.log_run(**RUN, horizon=20) as run:
+        run.log(20, test_acc=1.0)
+        raise KeyError
+    with store.log_run(**RUN) as run:
+        run.log(20, test_acc=1.0)
+        for metrics in ({"test_acc": 0.01}, {"train_acc": 0.01}):
+            with pytest.raises(StoreError, match="may be untrained"):
+                run.log(20, **metrics)
+    assert state(store) == [["complete", 20]] and store.cube().test_acc == 1
+
+
+def test_a_later_horizon_does_not_let_other_weights_replace_the_trained_ones(store):
+    manual_example(store, 1.0)
+    with pytest.raises(StoreError, match="may be untrained"), store.log_run(**RUN, horizon=60) as run:
+        run.checkpoint(30, {"w": np.zeros(1)})
+    assert state(store) == [["complete", 30]] and store.checkpoint(run.run_id)["w"] == 1
+
+
+def test_other_weights_at_the_last_epoch_leave_its_values(store):
+    with store.log_run(**RUN, horizon=20) as run:
+        run.log(10, gap=1)
+        run.checkpoint(10, {"w": np.ones(1)})
+    with store.log_run(**RUN) as run:
+        run.checkpoint(10, {"w": np.zeros(1)})
+    (attempt,) = store.attempts().attempt_id
+    assert store.cube().gap == 1 and store.checkpoint(attempt)["w"] == 1
+
+
+def test_a_restart_may_have_a_horizon_that_the_attempt_had_passed(store):
+    with store.log_run(**RUN, horizon=1_000) as run:
+        run.log(500, gap=1)
+    with store.log_run(**RUN, horizon=100) as run:
+        for write in (run.stop, lambda: run.log(501, gap=1), lambda: run.checkpoint(100, {"w": np.ones(1)})):
+            with pytest.raises(StoreError, match="past this horizon"):
+                write()
+    assert state(store) == [["unfinished", 500]] and store.runs().horizon[0] == 1_000
+    with store.log_run(**RUN, horizon=100) as run:
+        run.log(1, gap=2)
+        run.log(100, gap=2)
+    assert state(store) == [["complete", 100]] and store.attempts().last_epoch.tolist() == [500]
 
 
 def test_rows_past_the_horizon_and_values_logged_twice_are_kept(store):

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -12,7 +13,7 @@ import pytest
 
 import grokstore
 from grokstore.errors import StoreError
-from grokstore.store.logger import sigterm
+from grokstore.store.logger import sigterm, writer
 
 RUN = {"group": "g", "config": "c", "seed": 1}
 PROGRAM = """
@@ -76,6 +77,33 @@ def test_a_handler_that_is_set_inside_the_block_may_call_the_one_before(store):
     assert seen == [([["unfinished", 7]], None)]
 
 
+def test_a_handler_that_is_set_between_two_rows_runs_after_the_commit(store):
+    seen = []
+    with store.log_run(**RUN) as run:
+        run.log(1, gap=1)
+        signal.signal(signal.SIGTERM, lambda *call: seen.append(state(store)))
+        run.log(2, gap=1)
+        signal.raise_signal(signal.SIGTERM)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    assert seen == [[["unfinished", 2]]]
+
+
+def test_a_run_that_no_handler_protects_is_committed_sooner(store, monkeypatch):
+    monkeypatch.setattr(writer, "INTERVAL", 3_600)
+    monkeypatch.setattr(writer, "EXPOSED_INTERVAL", 0.01)
+
+    def train():
+        with store.log_run(**RUN) as run:
+            run.log(7, gap=1)
+            for _ in range(500):
+                if state(store) == [["unfinished", 7]]:
+                    return True
+                time.sleep(0.02)
+
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(train).result()
+
+
 def test_sigterm_waits_while_the_loop_itself_has_the_store(store, own_handler):
     with store.log_run(**RUN) as run:
         run.log(7, gap=1)
@@ -117,6 +145,27 @@ def test_a_failed_last_commit_leaves_a_rescue_file_that_merges(store, monkeypatc
     assert store.history(run.run_id).gap.tolist() == list(range(1, 4_201))
     assert state(store) == [["complete", 4_200]] and store.checkpoint(run.run_id)["w"].sum() == 3
     assert store.verify() == []
+
+
+@pytest.mark.parametrize("last", [1, 50])
+@pytest.mark.parametrize("weights", [1, 2])
+def test_a_rescue_that_wrote_over_the_last_commit_merges(store, monkeypatch, last, weights):
+    monkeypatch.setenv("GROKSTORE_LOCK_TIMEOUT", "0")
+    with pytest.raises(StoreError, match="grokstore merge"), store.log_run(**RUN, horizon=100) as run:
+        run.log(1, gap=1)
+        run.checkpoint(1, {"w": np.array(1)})
+        viewer = h5py.File(store.path)
+        run.log(1, gap=2)
+        if weights == 2:
+            with pytest.raises(StoreError):
+                run.checkpoint(1, {"w": np.array(2)})
+        run.log(last, other=3)
+    viewer.close()
+    assert store.merge(rescued(store)).updated == 1 and store.merge(rescued(store)).unchanged == 1
+    assert store.history(run.run_id).gap[1] == 2 and store.history(run.run_id).other[last] == 3
+    assert store.replaced_values(run.run_id).to_numpy().tolist() == [[1, "gap", 1]]
+    assert store.checkpoint(run.run_id, 1)["w"] == weights and store.verify() == []
+    assert [store.checkpoint(key)["w"] for key in store.attempts().attempt_id] == [1] * (weights - 1)
 
 
 def test_weights_that_could_not_be_committed_are_rescued_even_from_a_ruined_store(store):

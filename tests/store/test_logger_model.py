@@ -34,7 +34,9 @@ class Jobs(RuleBasedStateMachine):
 
     def open(self, step):
         if self.run is None:
-            self.run = self.store.log_run(group="g", config="c", seed=1, horizon=self.horizon).__enter__()
+            restart = step == -100
+            logger = self.store.log_run(group="g", config="c", seed=1, horizon=self.horizon, restart=restart)
+            self.run = logger.__enter__()
         return max(self.run.last_epoch + step, 0)
 
     def committed(self):

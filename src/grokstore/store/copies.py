@@ -66,7 +66,11 @@ def conflict(ours: Copy, theirs: Copy) -> str:
 
 def combined(ours: Copy, theirs: Copy) -> Copy:
     """Of two copies without a conflict, the further along, with the most that either has of its weights."""
-    best, other = _ranked(ours, theirs)
+    return with_weights_of(*_ranked(ours, theirs))
+
+
+def with_weights_of(best: Copy, other: Copy) -> Copy:
+    """The first copy, with whatever the other holds of its checkpoints."""
     checkpoints = {
         epoch: _most_kept(entry, other.document["checkpoints"].get(epoch, entry))
         for epoch, entry in best.document["checkpoints"].items()

@@ -13,6 +13,7 @@ from grokstore.store import attempts, measures
 from grokstore.store.copies import Copy, combined, conflict
 from grokstore.store.merge_attempts import has_other_weights, merge_attempts, settle_restarts
 from grokstore.store.merge_code import refuse_mixed_code
+from grokstore.store.merge_replaced import settle_replaced_values
 from grokstore.store.schema.documents import labels_of, name_key, trace_key
 from grokstore.store.schema.record_table import Document
 from grokstore.store.schema.session import Session, reading
@@ -51,9 +52,11 @@ def merge(ours: Session, others: Sequence[Path], keep: Keep | None, harmless_edi
                 there = _copies(theirs)
                 clashes = _clashes(ours, theirs, here, there)
                 undisputed = {run_id: copy for run_id, copy in there.items() if not _under(copy, clashes)}
-                restarted = settle_restarts(ours, theirs, here, undisputed)
-                counts.update(restarted.values())
-                others_there = {run_id: copy for run_id, copy in there.items() if run_id not in restarted}
+                settled = settle_restarts(ours, theirs, here, undisputed)
+                unsettled = {run_id: copy for run_id, copy in undisputed.items() if run_id not in settled}
+                settled |= settle_replaced_values(ours, theirs, here, unsettled)
+                counts.update(settled.values())
+                others_there = {run_id: copy for run_id, copy in there.items() if run_id not in settled}
                 counts.update(_merge_runs(ours, theirs, here, others_there, clashes, keep))
                 merge_attempts(ours, theirs)
                 if not harmless_edit:

@@ -14,7 +14,8 @@ from grokstore.runs import FRACTIONS, LossEnd, divergence, is_main_loss
 from grokstore.store.add_history import checked_horizon
 from grokstore.store.in_flight import Reporter
 from grokstore.store.logger import sigterm, values
-from grokstore.store.logger.draft import Draft, Read, Row
+from grokstore.store.logger.draft import Draft
+from grokstore.store.logger.first_write import FirstWrite, is_cut_short, is_finished, past_horizon_error
 from grokstore.store.logger.opening import claim_run, open_run
 from grokstore.store.logger.writer import Writer, say
 from grokstore.store.names import check_metric_names, checked_labels, checked_params
@@ -35,12 +36,18 @@ class RunLogger:
     """What `Store.log_run` gives. Rows wait in memory, and a thread of its own commits them."""
 
     def __init__(
-        self, path: Path, labels: Labels, horizon: int | None, params: Mapping[str, Any] | None
+        self,
+        path: Path,
+        labels: Labels,
+        horizon: int | None,
+        params: Mapping[str, Any] | None,
+        restart: bool = False,
     ) -> None:
         self._path = path
         self._labels = checked_labels(labels)
         self._horizon = checked_horizon(horizon)
         self._params = checked_params(params, self._labels, self._horizon)
+        self._restart = restart
         self.run_id = self._labels.run_id
         """The run's id in the store."""
         self.last_epoch = 0
@@ -54,6 +61,7 @@ class RunLogger:
         self._diverged_at: int | None = None  # of the stored run
         self._metrics: dict[str, _Metric] = {}
         self._losses: dict[str, LossEnd] = {}
+        self._logged_until = 0  # the last epoch of a `log`
         self._cleanup = ExitStack()
 
     @property
@@ -61,7 +69,7 @@ class RunLogger:
         """Whether the run counts as diverged if it ends now: its train or test loss is not finite."""
         if not self._started and self._diverged_at is not None:
             return True
-        return divergence(self._losses.values(), self.last_epoch) is not None
+        return divergence(self._losses.values(), self._logged_until) is not None
 
     def __enter__(self) -> Self:
         if self._used or is_open(self._path):
@@ -72,9 +80,8 @@ class RunLogger:
             draft, stored = open_run(self._path, self._labels, self._horizon, self._params)
             self._continue(draft)
             self._diverged_at = documents.diverged_at(stored)
-            self._writer = Writer(
-                self._path, draft, stored, Reporter(claim.path, self._labels, self._horizon)
-            )
+            reporter = Reporter(claim.path, self._labels, self._horizon)
+            self._writer = Writer(self._path, draft, stored, reporter, sigterm.is_exposed)
             cleanup.callback(self._writer.close)
             sigterm.protect(self._writer)
             cleanup.callback(sigterm.release, self._writer)
@@ -91,7 +98,7 @@ class RunLogger:
             status = self._final_status(error)
             # A job that was killed after its last row leaves the next one nothing to log.
             left_open = self._at_horizon and self._writer.draft.status == Status.UNFINISHED
-            if self._started or left_open:
+            if self._started or (left_open and not is_cut_short(self._writer.draft, self._horizon)):
                 self._writer.change(lambda draft: self._with_status(draft, status))
                 self._writer.commit_or_rescue()
         if self._started and error is None and status == Status.UNFINISHED and self._horizon:
@@ -125,10 +132,11 @@ class RunLogger:
             row[name] = number
             if is_loss:
                 losses.append(name)
-        if not row or (not self._started and self._has_row(epoch, row)):
+        if not row or not (self._started or self._start(FirstWrite(epoch, row))):
             return
-        self._move_to(epoch, row)
+        self._move_to(epoch)
         self._writer.add(epoch, row)
+        self._logged_until = epoch
         for name in losses:
             self._losses[name] = self._losses.get(name, LossEnd()).after(epoch, row[name])
 
@@ -173,12 +181,10 @@ class RunLogger:
             if modulus is not None:
                 entry["modulus"] = len(rows)
 
-        stored = self._writer.draft.checkpoints.get(str(epoch), {})
-        if self.finished and not self._started and stored.get("sha256") == entry["sha256"]:
+        if not (self._started or self._start(FirstWrite(epoch, {}, entry["sha256"]))):
             return
-        self._move_to(epoch, {}, entry["sha256"])
-        self._writer.add(epoch, measures)
-        self._writer.change(lambda draft: draft.with_checkpoint(epoch, entry, arrays))
+        self._move_to(epoch)
+        self._writer.change(lambda draft: draft.with_checkpoint(epoch, entry, arrays, measures))
         self._writer.commit()
 
     def stop(self) -> None:
@@ -197,6 +203,8 @@ class RunLogger:
             return  # it has ended already, and stays as it is
         if self._writer.draft.is_empty and not self._writer.waiting:
             return  # a run that has shown nothing stays unfinished
+        if not self._started and is_cut_short(self._writer.draft, self._horizon):
+            raise past_horizon_error(self._writer.draft)
         self._writer.change(lambda draft: self._with_status(draft, Status.STOPPED))
         self._started = True
 
@@ -204,12 +212,12 @@ class RunLogger:
         """Take over what is known of the stored run."""
         self.last_epoch = stored.last_epoch
         self._losses = dict(stored.losses)
+        self._logged_until = stored.logged_until
         self._params = self._params or dict(stored.params)
         self._horizon = self._horizon or stored.horizon
-        if self._horizon and self._horizon != stored.horizon and self._horizon < stored.last_epoch:
-            raise StoreError(f"{self._labels} is already at epoch {self.last_epoch:,}, past this horizon.")
-        later = (self._horizon or 0) > max(stored.horizon or 0, stored.last_epoch)
-        self.finished = stored.status != Status.UNFINISHED and not later
+        self.finished = is_finished(stored, self._horizon)
+        if self.finished and is_cut_short(stored, self._horizon) and not self._restart:
+            raise past_horizon_error(stored)
 
     def _new_metric(self, name: str) -> _Metric:
         check_metric_names({*self._writer.draft.rest.names, *self._metrics, name})
@@ -232,66 +240,38 @@ class RunLogger:
         if is_open(self._path):
             raise StoreError("This call makes a commit of its own, so it cannot be part of a transaction.")
 
-    def _has_row(self, epoch: int, row: Row) -> bool:
-        """Whether a finished run already ends with these values."""
-        last_row = self._writer.draft.last_row
-        return self.finished and epoch == self.last_epoch and row.items() <= last_row.items()
-
-    def _move_to(self, epoch: int, row: Row, weights_sha256: str | None = None) -> None:
-        if not self._started:
-            self._start(epoch, row, weights_sha256)
-        elif epoch < self.last_epoch:
+    def _move_to(self, epoch: int) -> None:
+        if epoch < self.last_epoch:
             raise StoreError(
                 f"Epoch {epoch:,} comes after {self.last_epoch:,}. To go back, open the run again."
             )
-        if not self._writer.waiting:  # once after each commit: the program may have set a handler since
-            sigterm.install()
+        sigterm.install()  # the program may have set a handler since the last call
         self.last_epoch = epoch
 
-    def _start(self, epoch: int, row: Row, weights_sha256: str | None) -> None:
-        """The block's first write, which either goes on from the stored run or restarts it."""
+    def _start(self, write: FirstWrite) -> bool:
+        """Go on from the stored run, or restart it. False if the run is over, and has this write already."""
         stored = self._writer.draft
-        if self.finished and not self._may_reopen(stored, epoch):
-            raise StoreError(
-                f"{self._labels} is {stored.status} at epoch {stored.last_epoch:,}, and this would change "
-                "it. Skip it if `run.finished`, or give a later horizon, use other labels, or drop the run."
-            )
-
-        def contradicted(draft: Draft) -> bool:
-            """Whether the draft ends at this epoch, with other values or weights, or by diverging."""
-            if draft.last_epoch != epoch:
-                return False
-            if epoch == self._diverged_at:
-                return True
-            entry = draft.checkpoints.get(str(epoch))
-            if entry and weights_sha256 and entry["sha256"] != weights_sha256:
-                return True
-            return any(row.get(name, value) != value for name, value in draft.last_row.items())
-
-        def rewind(draft: Draft, read: Read) -> Draft:
-            kept = draft.before(epoch + 1, read)
-            if contradicted(kept):
-                kept = kept.before(epoch, read)
-            kept = replace(kept, restarts=(*draft.restarts, [draft.last_epoch, epoch]))
-            return self._with_status(kept, Status.UNFINISHED)
-
-        if epoch < stored.last_epoch or contradicted(stored):
+        at_horizon = self._horizon is not None and write.epoch >= self._horizon
+        if (self.finished or at_horizon) and write.repeats(stored):
+            return False
+        write.check(stored, self._horizon, restart=self._restart)
+        if write.restarts(stored):
             self._require_no_transaction()
-            self._writer.restart(rewind)
-            self._losses = dict(self._writer.draft.losses)
-            say(
-                f"{self._labels} restarts at epoch {epoch:,}. The attempt that reached "
-                f"{stored.last_epoch:,} stays in the store: see `grokstore attempts`."
+            self._writer.restart(
+                lambda draft, read: self._with_status(write.rewind(draft, read), Status.UNFINISHED)
             )
+            self.last_epoch = write.epoch
+            self._losses = dict(self._writer.draft.losses)
+            self._logged_until = self._writer.draft.logged_until
         else:
             self._writer.change(lambda draft: self._with_status(draft, Status.UNFINISHED))
+        if write.restarts(stored) or write.has_other_weights(stored):
+            say(
+                f"{self._labels} restarts at epoch {write.epoch:,}. The attempt that reached "
+                f"{stored.last_epoch:,} stays in the store: see `grokstore attempts`."
+            )
         self._started = True
-
-    def _may_reopen(self, stored: Draft, epoch: int) -> bool:
-        """A diverged run may go back to before its divergence, and one without a horizon may go on."""
-        if self._diverged_at is not None:
-            return epoch <= self._diverged_at and epoch != self._horizon
-        return stored.status == Status.COMPLETE and self._horizon is None and epoch > stored.last_epoch
+        return True
 
     def _with_status(self, draft: Draft, status: Status) -> Draft:
         return replace(draft, status=status, horizon=self._horizon, params=self._params)

@@ -355,6 +355,7 @@ class Store:
         depth: int = 1,
         horizon: int | None = None,
         params: Mapping[str, Any] | None = None,
+        restart: bool = False,
     ) -> RunLogger:
         """Record a run of your own training loop as it goes, in a `with` block.
 
@@ -370,6 +371,7 @@ class Store:
             depth: Its number of layers.
             horizon: The epoch that it is meant to reach. Without it, its group's longest stands in.
             params: The run's own settings. Scalars become coordinates along `config`.
+            restart: Let the block write over a run that has ended. What it replaces stays as an attempt.
 
         Returns:
             A context manager, with the methods `log`, `checkpoint` and `stop`.
@@ -385,7 +387,7 @@ class Store:
         from grokstore.store.run_logger import RunLogger
 
         self.records.require_writable()
-        return RunLogger(self.path, Labels(group, config, seed, partition, depth), horizon, params)
+        return RunLogger(self.path, Labels(group, config, seed, partition, depth), horizon, params, restart)
 
     def verify(self, progress: OnProgress | None = None) -> list[Damage]:
         """Recompute every hash, and list the damaged parts. `progress(done, total)` counts records.

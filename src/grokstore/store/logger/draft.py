@@ -45,6 +45,7 @@ class Draft:
     checkpoints: Mapping[str, Document] = field(default_factory=dict)
     replaced: tuple[str, ...] = ()  # the hashes of lists of `Replaced`
     losses: Mapping[str, LossEnd] = field(default_factory=dict)
+    logged_until: int = 0  # the last epoch of a `log`, which a checkpoint may lie beyond
     restarts: tuple[list[int], ...] = ()  # each from one epoch to another
     unsaved: Mapping[str, Arrays] = field(default_factory=dict)  # what the store may lack, by hash
 
@@ -60,6 +61,7 @@ class Draft:
             checkpoints=stored["checkpoints"],
             replaced=tuple(stored.get("replaced", ())),
             losses={name: LossEnd(*end) for name, end in stored.get("losses", {}).items()},
+            logged_until=stored.get("logged_until", stored["last_epoch"]),
             restarts=tuple(stored["provenance"]["restarts"]),
         )
         return draft if documents.is_unstarted(stored) else draft._with_rest(rest)
@@ -81,7 +83,7 @@ class Draft:
     @property
     def diverged_at(self) -> int | None:
         """The epoch at which the run has diverged, if it ends here."""
-        return divergence(self.losses.values(), self.last_epoch)
+        return divergence(self.losses.values(), self.logged_until)
 
     def with_rows(self, calls: Iterable[tuple[int, Row]]) -> Self:
         """With the values of these calls, whose epochs do not go back."""
@@ -100,11 +102,25 @@ class Draft:
                 if name in row:
                     losses[name] = losses.get(name, LossEnd()).after(epoch, row[name])
         rest = self.rest.rows(slice(-1)).updated(added)
-        return replace(self, losses=losses)._with_rest(rest)._with_replaced(sorted(replaced, key=_place))
+        draft = replace(self, losses=losses, logged_until=rest.last_epoch)
+        return draft._with_rest(rest)._with_replaced(sorted(replaced, key=_place))
 
-    def with_checkpoint(self, epoch: int, entry: Document, weights: Arrays) -> Self:
-        checkpoints = {**self.checkpoints, str(epoch): entry}
-        return replace(self, checkpoints=checkpoints, unsaved={**self.unsaved, entry["sha256"]: weights})
+    def with_checkpoint(self, epoch: int, entry: Document, weights: Arrays, measures: Row) -> Self:
+        """With these weights and what was measured on them, which do not show that training went on."""
+        draft = self.with_rows([(epoch, measures)])
+        return replace(
+            draft,
+            logged_until=self.logged_until,
+            checkpoints={**draft.checkpoints, str(epoch): entry},
+            unsaved={**draft.unsaved, entry["sha256"]: weights},
+        )
+
+    def replaces_weights(self, stored: Document) -> bool:
+        """Whether the stored run has other weights at the epoch of one of these checkpoints."""
+        return any(
+            self.checkpoints.get(epoch, entry)["sha256"] != entry["sha256"]
+            for epoch, entry in stored["checkpoints"].items()
+        )
 
     def before(self, epoch: int, read_stored: Read) -> Self:
         """Without all that was logged at this epoch or later."""
@@ -125,13 +141,15 @@ class Draft:
         while kept_lists and not last_list:
             last_list = [value for value in read_replaced(read(kept_lists.pop())) if value.epoch < epoch]
 
+        logged_until = min(self.logged_until, rest.last_epoch)
         return replace(
             self,
             blocks=tuple(kept_blocks),
             rest=rest,
             checkpoints={at: entry for at, entry in self.checkpoints.items() if int(at) < epoch},
             replaced=tuple(kept_lists),
-            losses={name: _loss_until(end, rest.last_epoch, epoch) for name, end in self.losses.items()},
+            losses={name: _loss_until(end, logged_until, epoch) for name, end in self.losses.items()},
+            logged_until=logged_until,
         )._with_replaced(last_list)
 
     def record(self) -> tuple[Document, History]:
@@ -152,6 +170,8 @@ class Draft:
             document["replaced"] = list(self.replaced)
         if self.losses:
             document["losses"] = {name: list(end) for name, end in self.losses.items()}
+            if self.logged_until != self.last_epoch:
+                document["logged_until"] = self.logged_until
         return document, run.history
 
     def _with_rest(self, rest: History) -> Self:

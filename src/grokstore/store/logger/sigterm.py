@@ -56,13 +56,18 @@ def release(writer: Writer) -> None:
         _uninstall()
 
 
+def is_exposed() -> bool:
+    """Whether a SIGTERM could end the process now without a commit."""
+    current = signal.getsignal(signal.SIGTERM)
+    return not isinstance(current, _Handler) and current != signal.SIG_IGN
+
+
 def install() -> None:
     """Go in front of whichever handler is set now. Python lets only the main thread do that."""
-    current = signal.getsignal(signal.SIGTERM)
-    if current is None or current == signal.SIG_IGN or isinstance(current, _Handler):
-        return
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, _Handler(current))
+    if is_exposed() and threading.current_thread() is threading.main_thread():
+        current = signal.getsignal(signal.SIGTERM)
+        if current is not None:  # None is a handler that was not set from Python
+            signal.signal(signal.SIGTERM, _Handler(current))
 
 
 def _uninstall() -> None:

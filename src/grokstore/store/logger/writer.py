@@ -4,6 +4,7 @@ import os
 import queue
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -24,6 +25,7 @@ from grokstore.store.schema.session import Session, writing
 from grokstore.text import first_line, printable
 
 INTERVAL = 30.0  # seconds between commits
+EXPOSED_INTERVAL = 1.0  # the same, while a SIGTERM would end the process without a commit
 MOST_UNSAVED = 32  # blocks that may wait for the interval to pass
 
 Job = Callable[[], None]
@@ -36,7 +38,14 @@ def say(notice: str) -> None:
 class Writer:
     """Holds a run's draft, and commits it at intervals and on request."""
 
-    def __init__(self, path: Path, draft: Draft, stored: Document, reporter: in_flight.Reporter) -> None:
+    def __init__(
+        self,
+        path: Path,
+        draft: Draft,
+        stored: Document,
+        reporter: in_flight.Reporter,
+        is_exposed: Callable[[], bool],
+    ) -> None:
         self.path = path
         self.draft = draft
         self.waiting: deque[tuple[int, Row]] = deque()  # calls that the draft lacks so far
@@ -46,6 +55,8 @@ class Writer:
         self._attempted = stored  # a commit whose very last fsync failed may stand all the same
         self._file = path.open("rb")  # so that a store that is deleted can still be read for a rescue
         self._reporter = reporter
+        self._is_exposed = is_exposed
+        self._failing = False  # the latest commit failed
         self._closed = threading.Event()
         self._draft_lock = threading.Lock()
         self._jobs: queue.SimpleQueue[tuple[Job, Future[None]] | None] = queue.SimpleQueue()
@@ -89,7 +100,7 @@ class Writer:
             self._submit(self._commit).result(patience)
         except BaseException as error:
             cause = "The store is locked." if isinstance(error, TimeoutError) else first_line(error)
-            file = rescue(self.path, self._file.fileno(), self._up_to_date(), cause)
+            file = rescue(self.path, self._file.fileno(), self._up_to_date(), self._stored, cause)
             message = (
                 f"The end of {self.draft.labels} could not be stored: {cause} It is safe in {file}. "
                 f"Add it with: grokstore merge {file} --store {self.path}"
@@ -127,12 +138,18 @@ class Writer:
         self._jobs.put((job, done))
         return done
 
+    def _next_request(self) -> tuple[Job, Future[None]] | None:
+        """The next job that is submitted, or a commit once one is due."""
+        due = time.monotonic() + INTERVAL
+        while True:
+            with suppress(queue.Empty):
+                return self._jobs.get(timeout=min(INTERVAL, EXPOSED_INTERVAL))
+            if time.monotonic() >= due or (self._is_exposed() and not self._failing):
+                return self._commit_or_say, Future()
+
     def _work(self) -> None:
         while True:
-            try:
-                request = self._jobs.get(timeout=INTERVAL)
-            except queue.Empty:
-                request = self._commit_or_say, Future()
+            request = self._next_request()
             if request is None:
                 self._file.close()
                 return
@@ -169,9 +186,10 @@ class Writer:
             self._changed = False
         try:
             with writing(self.path) as session:
-                self._put(session, draft, abandon=_replaces_weights(draft, self._stored))
+                self._put(session, draft, abandon=draft.replaces_weights(self._stored))
         except BaseException:
             self._changed = True
+            self._failing = True
             raise
         self._saved(draft)
 
@@ -189,15 +207,9 @@ class Writer:
 
     def _saved(self, draft: Draft) -> None:
         self._stored = self._attempted
+        self._failing = False
         with self._draft_lock:
             unsaved = {key: arrays for key, arrays in self.draft.unsaved.items() if key not in draft.unsaved}
             self.draft = replace(self.draft, unsaved=unsaved)
         with suppress(OSError), self.path.open("rb") as current:  # a drop replaces the file
             os.dup2(current.fileno(), self._file.fileno(), inheritable=False)
-
-
-def _replaces_weights(draft: Draft, stored: Document) -> bool:
-    return any(
-        draft.checkpoints.get(epoch, entry)["sha256"] != entry["sha256"]
-        for epoch, entry in stored["checkpoints"].items()
-    )

@@ -126,7 +126,7 @@ def group_horizons(runs: Iterable[Document]) -> dict[str, int]:
 
 
 def manifest(document: Document) -> Document:
-    hidden = ("provenance", "checkpoints", "losses")
+    hidden = ("provenance", "checkpoints", "losses", "logged_until")
     fields = {name: value for name, value in document.items() if name not in hidden}
     entries = document["checkpoints"]
     own = {
