@@ -127,6 +127,15 @@ def test_p_is_exact_and_corrected_for_the_rows_of_the_table(sweep):
     assert [float(row[end]) for end in ("ratio_lo", "ratio_hi")] == pytest.approx([1700 / 900, 1800 / 800])
 
 
+def test_a_note_compares_over_the_whole_sweep_within_each_value(empty_store):
+    for rate, time in [(1, 200), (2, 1000), (3, 2000)]:
+        add(empty_store, "adam", [time] * 3, {"rate": rate})
+        add(empty_store, "sgd", [2 * time] * 3, {"rate": rate})
+    built = table(empty_store, "adam")
+    assert [row[-1] for row in built.rows[3:]] == ["0.30"] * 3
+    assert "sgd: 2.00× [" in built.notes[0] and built.notes[0].endswith("p 0.00025.")  # 2 / 20³
+
+
 def test_a_baseline_may_be_a_depth_and_a_row_that_never_crosses_gets_a_bound(empty_store):
     add(empty_store, "c", [500] * 4)
     add(empty_store, "c", [np.inf] * 4, depth=2)

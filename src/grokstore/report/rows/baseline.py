@@ -1,7 +1,8 @@
 """Each row of a group against a baseline: the time ratio, its interval, and p with Holm's correction."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any, TypeVar
@@ -20,6 +21,7 @@ from grokstore.text import counted
 Key = TypeVar("Key", bound=Hashable)
 
 HEADER = ("Time ratio", "Holm's p")
+MOST_ARMS = 20  # configs or values for which a note gives the ratio over the whole sweep
 _VARIABLES = ("ratio", "ratio_lo", "ratio_hi", "ratio_min", "ratio_max", "p", "a_faster")
 
 
@@ -73,13 +75,18 @@ def references(group: GroupRows, label: str) -> dict[Row, Row | None]:
     return {row: by_place.get(place(row)) for row in group.rows}
 
 
+def _label(axis: str, value: Any) -> str:
+    """A value on an axis, as --baseline takes it."""
+    return str(value) if axis == CONFIG else f"{axis}={value}"
+
+
 def choices(group: GroupRows) -> list[str]:
     """The baselines that compare like with like in a group, with the most usual first."""
     points = list(group.points.values())
     found = []
     for axis in design.varying(points, group.label_axes):
         values = dict.fromkeys(point.value(axis) for point in points if point.value(axis) is not None)
-        found += [value if axis == CONFIG else f"{axis}={value}" for value in values]
+        found += [_label(axis, value) for value in values]
     return sorted(filter(None, found), key=lambda label: label != "baseline")
 
 
@@ -127,7 +134,49 @@ class Comparison:
         like = " with its other settings" if len(set(self.references.values()) - {None}) > 1 else ""
         return f"The time ratio is of each row against {self.label}{like}: above 1, the row is slower."
 
+    def _arms(self) -> dict[str, list[Row]]:
+        """The compared rows, by how they differ from their references: "sgd", or "weight_decay=1"."""
+        points = self.group.points
+        arms = defaultdict(list)
+        for row in self.results:
+            reference = self.references[row]
+            if reference is not None and reference.depth == row.depth:
+                axes = design.varying([points[row], points[reference]], [CONFIG, *self.group.label_axes])
+                arms[",".join(_label(axis, points[row].value(axis)) for axis in dict.fromkeys(axes))].append(
+                    row
+                )
+        return arms
+
+    def _overall(self) -> Iterator[str]:
+        """One stratified comparison for each config or value, which can show what no single row does."""
+        arms = {arm: rows for arm, rows in self._arms().items() if arm and len(rows) > 1}
+        if not 0 < len(arms) <= MOST_ARMS:
+            return
+        results = {arm: self._stratified(rows) for arm, rows in arms.items()}
+        adjusted = holm({arm: result["p"] for arm, result in results.items() if not math.isnan(result["p"])})
+        parts = [
+            f"{arm}: {_ratio_cell(result)}, Holm's p {notation.p_value(adjusted.get(arm, math.nan))}"
+            for arm, result in results.items()
+        ]
+        yield f"Over all its rows, with runs paired only within a row, {'; '.join(parts)}."
+
+    def _stratified(self, rows: Sequence[Row]) -> dict[str, Any]:
+        """These rows against their references, with a stratum for each pair."""
+        pairs = {row.config: reference.config for row in rows if (reference := self.references[row])}
+        cube = self.group.bare_cube.sel(
+            config=[*pairs, *pairs.values()], depth=sorted({row.depth for row in rows})
+        )
+        cube = cube.assign_coords(
+            side=(CONFIG, ["row"] * len(pairs) + ["reference"] * len(pairs)),
+            stratum=(CONFIG, [*range(len(pairs))] * 2),
+        )
+        horizon = max(outcome["horizon"] for outcome in self.group.outcomes if outcome.summary)
+        options: dict[str, Any] = {"horizon": horizon, **self.group.crossing}
+        result = stats.compare(cube, "row", "reference", along="side", within=["stratum", DEPTH], **options)
+        return {name: result[name].item() for name in _VARIABLES}
+
     def notes(self) -> Iterator[str]:
+        yield from self._overall()
         if self.adjusted:
             yield (
                 "p is that of the exact rank test, after Holm's correction for "
