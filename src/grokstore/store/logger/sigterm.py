@@ -1,5 +1,6 @@
 """Committing every open run when the process is told to end, before the program's own handler runs."""
 
+import _signal  # type: ignore[import-not-found]
 import os
 import signal
 import threading
@@ -58,7 +59,7 @@ def release(writer: Writer) -> None:
 
 def is_exposed() -> bool:
     """Whether a SIGTERM could end the process now without a commit."""
-    current = signal.getsignal(signal.SIGTERM)
+    current = _signal.getsignal(signal.SIGTERM)  # signal's own wrapper adds microseconds to each `log`
     return not isinstance(current, _Handler) and current != signal.SIG_IGN
 
 
