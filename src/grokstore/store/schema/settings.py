@@ -3,8 +3,8 @@
 Each `_difference` names what differs, as ours against theirs, or gives "".
 """
 
-import math
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
