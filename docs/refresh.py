@@ -46,6 +46,8 @@ def main():
     store = grokstore.example()
     cube = store.cube(group="frequencies", config=["sphere", "sphere-fourier"])
     save("learning-curves", figures.learning_curves, cube, colours={"sphere": "#E69F00"})
+    one_run = store.cube(group="depth", config="baseline", depth=2, seed=42)
+    save("grokking", figures.learning_curves, one_run, 2.8)
     save("factorial", figures.factorial, store.cube(group="factorial"), 5.5)
     save("depth", figures.depth, store.cube(group="depth"), 3.6)
     field = grokstore.example("field")
