@@ -19,7 +19,7 @@ from grokstore.report.figures._labels import plain
 from grokstore.report.figures._legend import NAME, entry, finish
 from grokstore.report.figures._marks import mark, name_series
 from grokstore.report.figures._panels import TOGETHER, Page, chunks, column
-from grokstore.report.figures._run_sets import Floats, NothingToDraw, Options, RunSet, split
+from grokstore.report.figures._run_sets import FigureOptions, Floats, NothingToDraw, RunSet, split
 from grokstore.report.figures._scaling import MOST_SHADES
 from grokstore.study import Config
 from grokstore.study.params import with_params_spread
@@ -134,7 +134,7 @@ def branch_pages(series: Sequence[RunSet]) -> list[Page]:
 
 
 def branches(
-    cube: xr.Dataset, ax: Axes | None = None, metric: str | None = None, **options: Unpack[Options]
+    cube: xr.Dataset, ax: Axes | None = None, metric: str | None = None, **options: Unpack[FigureOptions]
 ) -> Axes:
     """Each seed's run of a parent, with each arm from the epoch at which it leaves.
 
