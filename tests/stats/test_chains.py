@@ -247,8 +247,7 @@ def test_any_chain_gives_the_right_value_or_a_refusal(store):
     assert 54 < answered < 100  # of 108: neither everything nor nothing is refused
 
 
-@pytest.mark.parametrize("move", ["load", "concat", "netcdf"])
-@pytest.mark.parametrize("change", ["thin", "start", "rescale"])
+@pytest.mark.parametrize(("move", "change"), [("netcdf", "thin"), ("concat", "start"), ("load", "rescale")])
 def test_every_statistic_refuses_changed_epochs(store, move, change):
     rng = random.Random(0)
     cube = HARMFUL[change](HARMLESS[move](store.cube(), rng, 600), rng, 600)

@@ -66,6 +66,12 @@ def test_changed_epochs_are_refused(b, link, change, statistic, cause):
         statistic(change(link(b)))
 
 
+def test_one_metric_of_a_thinned_cube_is_refused(b):
+    with refused("as by thinning"):
+        stats.summary(b[["test_acc"]].isel(epoch=slice(1, None, 5)))
+    assert stats.summary(b[["test_acc"]].sel(epoch=slice(None, 40_000))).crossings == 1
+
+
 def test_masked_values_are_refused_and_smoothed_ones_are_read(b):
     with refused("as after masking"):
         stats.summary(b.assign(test_acc=b.test_acc.where(b.test_acc < 0.9)))

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from grokstore.sparse.lazy import Index, Points, lazy_array_of, lazy_variable
+from grokstore.sparse.lazy import Index, LazyArray, Points, lazy_array_of, lazy_variable
 from grokstore.sparse.placement import PerCell, Placement
 
 MAX_VALUES = 2**27
@@ -80,13 +80,17 @@ class Cells:
             return np.broadcast_to(array.values, (count, *others.values()))
         return array.variable.isel(indexers).compute().transpose("_row", *others).values
 
+    def lazy_rows(self, array: xr.DataArray) -> LazyArray | None:
+        """An array over these cells and `epoch` as (row, epoch), if it is still lazy."""
+        if "epoch" not in array.dims or lazy_array_of(array.variable) is None:
+            return None
+        return lazy_array_of(array.variable.isel(self._indexers(array.dims)).transpose(..., "epoch"))
+
     def points(self, array: xr.DataArray, epochs: NDArray[np.float64]) -> Points:
         """The values that are not NaN, of an array over these cells and `epoch`."""
-        if "epoch" in array.dims and lazy_array_of(array.variable) is not None:
-            rows = array.variable.isel(self._indexers(array.dims)).transpose(..., "epoch")
-            lazy = lazy_array_of(rows)
-            if lazy is not None and (points := lazy.points(epochs)) is not None:
-                return points
+        lazy = self.lazy_rows(array)
+        if lazy is not None and (points := lazy.points(epochs)) is not None:
+            return points
         step = max(1, BLOCK // max(1, len(epochs)))
         parts = []
         for start in range(0, max(1, len(self)), step):

@@ -98,6 +98,11 @@ class LazyArray(indexing.ExplicitlyIndexedNDArrayMixin):
         check = getattr(self._gather, "has_all_columns", None)
         return bool(check and check(self._keys, axis, labels))
 
+    def skips_values(self, labels: NDArray[Any]) -> bool:
+        """Whether this array of (row, column) has relabelled its columns, or skips values before its last."""
+        check = getattr(self._gather, "skips_values", None)
+        return bool(check and check(self._keys, labels))
+
     async def async_get_duck_array(self) -> NDArray[Any]:
         return self.get_duck_array()
 

@@ -56,25 +56,32 @@ class Placement:
     def pieces(
         self, keys: Sequence[Index], out: NDArray[Any]
     ) -> Iterator[tuple[int, NDArray[Any], tuple[Index, ...], list[Index]]]:
-        """For each run selected: a view of `out`, its places in that view, and the remaining keys there."""
+        """Split a selection by run, so that each run's part can be filled in one step.
+
+        For each run it gives a view of `out`, the run's places in that view, and the keys of the dimensions
+        beyond the grid at those places.
+        """
         runs = self.runs(keys[: self.ndim])
+        # The axes along which the run changes come first, so that one index picks all of a run's values.
         varying = [0, *(axis for axis, size in enumerate(runs.shape) if size > 1)]
         order = varying + [axis for axis in range(runs.ndim) if axis not in varying]
         view = out.transpose(order)
-        inner = [key.transpose(order) for key in keys[self.ndim :]]
+        inner_keys = [key.transpose(order) for key in keys[self.ndim :]]
         runs = runs.reshape([runs.shape[axis] for axis in varying])
-        places = np.nonzero(runs >= 0)
-        found = runs[places]
-        by_run = np.argsort(found, kind="stable")
-        edges = [*np.flatnonzero(np.diff(found[by_run], prepend=-1)).tolist(), len(found)]
-        places = tuple(axis[by_run] for axis in places)
-        for run, start, stop in zip(found[by_run][edges[:-1]].tolist(), edges, edges[1:], strict=False):
-            where = tuple(axis[start:stop] for axis in places)
-            there = [
-                key[tuple(axis if size > 1 else 0 for axis, size in zip(where, key.shape, strict=False))]
-                for key in inner
-            ]
-            yield run, view, where, there
+
+        filled = np.nonzero(runs >= 0)
+        by_run = np.argsort(runs[filled], kind="stable")
+        filled = tuple(index[by_run] for index in filled)
+        selected, starts = np.unique(runs[filled], return_index=True)
+        stops = [*starts[1:], len(by_run)]
+        for run, start, stop in zip(selected.tolist(), starts, stops, strict=False):
+            places = tuple(index[start:stop] for index in filled)
+            yield run, view, places, [_key_at(key, places) for key in inner_keys]
+
+
+def _key_at(key: Index, places: tuple[Index, ...]) -> Index:
+    """A key at these places along its first axes. It has length 1 along an axis on which it does not vary."""
+    return key[tuple(index if size > 1 else 0 for index, size in zip(places, key.shape, strict=False))]
 
 
 @dataclass(frozen=True, eq=False)

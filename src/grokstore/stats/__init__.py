@@ -7,6 +7,7 @@ from grokstore.stats._accessor import add_methods
 from grokstore.stats._accuracy import accuracy
 from grokstore.stats._align import align
 from grokstore.stats._bootstrap import crossed_bootstrap
+from grokstore.stats._checkpoints import geometry
 from grokstore.stats._circuits import key_frequencies, neuron_frequencies
 from grokstore.stats._compare import compare
 from grokstore.stats._contrasts import conditional_ratio, rmst_contrast
@@ -17,7 +18,6 @@ from grokstore.stats._geometry import (
     effective_dim,
     fourier_fve,
     fourier_spectrum,
-    geometry,
     norm_cv,
     variance_rank,
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 import xarray as xr
 
-from grokstore.stats._geometry import token_tables
+from grokstore.stats._token_tables import token_tables
 
 
 @xr.register_dataset_accessor("grok")  # type: ignore[no-untyped-call]

@@ -175,6 +175,9 @@ def _read_by_signs(runs: Runs, name: str, shown: Points) -> Reading:
     drops = np.flatnonzero(zero & (value[:-1] >= height))
     if np.append(zero, False)[drops + 1].any() or (np.diff(run[drops]) == 0).any():
         raise ValueError(_FILLED.format(name=name))
+    lazy = runs.cells.lazy_rows(runs.cube[name])
+    if lazy is not None and lazy.skips_values(runs.epochs):  # a store's metric knows until it is loaded
+        raise ValueError(_HOLES.format(name=name))
     end = runs.last_shown_epoch()
     return Reading(shown.only(trained), np.where(runs.last_epoch > end, end, np.inf))
 

@@ -45,6 +45,17 @@ class Metric:
             and np.array_equal(self.epochs[epoch_key.ravel()], labels)
         )
 
+    def skips_values(self, keys: Sequence[Index], labels: NDArray[Any]) -> bool:
+        """Whether a selection of (run, epoch) has relabelled its epochs, or lacks a value before its last."""
+        *run_keys, epoch_key = keys
+        picked = self.epochs[epoch_key.ravel()]
+        if not np.array_equal(picked, labels):
+            return True
+        skipped = np.setdiff1d(self.epochs[self.epochs < picked.max(initial=0)], picked)
+        runs = np.unique(self.cells.runs(run_keys))
+        histories = [self.histories[run] for run in runs[runs >= 0].tolist()]
+        return any(np.isin(run.epochs[~np.isnan(self.column(run))], skipped).any() for run in histories)
+
     def points(self, keys: Sequence[Index], shape: Shape, labels: NDArray[Any]) -> Points | None:
         """The measured values of a selection of (run, epoch), straight from the histories.
 
