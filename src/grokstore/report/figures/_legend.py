@@ -122,7 +122,7 @@ def finish(ax: Axes, *, below: bool = False, handles: Sequence[Artist] = ()) -> 
     style: dict[str, Any] = {
         "frameon": False,
         "fontsize": 6.5 if narrow else "small",
-        "handlelength": 3.5 if dashed else 1.5,
+        "handlelength": 2.8 if dashed else 1.5,
     }
     if handles and (below or narrow or not _beside(ax, handles, style)):
         _beneath(ax, handles, style)

@@ -119,7 +119,7 @@ def _draw_line(
         style = style | {"linewidth": 1.5}
         fitted = np.exp(law["intercept"].item() + law["exponent"].item() * places)
         ax.plot(sweep.on_axis(places), fitted, gid="law", **style)
-        entry(ax, "fitted median, with its\nexponent's 95% interval", color=GREY, linewidth=1.5)
+        entry(ax, "power law [95% interval]", color=GREY, linewidth=1.5)
     entry(ax, "\n".join(filter(None, [name_along(line[0].point, sweep.others), words])), NAME, **style)
 
 
