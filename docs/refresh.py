@@ -53,7 +53,7 @@ def main():
     field = grokstore.example("field")
     for group in ("decay-on", "decay-off"):
         save(f"field/{group}", figures.branches, field.cube(group=group), 3.6)
-    save("phases", figures.phase_diagram, field.cube(group="phases"), 3.6)
+    save("phases", figures.phase_diagram, field.cube(group="wide-phases"), 3.6)
     save("field/liu", figures.scaling, field.cube(group="liu"), setting="weight_decay")
     for group in ("power", "gromov"):
         save(f"field/{group}", figures.learning_curves, field.cube(group=group))
