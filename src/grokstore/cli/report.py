@@ -95,7 +95,7 @@ def _read(
 
 
 def _remind(built: "list[Table]", store: Path | None, study: Path | None) -> None:
-    """A table holds no path of this machine, so its commands lack these options."""
+    """Say which options to add to the commands under the tables, which hold no path of this machine."""
     from grokstore.report.render.document import ShellCommand
 
     options = [] if store in (None, DEFAULT_STORE) else ["--store", str(store)]
@@ -105,7 +105,7 @@ def _remind(built: "list[Table]", store: Path | None, study: Path | None) -> Non
 
 
 def _progress(store: "Store", run_id: str) -> "xr.Dataset":
-    """For the one figure that needs the model, which `report` may not import."""
+    """A run's progress measures. They need its model, which `report` may not import."""
     from grokstore.train import progress_measures
 
     return progress_measures(store, run_id)

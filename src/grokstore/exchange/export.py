@@ -128,7 +128,7 @@ def _check_targets(targets: Mapping[str, Path], force: bool) -> None:
 
 
 def _may_be_a_store(path: Path) -> bool:
-    """A netCDF file is HDF5 too. One that cannot be opened may be a store worth rescuing."""
+    """Whether a file is a store, or HDF5 that cannot be opened and so may be one worth rescuing."""
     if not h5py.is_hdf5(path):
         return False
     with suppress(StoreError, OSError, RuntimeError, KeyError), transaction.reading(path) as file:

@@ -90,7 +90,7 @@ def free_memory(card: str) -> int:
 
 
 def out_of_memory(error: Exception) -> bool:
-    """PyTorch's allocators, CUDA and cuBLAS each have their own way to say that memory ran out."""
+    """Whether an error says that memory ran out. PyTorch, CUDA and cuBLAS each word that differently."""
     signs = "out of memory", "ALLOC_FAILED", "can't allocate memory"
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
 

@@ -109,7 +109,10 @@ class Learner:
             self.stages = optimizers.stages(self._trained, self.config)
 
     def _new_stepper(self, made: int, graphs: bool) -> Stepper:
-        """One that replays a graph, if updates differ in nothing but their rate and the graph is right."""
+        """A stepper that replays a CUDA graph where it can, and otherwise an eager one.
+
+        A graph needs updates that differ only in their rate, and must give the bits of the eager ones.
+        """
         alike = not (self._batches or randomness.draws(self.config))
         capturable = self.engine != "plain" and all(stage.capturable for stage in self.stages)
         if self._lane.captures and alike and capturable:
@@ -223,6 +226,6 @@ class Learner:
 
 
 def _with_adam_steps(state: Arrays) -> Arrays:
-    """The state with the counts that it left out."""
+    """The state with Adam's step count for each weight, which `state` omits where it is the epoch."""
     weights = [name.removeprefix(ADAM_MEAN) for name in state if name.startswith(ADAM_MEAN)]
     return {ADAM_STEPS + name: state[EPOCH][0] for name in weights} | state

@@ -17,7 +17,7 @@ class Loss(Protocol):
 
 
 def cross_entropy_64(logits: Tensor, targets: Tensor, reduction: str = "mean") -> Tensor:
-    """Nanda et al. 2023: a float32 softmax rounds to exactly 1 late in training."""
+    """Cross-entropy in float64, as in Nanda et al. 2023. A float32 softmax comes to round to exactly 1."""
     return F.cross_entropy(logits.double(), targets, reduction=reduction)
 
 

@@ -122,7 +122,7 @@ class Adam(Stage):
 
 
 class Sgd(Stage):
-    """As PyTorch's, where decay is added to the gradient."""
+    """SGD with momentum as in PyTorch, where weight decay is added to the gradient."""
 
     def __init__(self, weights: Weights, config: Config) -> None:
         super().__init__(weights, config)

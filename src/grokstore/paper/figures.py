@@ -42,7 +42,7 @@ def _partitions(catalogue: Catalogue, group: str) -> list[Page]:
 
 
 def _soft_penalty(catalogue: Catalogue, group: str) -> list[Page]:
-    """The hard reference is not one of the group's own configs."""
+    """The figure of the soft penalty, with `sphere-fourier` from any group as its hard reference."""
     stored = catalogue.results.stored
     hard = [run for runs in stored.values() for run in runs if run.labels.config == "sphere-fourier"]
     cube = catalogue.results.cube([*stored[group], *hard])

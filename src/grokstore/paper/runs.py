@@ -25,7 +25,10 @@ def _evaluations(every: int, first: bool, checkpoints: tuple[int, ...]) -> list[
 
 
 def _other_protocol(run: RunInfo, protocol: Protocol) -> str:
-    """Another horizon is no difference: such a run is a part of the paper's, or goes on from it."""
+    """How a run's protocol differs from the paper's, or "".
+
+    Another horizon is no difference: such a run is a part of the paper's, or goes on from it.
+    """
     if from_elsewhere(run):
         return "stopped early" if run.status == Status.STOPPED and not protocol.early_stop else ""
     if run.protocol["early_stop"] != protocol.early_stop:
@@ -93,7 +96,7 @@ class PaperRuns:
         }
 
     def cube_of(self, runs: Sequence[RunInfo], embeddings: bool = False) -> xr.Dataset:
-        """Without token tables, it also lacks the settings, which every later operation would copy."""
+        """A cube of these runs. Without `embeddings` it omits the settings, which are slow to carry."""
         cube = self.source.cube(runs, embeddings)
         return cube if embeddings else cube.reset_coords(drop=True)
 

@@ -69,7 +69,7 @@ class GroupPlots:
 
     @cached_property
     def _series(self) -> list[RunSet]:
-        """Empty if no run measured the metric of the crossing."""
+        """The group's sets of runs. Empty if no run measured the metric of the crossing."""
         try:
             return split(self._cube, **self._options)
         except NothingToDraw:
@@ -246,7 +246,7 @@ def _draw_progress(measures: xr.Dataset, crossing: float | None, title: str, ax:
 
 
 def _progress_panels(store: Store, run_set: RunSet, progress: Progress) -> Iterator[Callable[[Axes], None]]:
-    """For each run that has enough full checkpoints. A report never runs the user's code."""
+    """A panel of progress measures for each run with enough full checkpoints and none of the user's code."""
     run_ids = run_set.rows(run_set.whole.cube["run_id"])
     for run_id, tables, (_, own) in zip(
         run_ids, _spectra.held(run_set), run_set.runs.iterrows(), strict=True

@@ -54,7 +54,7 @@ def train_command(group: str, *options: str) -> list[str]:
 
 
 def retrain_command(group: str) -> list[str]:
-    """Runs that are done never gain the weights that they lack, so they need a new store."""
+    """The command to train a group again into a new store, since a finished run never gains weights."""
     return train_command(group, "--store", "retrained.h5")
 
 

@@ -27,7 +27,10 @@ _COLUMNS = ("runs", "done", "unfinished", "missing", "diverged")
 
 
 def count_runs(results: Results, name: str) -> Counts:
-    """A run is unfinished again once its group asks for a later horizon, or to record more."""
+    """How many of a group's runs are done, unfinished, diverged and missing.
+
+    A run is unfinished again once its group asks for a later horizon, or to record more.
+    """
     group = results.planned.get(name)
     runs = results.stored.get(name, [])
     done = [run.satisfies(group.protocol) if group else run.done(0) for run in runs]

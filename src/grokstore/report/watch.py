@@ -26,7 +26,7 @@ _ASCII_BARS = "_.-=*#"
 
 
 def watch(store: Path, *, as_json: bool = False) -> None:
-    """Until Ctrl-C. Where the output is no terminal, each change is printed after the last."""
+    """Show the runs in flight until Ctrl-C. Outside a terminal, each change is printed after the last."""
     console = Console()
     with suppress(KeyboardInterrupt):
         if console.is_terminal and not as_json:

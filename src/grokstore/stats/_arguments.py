@@ -104,7 +104,7 @@ def dim_names(dim: str | Sequence[Hashable]) -> list[Hashable]:
 
 
 def reduced(dim: Dims, available: Sequence[Hashable], source: xr.Dataset | xr.DataArray) -> list[Hashable]:
-    """The dimensions to reduce. One that a scalar selection has removed has nothing left to reduce."""
+    """The dimensions that `dim` names, by default all, less any that a scalar selection has removed."""
     if dim is None:
         return list(available)
     names = dim_names(dim)

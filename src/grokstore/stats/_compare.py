@@ -194,7 +194,7 @@ class _Ratios:
         return float(self._values[self._ranks.searchsorted(rank)])
 
     def median(self) -> float:
-        """Two middle values give their geometric mean."""
+        """The median ratio. Two middle values give their geometric mean."""
         pairs = int(self._ranks[-1])
         below = self.smallest((pairs + 1) // 2)
         above = self.smallest(pairs // 2 + 1)

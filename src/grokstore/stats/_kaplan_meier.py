@@ -37,7 +37,7 @@ class Curves:
 
     @cached_property
     def known_to(self) -> Floats:
-        """A curve is known as far as its last run was watched, or for ever once it has fallen to zero."""
+        """The epoch to which each curve is known: its last run's time, or infinity once it is at zero."""
         return np.where(self.survival[:, -1] == 0, np.inf, np.fmax.reduce(self.time, axis=1))
 
     def gone_by(self, times: Floats) -> Ints:

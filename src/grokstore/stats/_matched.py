@@ -58,7 +58,7 @@ def full_design(present: xr.DataArray, dims: list[Hashable]) -> xr.DataArray:
 
 
 def too_few(crossings: xr.DataArray, runs: xr.DataArray) -> xr.DataArray:
-    """Whether restricted times are so often the horizon that the bootstrap and Welch's interval fail."""
+    """Whether so few runs cross that the bootstrap and Welch's interval of restricted times fail."""
     return (crossings < MIN_CROSSINGS) & (2 * crossings < runs)
 
 

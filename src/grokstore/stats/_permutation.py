@@ -46,7 +46,10 @@ def _sampled_signs(total: int) -> Ints:
 
 
 def _sampled_p(weights: Ints, scores: Floats, distance: float) -> float:
-    """The observed arrangement counts as one more sample, which keeps the test valid."""
+    """The Monte Carlo p-value: the share of arrangements whose sum is at least `distance` from 0.
+
+    The observed arrangement counts as one more sample, which keeps the test valid.
+    """
     sums = np.einsum("ij,j->i", weights, scores)  # which, unlike `@`, makes no copy of the weights as floats
     return (1 + int(np.count_nonzero(np.abs(sums) >= distance))) / (1 + len(sums))
 

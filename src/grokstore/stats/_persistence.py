@@ -156,7 +156,7 @@ def relapse_episodes(
 
 
 def _with_divergence(series: Measurements) -> Measurements:
-    """The same, with one more evaluation of the worst value where a run diverged."""
+    """The measurements, with one more evaluation of the worst value where a run diverged."""
     broken = np.flatnonzero(series.diverged)
     if not len(broken):
         return series

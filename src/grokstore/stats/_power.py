@@ -116,7 +116,7 @@ def seeds_needed(
 
 
 def _fit_pilot(runs: Brackets, horizon: float) -> _Model | None:
-    """None if the runs do not show their spread."""
+    """Fit the model of crossing times to a pilot's runs. None if they do not show their spread."""
     timed = runs.crossed & ~runs.untimed & (runs.upper > 0)
     crossings = int(timed.sum())
     if crossings < LEAST_CROSSINGS:

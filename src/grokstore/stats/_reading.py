@@ -116,7 +116,10 @@ def _check_chain(runs: Runs, name: str, evaluations: Points) -> None:
 
 
 def _shown_to(runs: Runs, name: str, evaluations: Points) -> Floats:
-    """Hiding evaluations is sound only if it ends all runs at one epoch."""
+    """The epoch at which a selection cuts each run short, or infinity. Refuses cuts at unlike epochs.
+
+    Hiding evaluations is sound only if it ends all runs at one epoch.
+    """
     last_shown = _last_epochs(runs, evaluations)
     end = last_shown.max(initial=-1)
     cut = last_shown < runs.last_epoch
@@ -151,7 +154,7 @@ def _on_grid(runs: Runs, name: str, shown: Points, grid: Points, shown_to: Float
 
 
 def _read_by_signs(runs: Runs, name: str, shown: Points) -> Reading:
-    """For a Dataset without `previous_epoch`, refuse what gives a change away."""
+    """Read a metric without `previous_epoch`, refusing values that look thinned, filled or rescaled."""
     run, epoch, value = shown
     follows = run[1:] == run[:-1]
     trained = epoch <= runs.last_epoch[run]

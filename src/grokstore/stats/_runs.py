@@ -99,7 +99,10 @@ def _as_cube(source: xr.Dataset) -> xr.Dataset:
 
 
 def _describe_histories(curves: xr.Dataset) -> xr.Dataset:
-    """A bare history ends at its last value, and was meant to reach the last epoch of any."""
+    """Add the variables of a cube to a Dataset that has only metrics.
+
+    A bare history ends at its last value, and was meant to reach the last epoch of any.
+    """
     histories = [array for array in curves.data_vars.values() if "epoch" in array.dims]
     if not histories:
         return curves

@@ -194,7 +194,10 @@ def _turns(configs: Floats, axis: int, least: Floats, most: Floats, errors: Floa
 
 
 def _single_runs_turn(values: Floats, brackets: Brackets) -> Flags:
-    """Turns of two standard errors, by the scatter of the crossings alone. A censored run can make one."""
+    """For each setting, whether single runs show a dip or a peak of over two standard errors along it.
+
+    The error comes from the scatter of the crossings alone, but a censored run can make such a turn.
+    """
     crossed = brackets.crossed
     design = np.column_stack([np.ones(len(values)), np.log(values)])[crossed]
     sigma = fit(design, brackets.lower[crossed], brackets.upper[crossed]).sigma

@@ -146,7 +146,7 @@ def _differing_settings(cells: Cells, sets: Ints, but: Hashable = None) -> list[
 
 
 def _refuse_mixed_samples(cells: Cells, sample: Ints, repeated: list[Hashable]) -> None:
-    """A sample may hold only repeats of one experiment. Anything else spreads its times."""
+    """Refuse a side of a comparison whose runs are not all repeats of one experiment."""
     varying = [name for name in repeated if name != "group" and _varies(sample, cells.index[name])]
     # Runs may repeat along a dimension of any name, but only along one besides seeds and partitions.
     mixed = [name for name in varying if name not in REPEATS] if len(varying) > 1 else []

@@ -56,7 +56,7 @@ def run_from_frame(
 
 
 def _loss_end(history: History, name: str) -> LossEnd:
-    """In a table NaN is a gap, so only an infinite loss is not finite."""
+    """How a loss in a table ends. There NaN is a gap, so only an infinite loss is not finite."""
     measured = history.rows(~np.isnan(history[name]))
     return LossEnd.of(dict(zip(measured.epochs.tolist(), measured[name].tolist(), strict=True)))
 
@@ -99,7 +99,7 @@ def outside_run(
 
 
 def outside_trajectory_id(history_sha256: str, labels: Labels) -> str:
-    """A run from elsewhere is known by its history, so that one under two labels can be counted once."""
+    """The trajectory id of a logged or imported run. It hashes the history, so that a copy counts once."""
     return canonical_hash([history_sha256, labels.seed, labels.partition, labels.depth])[:16]
 
 

@@ -18,7 +18,7 @@ from grokstore.study.cell import canonical_hash
 
 
 def attempt_id(run: Document) -> str:
-    """Named by its contents, so it is the same in every store."""
+    """An attempt's id: a hash of its contents, so it is the same in every store."""
     weights = {epoch: entry["sha256"] for epoch, entry in run["checkpoints"].items()}
     contents = [documents.labels_of(run).run_id, run["history_sha256"], weights, run.get("replaced", [])]
     return canonical_hash(contents)[:16]

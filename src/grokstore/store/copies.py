@@ -26,7 +26,10 @@ class Copy:
 
     @property
     def reach(self) -> tuple[int, int]:
-        """Of two copies that agree, the one with the greater reach has everything that the other has."""
+        """The epoch of the last evaluation, and the epoch at which the run ends.
+
+        Of two copies that agree, the one with the greater reach has everything that the other has.
+        """
         return int(self.history.epochs[_evaluations(self.history) - 1]), self.history.last_epoch
 
     @cached_property
@@ -108,12 +111,15 @@ def _measured(history: History) -> History:
 
 
 def _evaluations(history: History) -> int:
-    """A last row without values only marks where a run ended."""
+    """The number of evaluations. A last row without values only marks where a run ended."""
     return len(history.epochs) - int(np.isnan(history.values[-1:]).all(axis=1).sum())
 
 
 def _trained_difference(ours: Copy, theirs: Copy) -> str:
-    """The end of the shorter copy may be an evaluation, or hold a metric, that the longer passed by."""
+    """How two trained copies differ in their protocol, or in a value that both measured; or "".
+
+    The end of the shorter copy may be an evaluation, or hold a metric, that the longer passed by.
+    """
     if differs := protocol_difference(ours.document["protocol"], theirs.document["protocol"]):
         kept, dropped = _ranked(ours, theirs)
         under_way = dropped.refines(kept) and dropped.document["status"] == Status.UNFINISHED
@@ -130,7 +136,10 @@ def _trained_difference(ours: Copy, theirs: Copy) -> str:
 
 
 def _weights_difference(ours: Copy, theirs: Copy) -> str:
-    """Where the histories agree, other hashes matter only if full weights would be lost over them."""
+    """The first checkpoint at which keeping one copy would lose the other's different weights, or "".
+
+    Where the histories agree, other hashes matter only if full weights would be lost over them.
+    """
     _, dropped = _ranked(ours, theirs)
     for epoch in _disputed(ours, theirs):
         if dropped.document["checkpoints"][epoch]["kept"] == "all":

@@ -50,7 +50,7 @@ def runs(session: Session, selection: Mapping[str, Any], where: Where) -> pd.Dat
 
 
 def attempts(session: Session, selection: Mapping[str, Any]) -> pd.DataFrame:
-    """Labels that only runs have select no attempt, and those that nothing has are an error."""
+    """A row for each selected attempt. A label that neither a run nor an attempt has is an error."""
     stored = session.attempts.documents()
     candidates = [*stored, *session.runs.documents()]
     rows = [

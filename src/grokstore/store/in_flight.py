@@ -52,7 +52,7 @@ class Reporter:
         self._train_acc: float | None = None
 
     def report(self, epoch: int, recent: History) -> None:
-        """`recent` is the run's history, or any last part of it."""
+        """Write a heartbeat if one is due. `recent` is the run's history, or any last part of it."""
         if time.monotonic() - self._written_at < INTERVAL:
             return
         self._written_at = time.monotonic()
@@ -73,7 +73,7 @@ class Reporter:
             file.write(json.dumps(asdict(heartbeat)).encode())
 
     def _note_epoch(self, epoch: int) -> None:
-        """The speed counts from the first advance, which leaves out loading and compiling."""
+        """Record the epoch. Speed is timed from its first change, to leave out loading and compiling."""
         if self._epoch is not None and epoch != self._epoch:
             self._advanced_at = time.time()
             if self._timed_from is None or epoch < self._epoch:
@@ -111,7 +111,7 @@ def trained_so_far(store: Path) -> dict[Labels, History]:
 
 
 def runs_in_flight(store: Path) -> list[Heartbeat]:
-    """In order of their labels. The file that a killed job has left does not count."""
+    """The heartbeats of the runs in flight, by their labels. One that a killed job left is skipped."""
     folder = work_folder(store)
     found = []
     for path in folder.glob(f"*{HEARTBEAT_SUFFIX}"):

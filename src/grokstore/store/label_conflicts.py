@@ -26,7 +26,7 @@ def refuse_conflicts(cells: Iterable[Cell], index: Mapping[str, RunInfo], *, sho
 
 
 def _check_configs(cells: list[Cell], trained: list[RunInfo]) -> None:
-    """A label that no stored run has must still stand for the same settings in all the cells."""
+    """Refuse a config label that has other settings in the store, or in another of these cells."""
     known = {run.labels.config: run.settings for run in trained}
     configs = {(cell.labels.group, cell.labels.config): cell.config for cell in cells}
     for (_, label), config in configs.items():

@@ -171,7 +171,7 @@ def _merge_runs(
 
 
 def _take_their_labels(ours: Session, theirs: Session, staying: Sequence[Copy], clashes: Clashes) -> None:
-    """Let each disputed label stand for what it does there, unless a run of ours would stay under it."""
+    """Give each disputed label the other store's meaning. Refused if a run of ours would stay under it."""
     for (kind, label), differs in clashes.items():
         if left := sum(_under(copy, [(kind, label)]) for copy in staying):
             raise StoreError(

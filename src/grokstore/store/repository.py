@@ -71,7 +71,7 @@ class RunInfo:
 
 
 class Records:
-    """Internal: `store.records` may change in any release.
+    """Reads and writes a store's runs, traces and groups. Internal: it may change in any release.
 
     Every method joins an open `store.transaction()`, and otherwise takes the lock and commits by itself.
     """
@@ -108,7 +108,7 @@ class Records:
             self.put_run(run)
 
     def get_run(self, run_id: str) -> Run:
-        """A cell. Its checkpoints are read on access; a slim store lists none."""
+        """The stored run with this id. Its checkpoints are read on access; a slim store lists none."""
         with reading(self.path) as session:
             row, document = session.run(run_id)
             (history,) = session.runs.histories([row], [document])

@@ -1,4 +1,4 @@
-"""Weights and optimiser states on their way out of a store, read on access, and on their way in."""
+"""Weights and optimiser states: read lazily from a store, or hashed for storing."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -19,7 +19,7 @@ from grokstore.study.token_table import find_token_table
 
 
 def read_arrays(path: Path, digest: str) -> Arrays:
-    """Arrays are found by their hash, so a late read gives the same values or none."""
+    """Read the arrays with this hash. A late read therefore gives the same values, or an error."""
     with reading(path) as session:
         if digest not in session.pool:
             raise StoreError(f"{path} has changed, and no longer has these weights. Read the run again.")

@@ -75,7 +75,7 @@ def _read_npz(path: Path) -> dict[str, NDArray[Any]]:
 
 
 def _idx_path(folder: Path, stem: str) -> Path:
-    """The files go round both compressed and not, and with a dot or a hyphen before "idx"."""
+    """Find an IDX file, which may be compressed, and have a dot or a hyphen before "idx"."""
     for name in (stem, stem.replace("-idx", ".idx")):
         for path in (folder / name, folder / f"{name}.gz"):
             if path.is_file():

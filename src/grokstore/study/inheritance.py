@@ -88,7 +88,7 @@ def changed(start: Mapping[str, Any], changes: Mapping[str, Any], where: str) ->
 
 
 def _refuse_namesake(label: str, settings: Mapping[str, Any], namesake: Config) -> None:
-    """Under the label of one of the paper's configs, a table must not leave open what it starts from."""
+    """Refuse a config without a base that has a label of the paper's, but omits some of its settings."""
     defaults = Config()
     unsaid = [
         f"{key} is {spelled(value)} there and {spelled(getattr(defaults, key))} by default"

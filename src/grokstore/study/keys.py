@@ -46,7 +46,7 @@ def _early_stop(value: object) -> object:
 
 
 def _params_by_name(sweep: object) -> object:
-    """Without quotes, TOML reads params.rate = [...] as a table."""
+    """A sweep with keys such as "params.rate", which TOML reads as a table unless they are quoted."""
     if not (isinstance(sweep, dict) and isinstance(sweep.get("params"), dict)):
         return sweep
     others = {key: values for key, values in sweep.items() if key != "params"}
@@ -151,7 +151,10 @@ def refuse_unknown_keys(table: Mapping[str, Any], valid: Collection[str], where:
 def refuse_dotted_labels(
     section: str, tables: Mapping[str, Mapping[str, Any]], valid: Collection[str]
 ) -> None:
-    """TOML reads [configs.soft-0.5] as a table "5" inside the config "soft-0"."""
+    """Refuse a label with a dot and no quotes.
+
+    TOML reads [configs.soft-0.5] as a table "5" inside the config "soft-0".
+    """
     for label, table in tables.items():
         checked_label(label)
         for key, value in table.items():

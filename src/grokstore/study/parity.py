@@ -23,7 +23,7 @@ def parity_shape(bits: int, train_examples: int) -> Shape:
 
 
 def parity_task(bits: int, parity_bits: int, train_examples: int) -> Task:
-    """No input comes twice, so no split has one on both sides."""
+    """The parity task. No input comes twice, so no split has one on both sides."""
     shape = parity_shape(bits, train_examples)
     numbers = _distinct_numbers(bits, shape.examples)
     packed = np.frombuffer(b"".join(number.to_bytes(bits // 8 + 1, "little") for number in numbers), np.uint8)

@@ -172,7 +172,7 @@ def _checkpoints(keys: GroupKeys, where: str) -> tuple[int, ...]:
 
 
 def _refuse_two_meanings(groups: Mapping[str, Group]) -> None:
-    """A swept label may spell out the label of another config."""
+    """Refuse a label that stands for two configs, as when a swept label spells out another's."""
     seen: dict[str, Config] = {}
     for group in groups.values():
         for label, config in group.configs.items():

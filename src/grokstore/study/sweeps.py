@@ -41,7 +41,7 @@ def swept_configs(keys: GroupKeys, available: Mapping[str, Config], where: str) 
 
 
 def _sweep_of(config: Config, keys: GroupKeys, available: Mapping[str, Config]) -> Mapping[str, list[Any]]:
-    """A sweep of how to branch passes over a config without a parent, which can so be the group's control."""
+    """The part of a sweep that applies to a config. A control without a parent skips the branch's keys."""
     has_branches = any(available[label].parent is not None for label in keys.configs if label in available)
     if config.parent is None and has_branches:
         return {key: values for key, values in keys.sweep.items() if key not in BRANCH_KEYS}

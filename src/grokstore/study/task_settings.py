@@ -93,7 +93,7 @@ class TaskSettings(BaseModel):
 
     @property
     def _shape_is_known(self) -> bool:
-        """The user's own table, or a data set that is not read yet, is checked once it is there."""
+        """Whether `shape` is certain. It is not for the user's own table, or a data set not yet read."""
         unread = self.has_own_data and self.data_shape is None
         return not unread and not is_own(self.operation)
 

@@ -27,7 +27,10 @@ class TokenTable(NamedTuple):
 def find_token_table(
     config: Config, weights: Mapping[str, NDArray[Any]], shape: Shape | None = None
 ) -> TokenTable | None:
-    """None if the model has none. Only the user's own model on their own table needs the true `shape`."""
+    """Where these weights hold the token table, or None if the model has none.
+
+    Only the user's own model on their own table needs the true `shape`.
+    """
     if config.embedding == "one-hot":
         return TokenTable("hidden.0.weight", weights["hidden.0.weight"].shape[1] // 2, in_columns=True)
     if TOKENS not in weights or weights[TOKENS].ndim != 2:

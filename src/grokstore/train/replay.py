@@ -123,7 +123,7 @@ def _cause(then: Mapping[str, Any], now: Mapping[str, Any], branch_epochs: list[
 
 
 def _changed_checkpoints(hashes: Mapping[str, str], retrained: Mapping[int, Arrays]) -> list[int]:
-    """By hash, which a slim store has too."""
+    """The epochs whose retrained weights differ from the stored hashes, which a slim store has too."""
     return [
         epoch
         for epoch, weights in sorted(retrained.items())

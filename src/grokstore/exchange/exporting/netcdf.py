@@ -29,7 +29,7 @@ _EPOCH_CHUNKS = (4096, 256, 16)
 
 
 def write_netcdf(cube: xr.Dataset, runs: Sequence[SelectedRun], out: BinaryIO) -> None:
-    """`runs` are those of the cube."""
+    """Write a cube as netCDF. `runs` are the runs that it holds."""
     # netCDF would take a slash for a group.
     slashed = [str(name) for name in cube.variables if "/" in str(name)]
     cube = cube.rename({name: name.replace("/", "\N{DIVISION SLASH}") for name in slashed})
@@ -123,7 +123,10 @@ def _chunk_numbers(positions: Positions, shape: tuple[int, ...], chunk: tuple[in
 
 
 def _cheapest_chunk(positions: Positions, shape: tuple[int, ...], overhead: int) -> tuple[int, ...]:
-    """Large chunks suit a full cube, and small ones a sparse one."""
+    """The chunk shape that stores values at these positions in the least space.
+
+    Large chunks suit a full cube, and small ones a sparse one.
+    """
     labels = len(Labels._fields)
     epochs = [(min(length, shape[-1]),) for length in _EPOCH_CHUNKS] if len(shape) > labels else [()]
     candidates = {
@@ -142,7 +145,10 @@ def _one_table(tables: xr.Variable) -> tuple[int, ...]:
 
 
 def _write_token_tables(tables: xr.Variable, cells: Positions, dataset: Any) -> None:
-    """`tables` has the five labels, and then checkpoint, token and feature."""
+    """Write the token tables that the runs have, one checkpoint at a time.
+
+    `tables` has the five labels, and then checkpoint, token and feature.
+    """
     for cell in map(tuple, cells.T.tolist()) if tables.size else ():
         own = tables[cell].values
         for checkpoint in np.flatnonzero(~np.isnan(own).all(axis=(1, 2))):

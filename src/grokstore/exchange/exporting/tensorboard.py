@@ -31,7 +31,7 @@ _LONGEST_NAME = 100  # bytes of a folder's name
 
 
 def export_tensorboard(store: Path, selection: Mapping[str, Any], folder: Path, *, follow: bool) -> None:
-    """With `follow`, this returns only at Ctrl-C."""
+    """Write the selected runs as event files. With `follow`, keep them current until Ctrl-C."""
     mirror = Mirror(store, selection, folder)
     if not follow:
         mirror.update()

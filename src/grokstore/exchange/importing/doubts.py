@@ -10,7 +10,10 @@ from grokstore.study import Labels
 
 
 def require_one_scale(logs: Sequence[Log]) -> None:
-    """At p near 100, chance is about 1 percent: a run that never learned can pass for one that grokked."""
+    """Refuse a log whose only accuracy reads as a fraction, if another log is in percent.
+
+    At p near 100, chance is about 1 percent: a run that never learned can pass for one that grokked.
+    """
     percent = next((log for log in logs if log.scales.get("test_acc") == "percent"), None)
     for log in logs:
         if percent and log.scales == {"test_acc": "fraction"}:
@@ -21,7 +24,10 @@ def require_one_scale(logs: Sequence[Log]) -> None:
 
 
 def check_copies(candidates: Mapping[Labels, Candidate], group: StoredGroup, *, allowed: bool) -> None:
-    """A copy of a log would count as a second run. Runs that one file lists side by side get a note."""
+    """Refuse a copy of another log, since it would count as a second run.
+
+    Copies that are `allowed`, already stored or listed side by side in one file get a note instead.
+    """
     stored = {history_hash(run.history): labels for labels, run in group.imported.items()}
     same_file = {file_hash(run): labels for labels, run in group.imported.items() if labels not in candidates}
     first: dict[str, Log] = {}

@@ -64,7 +64,10 @@ def length(log: Log) -> int:
 
 
 def status(history: History, last_step: int, horizon: int, threshold: float) -> Status:
-    """Of a run that has not diverged. One that ends early above the threshold was stopped on purpose."""
+    """The status of a run that has not diverged.
+
+    One that ends early above the threshold counts as stopped on purpose.
+    """
     # Keras and Lightning count from 0, so that the last of 20 steps is 19.
     counts_from_one = history.epochs[:2].tolist() == [1, 2]
     if last_step >= horizon or (last_step == horizon - 1 and not counts_from_one):

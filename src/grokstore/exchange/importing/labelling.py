@@ -41,7 +41,7 @@ class Candidate:
 
 
 def label(found: Sequence[SourceLogs], config: str | None, reading: ReadingFlags) -> list[Candidate]:
-    """`config` is the label that the user gave for all runs."""
+    """Give each run the labels that its path and contents state. `config` is the user's, for all runs."""
     candidates = []
     paths = path_names([PathParts.of_source(read.source) for read in found])
     for read, path in zip(found, paths, strict=True):
@@ -109,7 +109,7 @@ def _run_names(log: Log, reading: ReadingFlags) -> list[str]:
 
 
 def _settings(facts: Mapping[str, Any]) -> dict[str, Any]:
-    """The facts that are neither labels nor names, and that say nothing of the user's machine."""
+    """The settings among the values that a log states once: no label, run name, path or host."""
     return {
         _param_name(name): value
         for name, value in facts.items()
@@ -150,7 +150,7 @@ def _find_labels(candidate: Candidate, texts: Sequence[str], fields: Mapping[str
 
 
 def _doubt_dashes(candidates: Sequence[Candidate]) -> None:
-    """The dash of seed-1 may be a minus sign, if other names join their seeds with none."""
+    """Mark a seed as in doubt where its dash may be a minus sign, as in seed-1 beside seed42."""
     matches = [(candidate, match) for candidate in candidates for match in SEED.finditer(candidate.seed_text)]
     matches = [(candidate, match) for candidate, match in matches if not match["kind"]]
     joined = next((match[0] for _, match in matches if not match["joint"]), None)
@@ -160,7 +160,7 @@ def _doubt_dashes(candidates: Sequence[Candidate]) -> None:
 
 
 def _require_told_apart(candidates: Sequence[Candidate], reading: ReadingFlags) -> None:
-    """Runs that differ only in a path or a host may be seeds of one config, or may not."""
+    """Refuse runs that differ only in a path or a host: they may or may not be seeds of one config."""
     seen = set()
     for candidate in candidates:
         facts = candidate.log.facts

@@ -112,7 +112,7 @@ def _require_distinct(candidates: Sequence[Candidate], labels: Sequence[Labels])
 
 
 def _require_a_name(candidates: Sequence[Candidate], labels: Sequence[Labels], group: StoredGroup) -> None:
-    """Nameless logs of separate imports need not be seeds of one config."""
+    """Refuse a log without a config name if the group has other such runs, which may be unrelated."""
     nameless = {
         own: candidate for own, candidate in zip(labels, candidates, strict=True) if candidate.is_nameless
     }

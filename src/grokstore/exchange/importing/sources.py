@@ -104,7 +104,10 @@ def _without_metric(file: Path) -> str | None:
 
 
 def _without_host(folder: str, events: Path) -> str:
-    """By default, PyTorch names a run's folder after the time and the host, which its files name too."""
+    """A run folder's name without the name of the host.
+
+    By default, PyTorch names a run's folder after the time and the host, which its files name too.
+    """
     host = re.fullmatch(r"events\.out\.tfevents\.\d+\.(.+?)(\.\d+\.\d+.*)?", events.name)
     dated = re.match(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_", folder)
     return folder.replace(f"_{host[1]}", "", 1) if host and dated else folder

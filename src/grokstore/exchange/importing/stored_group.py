@@ -50,7 +50,7 @@ class StoredGroup:
             return {labels: self.store.records.get_run(labels.run_id) for labels in wanted}
 
     def with_stored_digits(self, labels: Labels, history: History) -> History:
-        """A value that equals the stored one in float32 is the same measurement, and stays as stored."""
+        """The history, with the stored value in place of each that equals it in float32."""
         if labels not in self.imported:
             return history
         stored = self.imported[labels].history.having(history.names)

@@ -58,7 +58,10 @@ def read_sheets(files: Sequence[Path], reading: ReadingFlags) -> tuple[list[Shee
 
 
 def _named_by_file(sheet: Sheet, path: Path, reading: ReadingFlags, *, alone: bool) -> Sheet:
-    """In TensorBoard's downloads and in a bare array, only the file's name says what the values are."""
+    """The sheet, with its vaguely named columns renamed after the file.
+
+    In TensorBoard's downloads and in a bare array, only the file's name says what the values are.
+    """
     name = names.in_file_name(path.stem)
     if not alone and name is None and (split := names.split_in_file_name(path.stem)):
         return of_split(sheet, split, reading)

@@ -21,7 +21,7 @@ def runs_of(sheet: Sheet, reading: ReadingFlags) -> list[Sheet]:
 
 
 def _by_prefix(sheet: Sheet, reading: ReadingFlags) -> list[Sheet]:
-    """A W&B chart has a column "RUN - metric" for each run, beside its x axis."""
+    """Split a W&B chart into runs. It has a column "RUN - metric" for each, beside its x axis."""
     runs: dict[str, dict[str, Column]] = defaultdict(dict)
     for name, cells in sheet.columns.items():
         if name.endswith(("__MIN", "__MAX")):
@@ -59,7 +59,7 @@ def _as_list(cell: Any) -> list[Any] | None:
 
 
 def _by_row(sheet: Sheet, reading: ReadingFlags) -> list[Sheet]:
-    """Each row is a run where its cells are whole curves."""
+    """Split a table whose cells are whole curves into a run for each row."""
     firsts = {name: next(iter(cells.values())) for name, cells in sheet.columns.items() if cells}
     curves = [name for name, cell in firsts.items() if _as_list(cell) is not None]
     lead = next((name for name in curves if reading.role(name) == "test_acc"), None)
@@ -90,7 +90,7 @@ def _by_row(sheet: Sheet, reading: ReadingFlags) -> list[Sheet]:
 
 
 def _by_column(sheet: Sheet, reading: ReadingFlags) -> list[Sheet]:
-    """Columns such as `seed` or `run` say whose each row is. A row without a value takes the one above."""
+    """Split a table into runs by columns such as `seed` or `run`. An empty cell repeats the one above."""
     keys = [*names.LABEL_COLUMNS, *names.RUN_COLUMNS]
     if named := reading.named.get("run"):
         keys.append(names.key(named))
@@ -166,7 +166,7 @@ def _column_for_each_metric(
 
 
 def _by_restart(sheet: Sheet, reading: ReadingFlags) -> list[Sheet]:
-    """Runs follow each other where the step starts again, and some other column changes just then."""
+    """Split a table into runs where the step starts again, if another column changes just then."""
     steps = [name for name, cells in sheet.columns.items() if cells and reading.role(name) == "step"]
     if reading.resumed or not steps or "test_acc" not in map(reading.role, sheet.columns):
         return [sheet]

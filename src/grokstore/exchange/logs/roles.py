@@ -35,7 +35,7 @@ def choose(sheet: Sheet, reading: ReadingFlags) -> dict[str, str]:
 
 
 def require_equal_lengths(sheet: Sheet, columns: Iterable[str]) -> None:
-    """Where columns are lists, only the position pairs a value with its step."""
+    """Refuse lists of unequal length, since only its position pairs a value with its step."""
     lists = [name for name in columns if name in sheet.lengths]
     for name in lists[1:]:
         if sheet.lengths[name] != sheet.lengths[lists[0]]:

@@ -14,7 +14,7 @@ _FEW_CHANGES = 5  # a schedule of evaluations may get finer this often
 
 
 def require_whole_history(steps: Steps) -> None:
-    """A sample may miss the first crossing and any relapse."""
+    """Refuse a log that looks like a sample of its rows, since it may miss a crossing or a relapse."""
     sheet = steps.sheet
     if steps.reading.allow_sample or not (sheet.chart or names.LOG_CALLS in sheet.columns):
         return

@@ -26,7 +26,9 @@ def says_percent(sheet: Sheet, name: str, values: Values) -> bool:
 def scales(
     sheet: Sheet, accuracies: Mapping[str, Values], others: Mapping[str, Values], asked: Scale | None
 ) -> dict[str, Scale]:
-    """A column with percent signs speaks for itself. The other accuracies are judged together.
+    """Whether each accuracy column is in percent or a fraction.
+
+    A column that is marked as percent is taken so. The rest are judged together.
 
     `others` are accuracies without a role. They can only raise a doubt.
     """
@@ -42,7 +44,7 @@ def scales(
 
 
 def _require_no_doubt(sheet: Sheet, name: str, values: Values, others: Mapping[str, Values]) -> None:
-    """A lone accuracy that never exceeds 1 may be in percent, and at chance throughout."""
+    """Refuse a lone accuracy that never exceeds 1, if it may be in percent and at chance throughout."""
     advice = "Pass --scale percent or --scale fraction"
     for other, numbers in others.items():
         in_percent = len(set(numbers.values())) > 1 and _NEAR_CHANCE < max(numbers.values()) <= 100

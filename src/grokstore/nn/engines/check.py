@@ -1,4 +1,4 @@
-"""Hold an engine to the plain module, on the device where it is about to run."""
+"""Check an engine against the plain module, on the device where it is about to run."""
 
 from functools import cache
 
@@ -33,7 +33,10 @@ def checked(engine: str, config: Config, depth: int, device: str) -> tuple[str, 
 
 
 def _problem(engine: str, config: Config, depth: int, device: str) -> str | None:
-    """One seed and partition stand for all, so that no run's engine depends on which run came first."""
+    """Why an engine cannot be trusted with this model on this device, or None if it can.
+
+    One seed and partition stand for all, so that no run's engine depends on which run came first.
+    """
     model, examples = models.seeded(config, depth, 0).to(device), split(config, 0)[0].to(device)
     if device == "cpu":  # on a card the size of a batch decides which kernels run
         examples = examples[:EXAMPLES_ON_A_CPU]

@@ -36,7 +36,7 @@ class Finding:
 
     @property
     def test(self) -> Hashable:
-        """Findings that rest on the same numbers make one test."""
+        """A key that is equal for findings that rest on the same numbers, which count as one test."""
         return (self.same_test_as or self.published).key, self.p
 
     @property
@@ -60,7 +60,10 @@ def main_pair(results: PaperQuantities, row: Row) -> list[RowSummary]:
 def count_finding(
     number: Published, outcomes: Sequence[RowSummary], measure: str, yes: int, known: int, total: int
 ) -> Finding:
-    """While runs are open, the p-value is the highest that they could still bring about."""
+    """Compare a published count of runs, such as 2/10 crossings, with ours.
+
+    While runs are open, the p-value is the highest that they could still bring about.
+    """
     theirs = int(number.value), int(number.n)
     possible = range(yes, yes + total - known + 1) if known else ()
     p = max((count_p(count, total, *theirs, design_effect(number)) for count in possible), default=math.nan)

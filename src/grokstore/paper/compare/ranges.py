@@ -77,7 +77,10 @@ def find_soft_range(results: PaperQuantities, number: Published) -> Finding:
 
 
 def find_fast_cells(results: PaperQuantities, number: Published) -> Finding:
-    """Its parts are the cells that are fast on one side alone. Without any, nothing differs."""
+    """Compare how many of the factorial's cells have a conditional epoch under `FAST`.
+
+    The finding's parts are the cells that are fast only for us or only in the paper. Without any, it agrees.
+    """
     outcomes = [results.outcome(Row("factorial", label)) for label in paper().groups["factorial"].configs]
     whole = all(outcome.decided for outcome in outcomes)
     means = [lookup(outcome.row, "conditional_epoch") for outcome in outcomes]

@@ -42,7 +42,7 @@ def _label(finding: Finding) -> str:
 
 
 def _ours(finding: Finding, follows: bool) -> str:
-    """A partial value says so, unless it follows the line of its row that does."""
+    """Our value as text, marked if it is partial, unless it `follows` a line of its row that says so."""
     value, remark = split_remark(finding.ours)
     if finding.whole or all(outcome.decided for outcome in finding.outcomes):
         return finding.ours

@@ -36,7 +36,7 @@ def draw_lines(ax: Axes, histories: Sequence[Floats], gid: str, **style: Any) ->
 
 
 def _mark_evaluations(ax: Axes, histories: Sequence[Floats], colour: str) -> None:
-    """Where there are few, since a line alone would pass for measurements."""
+    """Put a dot at each evaluation if there are few, so that the line is not taken for measurements."""
     if 0 < max(map(len, histories), default=0) <= FEW:
         x, y = np.concatenate(histories).T
         mark(ax, x, y, "an evaluation", colour, ".", markersize=3, markeredgewidth=0)
@@ -74,7 +74,7 @@ def draw_learning_curves(series: Sequence[RunSet], ax: Axes) -> None:
 
 
 def draw_metric(variable: str, series: Sequence[RunSet], ax: Axes, threshold: float | None = None) -> None:
-    """A metric of the test set comes with its twin of the training set, dashed."""
+    """Draw a metric of each run. Test accuracy and loss come with their training values, dashed."""
     twin = "train_" + variable.removeprefix("test_")
     noun = {"test_acc": "accuracy", "test_loss": "loss"}.get(variable)
     for run_set, linestyle in zip(series, name_series(ax, series), strict=True):

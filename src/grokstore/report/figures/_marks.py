@@ -100,7 +100,10 @@ def _interval(ax: Axes, along: Along, ends: Sequence[float], place: float, label
 
 
 def _with_rmst(series: Sequence[RunSet], across: Sequence[float]) -> list[tuple[RunSet, float]]:
-    """Where nothing crossed the RMST is the horizon, and its mark would only hide the censored runs."""
+    """The sets whose RMST gets a mark, each with its place on the axis.
+
+    Where nothing crossed the RMST is the horizon, and its mark would only hide the censored runs.
+    """
     return [
         (run_set, place)
         for run_set, place in zip(series, across, strict=True)

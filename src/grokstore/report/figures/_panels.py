@@ -228,7 +228,7 @@ def flowing(draw: Draw, panels: Sequence[Panel], scale: Scale, most_columns: int
 
 
 def renamed(run_set: RunSet, axes: Sequence[str], colour: str) -> RunSet:
-    """In a sweep, the values on its axes say more than the config's label."""
+    """The set in this colour, named by its values on a sweep's axes in place of its config's label."""
     return replace(run_set, name=name_along(run_set.point, axes), colour=colour)
 
 

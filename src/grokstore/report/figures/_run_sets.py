@@ -150,7 +150,7 @@ def name_along(point: Point, axes: Sequence[str]) -> str:
 
 
 def _names(labels: Sequence[str], points: Sequence[Point]) -> list[str]:
-    """A sweep's labels say only what varies. The depth goes without saying when every run has one layer."""
+    """A name for each set: its label or, in a sweep, only what varies. Depth is added unless all are 1."""
     swept = design.varying(points, design.labelled_settings(points))
     axes = [*design.varying(points, [CONFIG]), *swept]
     deep = any(point.depth != 1 for point in points)

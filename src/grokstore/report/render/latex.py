@@ -30,7 +30,7 @@ _ESCAPES = {
 
 
 def _settable(character: str) -> str:
-    """pdfLaTeX stops at a character that it has no glyph for, so those past Latin-1's letters are spelled."""
+    """The character if pdfLaTeX can typeset it, and otherwise its Python escape."""
     if character in _ESCAPES or character.isascii() or character in _LATIN:
         return character
     return ascii(character)[1:-1]

@@ -37,7 +37,7 @@ class GroupRows:
 
     @cached_property
     def bare_cube(self) -> xr.Dataset:
-        """Without the settings along `config`, which every selection would copy."""
+        """The group's cube without the settings along `config`, which every selection would copy."""
         return self._results.cube(self.runs).reset_coords(drop=True)
 
     @cached_property

@@ -97,7 +97,7 @@ def _horizon(group: GroupRows) -> float:
 
 
 def _cells(group: GroupRows, outcome: RowSummary, origins: bool, comparison: Comparison | None) -> list[str]:
-    """A comparison takes the room of RMST's interval and of the best value."""
+    """The cells of one row. A comparison takes the place of RMST's interval and of the best value."""
     cells = [*group.label_cells(outcome.row), outcome.crossings(origins), outcome.median()]
     if comparison is None:
         return [*cells, outcome.rmst(interval=True), outcome.best(group.crossing["variable"])]

@@ -18,7 +18,7 @@ from grokstore.study import Group
 
 
 def reporting() -> AbstractContextManager[object]:
-    """Reports' matrices are so small that threads would only slow them."""
+    """Limit BLAS to one thread: a report's matrices are so small that more would only slow it."""
     limits: AbstractContextManager[object] = threadpool_limits(1, "blas")
     return limits
 

@@ -45,7 +45,10 @@ _OPTIONAL = ("metrics", "params", "diverged_at", "blocks")
 
 
 def cell_values(run_id: str, document: Document, horizons: Mapping[str, int]) -> dict[str, Any]:
-    """`horizons` are those of `group_horizons`, over all the runs of the store."""
+    """The cube's variables that have one value for each run, for this run.
+
+    `horizons` are those of `group_horizons`, over all the runs of the store.
+    """
     diverged = diverged_at(document)
     inferred = document["horizon_inferred"]
     return {
@@ -65,7 +68,9 @@ def cell_values(run_id: str, document: Document, horizons: Mapping[str, int]) ->
 def build_cube(
     path: Path, selection: Mapping[str, Any], *, embeddings: bool, where: Where, text: type = object
 ) -> xr.Dataset:
-    """The selected runs' histories are read now, so later changes to the store cannot reach them.
+    """The cube of the selected runs of a store.
+
+    The selected runs' histories are read now, so later changes to the store cannot reach them.
 
     With `text=str`, ids and statuses have a fixed width.
     """

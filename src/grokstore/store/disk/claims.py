@@ -15,7 +15,7 @@ _held: set["Claim"] = set()
 
 
 class Claim:
-    """A claim ends with its process, and a forked child does not inherit it."""
+    """A held lock on one run. It ends with its process, and a forked child does not inherit it."""
 
     def __init__(self, path: Path, descriptor: int) -> None:
         self.path = path
@@ -56,7 +56,7 @@ def is_claimed(folder: Path, name: str) -> bool:
 
 
 def release_all() -> None:
-    """For a process that is about to end without unwinding."""
+    """Release every claim of a process that is about to end without unwinding."""
     for claim in list(_held):
         claim.release()
 
@@ -85,7 +85,10 @@ def _try_lock(path: Path) -> int | None:
 
 
 def _close_inherited() -> None:
-    """Otherwise a data loader's worker that outlives its killed parent would keep the run claimed."""
+    """In a forked child, close the parent's claims.
+
+    Otherwise a data loader's worker that outlives its killed parent would keep the run claimed.
+    """
     while _held:
         os.close(_held.pop()._descriptor)
 

@@ -30,7 +30,7 @@ class _Transaction:
 
 
 class _NamedFile(io.FileIO):
-    """Its reads run no Python code, so they are quick and no signal handler can raise inside one."""
+    """A file whose reads run no Python code, so they are quick and no signal handler can raise in one."""
 
     def __repr__(self) -> str:
         return str(self.name)  # h5py shows this as File.filename
@@ -42,7 +42,7 @@ def work_folder(path: StorePath) -> Path:
 
 
 def snapshots(path: StorePath) -> dict[str, Path]:
-    """By trajectory, the progress that the store lacks: in flight, or left by a command that was killed."""
+    """The snapshot files by trajectory id: progress that is not stored yet, or that a killed command left."""
     return {file.stem: file for file in sorted(work_folder(path).glob(f"*{SNAPSHOT_SUFFIX}"))}
 
 

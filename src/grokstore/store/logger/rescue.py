@@ -38,7 +38,7 @@ def rescue(store: Path, descriptor: int, draft: Draft, stored: Document, cause: 
 
 
 def _write_whole(target: Path, store: Path, descriptor: int, draft: Draft, stored: Document) -> None:
-    """With the earlier commits, which are read without the lock: their hashes vouch for them."""
+    """Write the run with its earlier commits. Those are read without the lock, and checked by hash."""
     previous = stored
     with suppress(OSError):
         if os.path.samestat(os.fstat(descriptor), store.stat()):  # the merge finds the weights in the store

@@ -53,7 +53,7 @@ def whole_hash(blocks: Sequence[str], rest: History) -> str:
 
 
 def _packed(rows: History) -> Arrays:
-    """A block has a column only for the metrics that were measured in it."""
+    """Rows as the arrays of a block, with a column only for the metrics that were measured in them."""
     measured = ~np.isnan(rows.values).all(axis=0)
     names = [rows.names[column] for column in np.flatnonzero(measured)]
     return {"epochs": rows.epochs.copy(), "names": text_array(names), "values": rows.values[:, measured]}

@@ -29,6 +29,9 @@ def arrays_hash(arrays: Mapping[str, NDArray[Any]]) -> str:
 
 
 def history_hash(history: History) -> str:
-    """The named metrics count as arrays of their own, so a history without any has its hash of format 1."""
+    """The SHA-256 of a history.
+
+    The named metrics count as arrays of their own, so a history without any has its hash of format 1.
+    """
     named = {f"metrics/{name}": history[name] for name in history.further_names}
     return arrays_hash({"epochs": history.epochs, "values": history.values[:, : len(METRICS)], **named})

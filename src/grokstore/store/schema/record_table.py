@@ -162,7 +162,7 @@ class RecordTable:
             self._column("row")[row : row + 1] = entry
 
     def remove(self, row: int) -> None:
-        """The last record takes this row. The extents lie unused until the table is packed."""
+        """Remove a record, and move the last into its row. Its space is unused until the table is packed."""
         last = len(self.keys) - 1
         with readable(self._path, f"the table of {self.name}"):
             self._column("named_row").resize((last + 1,))

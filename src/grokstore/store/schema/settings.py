@@ -43,21 +43,21 @@ def params_of(run: Document) -> dict[str, Any]:
 
 
 def settings_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
-    """Empty settings are unknown, and differ from none."""
+    """How two runs' settings differ, or "". Empty settings are unknown, and conflict with nothing."""
     if not ours or not theirs:
         return ""
     return _named({**DEFAULT_SETTINGS, **ours}, {**DEFAULT_SETTINGS, **theirs})
 
 
 def config_difference(ours: Document, theirs: Document) -> str:
-    """Of two records of a config label, which may have settings, params or both."""
+    """How two records of a config label differ in their params or their settings, or ""."""
     if ours.get("params") and theirs.get("params") and (named := _named(ours["params"], theirs["params"])):
         return named
     return settings_difference(ours.get("settings", {}), theirs.get("settings", {}))
 
 
 def protocol_difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
-    """A longer horizon, with any later checkpoints, is no difference."""
+    """How two protocols differ, or "". A longer horizon, with any later checkpoints, is no difference."""
     return _named(up_to(ours, theirs["horizon"]), up_to(theirs, ours["horizon"]))
 
 

@@ -54,7 +54,7 @@ class ActiveRun:
 
     @property
     def protocols(self) -> tuple[Protocol, ...]:
-        """All that it records for. It keeps its optimiser's state while any of them could go on."""
+        """Every protocol that the run records for. It keeps its optimiser's state while any could go on."""
         shared = [protocol for protocol in self.shared_protocols if protocol.horizon >= self.trace.epoch]
         return (*self.own_protocols, *shared, *(fork.protocol for fork in self.forks_ahead[:1]))
 

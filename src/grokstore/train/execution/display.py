@@ -77,7 +77,7 @@ class Display:
         self._bars.update(self._overall, completed=self._finished)
 
     def time_left(self, likely_seconds: float, most_seconds: float) -> None:
-        """A run that fails to cross takes many times the likely figure, so the longest stands beside it."""
+        """Show the likely time left, and beside it the longest: a run that never crosses takes far longer."""
         likely = duration(likely_seconds)
         most = duration(most_seconds)
         bound = "" if likely == most else f"max {most}"

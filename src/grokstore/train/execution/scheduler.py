@@ -273,7 +273,7 @@ class Scheduler:
         self.display.say_once(f"{cause}. Going on with fewer runs at once; nothing is lost.")
 
     def _after_failed_capture(self, run: ActiveRun, error: CaptureError) -> None:
-        """The executor gives the slot a fresh worker, in which the run goes on."""
+        """Try a run again after its CUDA graph failed: with fewer runs at once, or else without a graph."""
         if error.out_of_memory:
             self._make_room(run, f"{self.setup.device} is out of memory")
             return

@@ -58,7 +58,7 @@ class Measurer:
         return not (config.own_code or config.has_own_data)
 
     def _require_same_code(self, run: Run) -> None:
-        """An edited model or task would give the weights another meaning than they were trained with."""
+        """Refuse a run whose own code was edited since it was trained, unless the edit is called harmless."""
         names = Config(**run.settings).own_code
         if names and not self._harmless_edit:
             changed = changed_modules(run.provenance, sources_of(names, self._study))

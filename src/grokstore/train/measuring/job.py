@@ -162,7 +162,7 @@ class Measuring:
 
 
 def _close(now: float, stored: float) -> bool:
-    """Another machine may round otherwise."""
+    """Whether two values agree, but for the rounding of another machine."""
     return math.isclose(now, stored, rel_tol=1e-3, abs_tol=1e-9) or (math.isnan(now) and math.isnan(stored))
 
 

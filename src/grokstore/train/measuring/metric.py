@@ -34,7 +34,7 @@ class MetricFunction:
 
     @classmethod
     def of(cls, metric: str | Callable[..., Any], name: str | None) -> Self:
-        """The modules of a "module:name" must have been adopted."""
+        """The metric for a function or a name. For "module:name", call `own_code.adopt` first."""
         if isinstance(metric, str) and not is_own(metric):
             return cls._of_built_in(metric, name)
         function = own_code.resolve(metric) if isinstance(metric, str) else metric

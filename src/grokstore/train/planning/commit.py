@@ -55,7 +55,10 @@ def _takes_over(seen: View, stored: RunInfo, protocol: Protocol, *, final: bool)
 
 
 def _remember_protocol(store: Store, cell: Cell) -> None:
-    """The first run to be stored settles a group's protocol, whichever command defined the group last."""
+    """Make the store's definition of a group follow this cell's protocol.
+
+    The first run to be stored settles a group's protocol, whichever command defined the group last.
+    """
     if text := store.records.groups().get(cell.labels.group):
         group = Group.model_validate_json(text)
         if protocol_difference(group.protocol.settings(), cell.protocol.settings()):

@@ -74,7 +74,7 @@ def _likely_end(job: Job, max_epochs: float) -> float:
 
 
 def epochs_left(jobs: Iterable[Job], max_epochs: float) -> list[Epochs]:
-    """For jobs that start in this order. A beginning that several share counts for the first alone."""
+    """The updates left of each job, in starting order. A shared beginning counts for the first alone."""
     trained: set[Fork] = set()
     found = []
     for job in jobs:

@@ -32,7 +32,10 @@ def branch_hashes(trace: Trace, cell: Cell, last_epoch: int) -> dict[str, str]:
 
 
 def _require_one_beginning(store: Store, trace: Trace, arms: Sequence[Cell]) -> None:
-    """A beginning that was trained again, on another machine or engine, is not the stored arms'."""
+    """Refuse weights at a fork that differ from those which the stored arms started from.
+
+    A beginning that was trained again, on another machine or engine, is not the stored arms'.
+    """
     stored = store.records.index(cell.labels.run_id for cell in arms)
     for run_id, run in stored.items():
         if (

@@ -55,7 +55,7 @@ def _kind(config: Config, depth: int) -> Kind:
 
 @dataclass
 class _Rate:
-    """The seconds that something has taken, over the arithmetic of as many updates as it was done times."""
+    """A running total of the seconds that some step took, and of the model's flops for each time."""
 
     seconds: float = 0.0
     flops: float = 0.0

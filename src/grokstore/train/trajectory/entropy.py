@@ -12,7 +12,7 @@ from grokstore.study import Trajectory
 
 
 def attention_entropy(trajectory: Trajectory, weights: Arrays) -> float:
-    """As a worker would measure it. The caller's settings are put back afterwards."""
+    """The attention entropy of these weights, to a worker's bits. The caller's settings are restored."""
     with contextlib.ExitStack() as restore, torch.device("cpu"):
         restore.callback(torch.set_num_threads, torch.get_num_threads())
         restore.enter_context(threadpool_limits(1))

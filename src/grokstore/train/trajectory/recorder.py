@@ -61,7 +61,10 @@ class Recorder:
             row |= trace_columns(name, self._learner.evaluator.measure(name))
 
     def _entropy_can_wait(self) -> bool:
-        """Entropy is shown only at checkpoints, and a provisional one is usually replaced."""
+        """Whether measuring attention entropy can be left until the run is stored.
+
+        Entropy is shown only at checkpoints, and a provisional one is usually replaced.
+        """
         pausing = self._learner.epoch >= self._work.max_epochs
         on_cpu = self._work.setup.device == "cpu"  # where the command can measure it as a worker would
         return (

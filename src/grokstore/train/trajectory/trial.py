@@ -61,12 +61,15 @@ def _check_models(trajectory: Trajectory) -> None:
 
 
 def _changes_what_is_trained(trajectory: Trajectory) -> bool:
-    """Uniform attention has fewer weights to train, which not every optimiser's state can follow."""
+    """Whether a branch changes the kind of attention.
+
+    Uniform attention has fewer weights to train, which not every optimiser's state can follow.
+    """
     return len({config.attention for config in trajectory.config.ancestry}) > 1
 
 
 def _require_resuming(trajectory: Trajectory, learner: Learner, packages: set[str]) -> None:
-    """Hold a learner that went on against one that was saved and reloaded, an update later.
+    """Refuse state that a pause would lose: save, reload, update both learners once, and compare them.
 
     That update overwrites whatever is only a cache, so what still differs is state that a pause loses.
     """
@@ -96,7 +99,7 @@ def _require_resuming(trajectory: Trajectory, learner: Learner, packages: set[st
 
 
 def _evaluate_own_model(learner: Learner) -> None:
-    """So that what only an evaluation sets is there in both learners."""
+    """Evaluate the user's own model, so that it has the attributes that only an evaluation sets."""
     if is_own(learner.config.model):
         learner.evaluate()
 

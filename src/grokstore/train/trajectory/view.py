@@ -80,7 +80,7 @@ def beginning(trace: Trace, protocol: Protocol) -> View:
 
 
 def _view(status: Status, history: History, kept: set[int]) -> View:
-    """Attention entropy is shown only where there is a checkpoint."""
+    """A view with the `kept` checkpoints, and with attention entropy only at those."""
     values = history.values.copy()
     values[~np.isin(history.epochs, list(kept)), ENTROPY] = np.nan
     return View(status, History(history.epochs, values, history.names), sorted(kept))

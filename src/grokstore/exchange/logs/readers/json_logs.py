@@ -13,7 +13,10 @@ _GAP = re.compile(r"\s*")
 
 
 def read_json(text: str, reading: ReadingFlags, *, one_document: bool) -> list[Sheet]:
-    """`one_document` says that a lone object is the whole file, and not the first line of a young log."""
+    """The sheets in a JSON or JSON Lines text.
+
+    `one_document` says that a lone object is the whole file, and not the first line of a growing log.
+    """
     values = list(_values(re.sub(r"\r\n?", "\n", text)))
     if len(values) > len(dict(values)):  # several stand on one line
         return [read_records([(i, value) for i, (_, value) in enumerate(values, 1)], "record")]

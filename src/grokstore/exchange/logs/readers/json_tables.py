@@ -86,7 +86,7 @@ def _holds_evaluations(cell: Any, reading: ReadingFlags) -> bool:
 
 
 def _in_list(items: list[Any], reading: ReadingFlags, depth: int) -> list[_Found]:
-    """A list's runs go by the name or the settings that each states, and only otherwise by position."""
+    """The runs in a JSON list, each named by its own name or settings, or else by its position."""
     found = [(str(i), table) for i, item in enumerate(items) for table in _search(item, reading, depth + 1)]
     facts = _telling([table.stated for _, table in found])
     runs = []

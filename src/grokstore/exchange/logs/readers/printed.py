@@ -101,7 +101,10 @@ def _sheets(runs: dict[tuple[tuple[str, Any], ...], list[_Line]], late_labels: d
 
 
 def _lines(lines: list[str], reading: ReadingFlags) -> list[_Line]:
-    """Only a line with a known metric is an evaluation. It may take its step from a heading above."""
+    """Parse each printed line into its names and values.
+
+    Only a line with a known metric is an evaluation. It may take its step from a heading above.
+    """
     found = []
     heading: dict[str, str] = {}
     under_heading: set[str] = set()

@@ -65,7 +65,10 @@ class Triton(Engine):
         yield self.logits([], lambda backward: None)[: len(self.examples)], self.examples.targets
 
     def logits(self, penalties: list[Tensor], keep: Callable[[Backward], None]) -> Tensor:
-        """`keep` is given each layer's backward function, which holds on to the layer's activations."""
+        """The forward pass. The soft penalty of each site is appended to `penalties`.
+
+        `keep` is given each layer's backward function, which holds on to the layer's activations.
+        """
         stream = self.embed(penalties, keep)
         for block in self.model.layers():
             stream = self.mlp(block, self.attend(block, stream, penalties, keep), penalties, keep)
@@ -93,7 +96,10 @@ class Triton(Engine):
     def attend(
         self, block: Block, stream: Tensor, penalties: list[Tensor], keep: Callable[[Backward], None]
     ) -> Tensor:
-        """Only the soft penalty reads the last block at any position but the last."""
+        """A block's attention, with its residual sum and norm.
+
+        Only the soft penalty reads the last block at any position but the last.
+        """
         blocks = self.model.blocks
         positions = 1 if block is blocks[-1] and not self.model.config.penalty else POSITIONS
         own, every = (

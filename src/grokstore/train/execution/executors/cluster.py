@@ -105,10 +105,13 @@ class DaskExecutor:
         self._spoiled: set[str] = set()
 
     def fit(self, trajectories: Iterable[Trajectory]) -> None:
-        """A cluster's workers have the threads that they were started with."""
+        """Do nothing: a cluster's workers have the threads that they were started with."""
 
     def capacity(self) -> int:
-        """Also hands out again the slices whose workers have all gone, for which Dask would wait for ever."""
+        """How many runs can be in flight just now.
+
+        Also hands out again the slices whose workers have all gone, for which Dask would wait for ever.
+        """
         workers = self._workers()
         for part in self._slices.values():
             if not part.answer.done() and part.workers.isdisjoint(workers):
@@ -195,5 +198,5 @@ class DaskExecutor:
 
 
 def _worth_showing(record: logging.LogRecord) -> bool:
-    """A Dask client that gives up on its scheduler logs its own cancellation, with tracebacks."""
+    """False for the tracebacks that a Dask client logs when it gives up on its scheduler."""
     return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)

@@ -52,7 +52,7 @@ class _Worker:
 
     @property
     def usable(self) -> bool:
-        """After an unexpected error a process gets no more work: a CUDA fault or a failed capture lasts."""
+        """Whether the process is alive and has had no unexpected error, such as a CUDA fault, which lasts."""
         return not self._failed and self._process.poll() is None
 
     def call(self, slot: int, task: Callable[[], T]) -> T:
