@@ -213,9 +213,8 @@ class Learner:
         tensors = self.model.state_dict()
         for stage in self.stages:
             tensors |= stage.state()
-        if not (
-            is_own(self.config.model) or self.config.freeze or self.config.parent
-        ):  # no weight has sat out
+        weights_may_skip_updates = is_own(self.config.model) or self.config.freeze or self.config.parent
+        if not weights_may_skip_updates:  # then each of Adam's counts is the epoch
             tensors = {name: x for name, x in tensors.items() if not name.startswith(ADAM_STEPS)}
         return self._arrays(tensors) | {EPOCH: np.array([self.epoch])}
 

@@ -24,7 +24,7 @@ Factor = float | Tensor  # of the learning rate. Under a CUDA graph, one that va
 TINY = 1e-30
 
 
-class Stage:
+class UpdateStage:
     """One part of an update. It changes gradients or weights, and skips a weight without a gradient."""
 
     capturable = True  # all its state is in `tensors`, and a step reads nothing back from the device
@@ -64,7 +64,7 @@ class Stage:
         return made
 
 
-class Grokfast(Stage):
+class Grokfast(UpdateStage):
     """Lee et al. 2024: add λ times a running mean of the gradient, which starts as the first one."""
 
     def __init__(self, weights: Weights, config: Config) -> None:
@@ -79,7 +79,7 @@ class Grokfast(Stage):
             self.weights[name].grad = gradient.add(self.means[name], alpha=self.config.grokfast)
 
 
-class Orthogonal(Stage):
+class Orthogonal(UpdateStage):
     """Prieto et al. 2025: remove each gradient's part along its weights, and restore its length."""
 
     def step(self, rate_factor: Factor) -> None:
@@ -90,7 +90,7 @@ class Orthogonal(Stage):
             self.weights[name].grad = (across * (g.norm() / (across.norm() + TINY))).view_as(gradient)
 
 
-class Adam(Stage):
+class Adam(UpdateStage):
     """PyTorch's fused AdamW, or its Adam, where decay is added to the gradient."""
 
     def __init__(self, weights: Weights, config: Config) -> None:
@@ -121,7 +121,7 @@ class Adam(Stage):
         )
 
 
-class Sgd(Stage):
+class Sgd(UpdateStage):
     """SGD with momentum as in PyTorch, where weight decay is added to the gradient."""
 
     def __init__(self, weights: Weights, config: Config) -> None:
@@ -141,7 +141,7 @@ class Sgd(Stage):
                 weight.add_(velocity, alpha=-rate)
 
 
-class TorchOptimizer(Stage):
+class TorchOptimizer(UpdateStage):
     """Any `torch.optim.Optimizer`. Its state is stored as tensors, and as JSON for the rest."""
 
     capturable = False
@@ -238,7 +238,7 @@ def _as_state_dict(state: Arrays) -> dict[str, Any]:
     return state_dict
 
 
-def _muon(weights: Weights, config: Config) -> list[Stage]:
+def _muon(weights: Weights, config: Config) -> list[UpdateStage]:
     """Muon on the matrices of the blocks or hidden layers, and AdamW on the rest."""
     inner = {
         name: w for name, w in weights.items() if w.ndim == 2 and name.startswith(("blocks.", "hidden."))
@@ -256,7 +256,7 @@ def _muon(weights: Weights, config: Config) -> list[Stage]:
 
 
 # Any of PyTorch's fits as: lambda weights, config: [TorchOptimizer(weights, config, make)]
-OPTIMIZERS: dict[str, Callable[[Weights, Config], list[Stage]]] = {
+OPTIMIZERS: dict[str, Callable[[Weights, Config], list[UpdateStage]]] = {
     "adamw": lambda weights, config: [Adam(weights, config)],
     "adam": lambda weights, config: [Adam(weights, config)],
     "sgd": lambda weights, config: [Sgd(weights, config)],
@@ -264,9 +264,9 @@ OPTIMIZERS: dict[str, Callable[[Weights, Config], list[Stage]]] = {
 }
 
 
-def stages(weights: Weights, config: Config) -> list[Stage]:
+def stages(weights: Weights, config: Config) -> list[UpdateStage]:
     """The stages of this config's update, in order."""
-    filters: list[Stage] = []
+    filters: list[UpdateStage] = []
     if config.grokfast:
         filters.append(Grokfast(weights, config))
     if config.orthogonal_gradients:

@@ -265,8 +265,8 @@ def _progress_panels(store: Store, run_set: RunSet, progress: Progress) -> Itera
 
 
 def _progress_pages(store: Store, series: Sequence[RunSet], progress: Progress) -> list[Page]:
-    every = (panel for run_set in series for panel in _progress_panels(store, run_set, progress))
-    panels = list(islice(every, MOST_PROGRESS_RUNS))
+    all_panels = (panel for run_set in series for panel in _progress_panels(store, run_set, progress))
+    panels = list(islice(all_panels, MOST_PROGRESS_RUNS))
     if not panels:
         raise NothingToDraw(f"no run has {_spectra.FEW_CHECKPOINTS} full checkpoints of a modular task")
     return [partial(_panels.column, panels, 2.1)]

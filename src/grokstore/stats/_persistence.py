@@ -161,7 +161,8 @@ def _with_divergence(series: Measurements) -> Measurements:
     if not len(broken):
         return series
     at = np.searchsorted(series.run, broken, side="right")
-    worst = np.inf if series.below else 0 if is_accuracy(series.name) else -np.inf
+    lowest = 0 if is_accuracy(series.name) else -np.inf
+    worst = np.inf if series.below else lowest
     return replace(
         series,
         run=np.insert(series.run, at, broken),

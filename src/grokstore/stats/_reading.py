@@ -173,7 +173,12 @@ def _read_by_signs(runs: Runs, name: str, shown: Points) -> Reading:
         raise ValueError(_HOLES.format(name=name))
     # Accuracy is often exactly 0 early on, and a loss can round to 0, but neither gets there in one step
     # and then stays or returns.
-    height = 0.5 if is_accuracy(name) else 0.01 if is_loss(name) else np.inf
+    if is_accuracy(name):
+        height = 0.5
+    elif is_loss(name):
+        height = 0.01
+    else:
+        height = np.inf
     zero = follows & trained[1:] & (value[1:] == 0)
     drops = np.flatnonzero(zero & (value[:-1] >= height))
     if np.append(zero, False)[drops + 1].any() or (np.diff(run[drops]) == 0).any():

@@ -26,7 +26,7 @@ from grokstore.study import Labels, Status
 from grokstore.study.token_table import TokenTable
 
 
-class _Metric(NamedTuple):
+class _MetricRule(NamedTuple):
     least: float
     most: float
     is_loss: bool
@@ -59,7 +59,7 @@ class RunLogger:
         self._used = False
         self._started = False  # this block has changed the run
         self._diverged_at: int | None = None  # of the stored run
-        self._metrics: dict[str, _Metric] = {}
+        self._metrics: dict[str, _MetricRule] = {}
         self._losses: dict[str, LossEnd] = {}
         self._logged_until = 0  # the last epoch of a `log`
         self._cleanup = ExitStack()
@@ -219,12 +219,12 @@ class RunLogger:
         if self.finished and is_cut_short(stored, self._horizon) and not self._restart:
             raise past_horizon_error(stored)
 
-    def _new_metric(self, name: str) -> _Metric:
+    def _new_metric(self, name: str) -> _MetricRule:
         check_metric_names({*self._writer.draft.rest.names, *self._metrics, name})
         if name in FRACTIONS:
-            self._metrics[name] = _Metric(0, 1 + 1e-6, is_loss=False)
+            self._metrics[name] = _MetricRule(0, 1 + 1e-6, is_loss=False)
         else:
-            self._metrics[name] = _Metric(-math.inf, math.inf, is_main_loss(name))
+            self._metrics[name] = _MetricRule(-math.inf, math.inf, is_main_loss(name))
         return self._metrics[name]
 
     def _require_open(self) -> None:

@@ -36,7 +36,7 @@ def describe_plan(plan: Plan, options: Options) -> str:
         counts["taken from them as unfinished"] = len(plan.begun)
         counts["left untrained"] = to_train - len(plan.begun)
         to_train = 0
-    parts = [f"{number:,} {what}" for what, number in counts.items() if number]
+    parts = [f"{number:,} {state}" for state, number in counts.items() if number]
     text = f"{counted(total, 'run')} selected: {', '.join([*parts, f'{to_train:,} to train'])}."
     if to_train:
         epochs = sum(left.most for left in cost.epochs_left(plan.jobs, options.epoch_limit))

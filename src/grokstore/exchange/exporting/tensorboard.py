@@ -47,7 +47,8 @@ def export_tensorboard(store: Path, selection: Mapping[str, Any], folder: Path, 
             except StoreError as error:  # no run is selected yet, or a writer holds the store for long
                 news = f"Waiting: {first_line(error)}"
             if news != said:
-                print(printable(said := news), file=sys.stderr)
+                print(printable(news), file=sys.stderr)
+                said = news
             sleep(POLL_SECONDS)
     except KeyboardInterrupt:
         return

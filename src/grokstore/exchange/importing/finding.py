@@ -46,8 +46,8 @@ def read_all(
                 raise ShapeError(f"{error}\n{RECIPE}") from None
             skipped.append(f"Skipped {error}")
     if not found:
-        what = f"matches --pattern {pattern}" if pattern else "was found"
-        lines = [f"No log {what} in {', '.join(map(str, paths))}.", *skipped[:10]]
+        wanted = f"matches --pattern {pattern}" if pattern else "was found"
+        lines = [f"No log {wanted} in {', '.join(map(str, paths))}.", *skipped[:10]]
         raise LogError("\n".join([*lines, RECIPE] if skipped else lines))
     _require_no_log_beside_events([read.source.path for read in found])
     return found, skipped

@@ -17,16 +17,20 @@ from grokstore.text import first_line
 
 LOSS_TOLERANCE = 1e-5
 # In float32 a few ReLUs fall on the other side of zero, and a gradient far below the others is mostly noise.
-GRADIENT_TOLERANCE, NOISE_FLOOR = 1e-2, 1e-5
+GRADIENT_TOLERANCE = 1e-2
+NOISE_FLOOR = 1e-5
 EXAMPLES_ON_A_CPU = 512  # the plain module takes seconds over a deep model's whole training set
 
 
 @cache
 def checked(engine: str, config: Config, depth: int, device: str) -> tuple[str, tuple[str, ...]]:
     """The chosen engine if it agrees with the plain module, or else the next that does, with the reasons."""
-    choices, problems = usable(config, depth, device), []
-    for name in choices[choices.index(choose(engine, config, depth, device)) :]:
-        if name == "plain" or not (problem := _problem(name, config, depth, device)):
+    choices = usable(config, depth, device)
+    first = choices.index(choose(engine, config, depth, device))
+    problems = []
+    for name in choices[first:]:
+        problem = None if name == "plain" else _problem(name, config, depth, device)
+        if not problem:
             break
         problems.append(f"The {name} engine {problem}.")
     return name, tuple(f"Training with the {name} engine on {device}. {problem}" for problem in problems)
@@ -37,7 +41,8 @@ def _problem(engine: str, config: Config, depth: int, device: str) -> str | None
 
     One seed and partition stand for all, so that no run's engine depends on which run came first.
     """
-    model, examples = models.seeded(config, depth, 0).to(device), split(config, 0)[0].to(device)
+    model = models.seeded(config, depth, 0).to(device)
+    examples = split(config, 0)[0].to(device)
     if device == "cpu":  # on a card the size of a batch decides which kernels run
         examples = examples[:EXAMPLES_ON_A_CPU]
     try:
@@ -54,9 +59,8 @@ def disagreement(engine: Engine) -> str | None:
 
     Call it at a model's initial weights. Late in training the gradient is itself mostly rounding.
     """
-    (loss, gradients), (expected_loss, expected) = map(
-        _outcome, (engine, Plain(engine.model, engine.examples))
-    )
+    loss, gradients = _loss_and_gradients(engine)
+    expected_loss, expected = _loss_and_gradients(Plain(engine.model, engine.examples))
     if not expected_loss.isfinite():
         return None  # the run diverges at once on any engine
     if not abs(loss - expected_loss) <= LOSS_TOLERANCE * max(float(expected_loss), 1):
@@ -68,7 +72,7 @@ def disagreement(engine: Engine) -> str | None:
     return None
 
 
-def _outcome(engine: Engine) -> tuple[Tensor, dict[str, Tensor]]:
+def _loss_and_gradients(engine: Engine) -> tuple[Tensor, dict[str, Tensor]]:
     loss = engine.backward().cpu().double()
     named = engine.model.named_parameters()
     gradients = {name: p.grad.cpu().double().flatten() for name, p in named if p.grad is not None}

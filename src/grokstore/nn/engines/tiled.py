@@ -54,23 +54,26 @@ class Tiled(Engine):
         return self.model.read_out(stream[:, -1])
 
     def first_block(self, tile: slice, sites: list[Tensor]) -> Tensor:
-        block, rows = self.blocks[0], self.rows[tile]
-        inputs, own = self.model.embedding_norm(distinct_inputs(self.model)), self.needed(block, rows)
+        block = self.blocks[0]
+        rows = self.rows[tile]
+        inputs = self.model.embedding_norm(distinct_inputs(self.model))
+        needed_rows = self.needed(block, rows)
         values = look_up(block.value(inputs), rows)
         if block.uniform:
             mixed = values.mean(1, keepdim=True)
         else:
-            queries, keys = look_up(block.query(inputs), own), look_up(block.key(inputs), rows)
+            queries = look_up(block.query(inputs), needed_rows)
+            keys = look_up(block.key(inputs), rows)
             mixed = self.attend(queries, keys, values)
-        return self.finish(block, look_up(inputs, own), mixed, sites)
+        return self.finish(block, look_up(inputs, needed_rows), mixed, sites)
 
     def later_block(self, block: Block, stream: Tensor, sites: list[Tensor]) -> Tensor:
-        own = self.needed(block, stream)
+        needed = self.needed(block, stream)
         if block.uniform:
             mixed = block.value(stream.mean(1, keepdim=True))
         else:
-            mixed = self.attend(block.query(own), block.key(stream), block.value(stream))
-        return self.finish(block, own, mixed, sites)
+            mixed = self.attend(block.query(needed), block.key(stream), block.value(stream))
+        return self.finish(block, needed, mixed, sites)
 
     def needed(self, block: Block, x: Tensor) -> Tensor:
         """The positions of x (example, position, ...) at which the block's output is read."""

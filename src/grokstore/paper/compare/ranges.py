@@ -91,6 +91,6 @@ def find_fast_cells(results: PaperQuantities, number: Published) -> Finding:
     theirs = f"{number.value:.0f}/{number.n:.0f}"
     label = f"cells under {notation.horizon(FAST)}"
     finding = Finding(number, outcomes, "count", theirs, text, sample, whole, label=label)
-    return (
-        replace(finding, parts=parts) if whole and parts else replace(finding, p=1.0 if whole else math.nan)
-    )
+    if whole and parts:
+        return replace(finding, parts=parts)
+    return replace(finding, p=1.0 if whole else math.nan)

@@ -59,7 +59,12 @@ def _shown(item: Judged) -> bool:
 
 def _verdict(item: Judged) -> str:
     p = item.finding.p
-    evidence = "p < 0.0001" if p < 0.0001 else f"p = {p:.4f}" if p < LEVEL else ""
+    if p < 0.0001:
+        evidence = "p < 0.0001"
+    elif p < LEVEL:
+        evidence = f"p = {p:.4f}"
+    else:
+        evidence = ""
     return notation.remarked(item.verdict.value, evidence)
 
 

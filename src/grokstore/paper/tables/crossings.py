@@ -89,7 +89,8 @@ def inventory(results: PaperRuns) -> Table:
     rows.append(["Total", "", *(str(sum(int(row[column]) for row in rows)) for column in (2, 3, 4))])
     notes = list(provenance_notes(results, everything))
     if not any(outcome.runs for outcome in everything):
-        rows, notes = [], ["Not run.", *notes, ShellCommand("grokstore train --all")]
+        rows = []
+        notes = ["Not run.", *notes, ShellCommand("grokstore train --all")]
     header = ["Group", "Design", "Runs", "Done", "Unfinished"]
     return Table("S1", "Table S1. Experimental groups", header, rows, notes, labels=2, records=records)
 

@@ -71,8 +71,8 @@ def category_ticks(ax: Axes, places: Sequence[float], labels: Sequence[str], sha
     if longest * 0.65 * font <= per_label:
         ax.set_xticks(places, labels)
         return
-    every = math.ceil(font / per_label)
-    ax.set_xticks(places[::every], labels[::every], rotation=90, fontsize="small")
+    stride = math.ceil(font / per_label)
+    ax.set_xticks(places[::stride], labels[::stride], rotation=90, fontsize="small")
 
 
 def percent_axis(ax: Axes, label: str) -> None:

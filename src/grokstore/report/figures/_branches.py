@@ -45,8 +45,10 @@ def families(series: Sequence[RunSet]) -> list[Family]:
     found = []
     for (group, depth, parent), members in arms.items():
         settings = with_params_spread(Config(**json.loads(parent)).model_dump(mode="json"))
-        candidates = [one for one in series if one.depth == depth and _has_settings(one, settings)]
-        nearest = min(candidates, key=lambda one: one.group != group, default=None)
+        candidates = [
+            run_set for run_set in series if run_set.depth == depth and _has_settings(run_set, settings)
+        ]
+        nearest = min(candidates, key=lambda run_set: run_set.group != group, default=None)
         found.append(Family(nearest, sorted(members, key=lambda arm: arm.value("branch_epoch"))))
     return found
 
@@ -159,7 +161,7 @@ def branches(
             f"{1 + len(others)} such sets; select one, as in store.cube(group=..., depth=..., config=[...])"
         )
     if metric is not None and not any(
-        len(history) for one in family.arms for history in one.histories(metric)
+        len(history) for arm in family.arms for history in arm.histories(metric)
     ):
         raise NothingToDraw(f"no run measured {metric}")
     ax = given_or_new(ax)

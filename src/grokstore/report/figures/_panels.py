@@ -287,7 +287,9 @@ def shared_panels(draw: Draw, series: Panel) -> list[Page]:
     for title, members in by_title.items():
         for panel in chunks(members, TOGETHER):
             if len({run_set.colour for run_set in panel}) < len(panel):
-                panel = [replace(one, colour=colour) for one, colour in zip(panel, PALETTE, strict=False)]
+                panel = [
+                    replace(run_set, colour=colour) for run_set, colour in zip(panel, PALETTE, strict=False)
+                ]
             if crossed:
                 panel = [renamed(run_set, axes, run_set.colour) for run_set in panel]
             panels.append(panel)

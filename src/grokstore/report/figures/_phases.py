@@ -130,8 +130,8 @@ def draw_phases(
     ax.add_collection(PolyCollection(outlines, facecolor="none", edgecolor=OUTLINE, linewidth=0.5))
 
     category_ticks(ax, range(len(across)), [plain(spelled(value)) for value in across], share)
-    every = math.ceil(rcParams["font.size"] / cell_height)
-    ax.set_yticks(range(0, len(up), every), [plain(spelled(value)) for value in up[::every]])
+    stride = math.ceil(rcParams["font.size"] / cell_height)
+    ax.set_yticks(range(0, len(up), stride), [plain(spelled(value)) for value in up[::stride]])
     ax.set(xlim=(-0.5, len(across) - 0.5), ylim=(-0.5, len(up) - 0.5))
     ax.set(xlabel="" if x == CONFIG else plain(x), ylabel="" if y == CONFIG else plain(y))
     ax.tick_params(length=0)

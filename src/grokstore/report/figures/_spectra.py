@@ -64,9 +64,9 @@ def draw_spectra(series: Sequence[RunSet], ax: Axes) -> None:
         if last := [(run, places[-1]) for run, places in enumerate(held(run_set)) if places]:
             epochs, power = spectra(run_set, last)
             ages = "–".join(f"{epoch:,}" for epoch in dict.fromkeys([min(epochs), max(epochs)]))
-            some = f", {len(last)} of {len(run_set)} runs" if len(last) < len(run_set) else ""
+            shortfall = f", {len(last)} of {len(run_set)} runs" if len(last) < len(run_set) else ""
             blocks.append(power)
-            names.append(f"{run_set.name}\nepoch {ages}{some}")
+            names.append(f"{run_set.name}\nepoch {ages}{shortfall}")
     edges = np.cumsum([0, *map(len, blocks)])
     _heat(ax, np.concatenate(blocks or [np.zeros((0, 0))]), np.arange(edges[-1] + 1.0))
     ax.hlines(edges[1:-1], *ax.get_xlim(), color="white", linewidth=1.5)

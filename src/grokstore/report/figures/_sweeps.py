@@ -164,7 +164,9 @@ def soft_penalty(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[Fig
     series = sorted(one_group(series, "soft"), key=_penalty)
     ax = given_or_new(ax)
     given = options.get("colours") or {}
-    colours = [given.get(one.config, shade) for one, shade in zip(series, shades(len(series)), strict=True)]
+    colours = [
+        given.get(run_set.config, shade) for run_set, shade in zip(series, shades(len(series)), strict=True)
+    ]
     names = [f"{_penalty(run_set):g}" for run_set in series]
     if len(set(names)) < len(names):
         names = [f"{name}\n{run_set.name}" for name, run_set in zip(names, series, strict=True)]

@@ -51,8 +51,10 @@ def reasons(notes: Mapping[str, str], start: str = "") -> Iterator[str]:
         if note:
             rows[note].append(name)
     for note, names in rows.items():
-        every = len(names) == len(notes) > 1
-        subject = ("every row" if start else "Every row") if every else listing(names, "; ", MOST_NAMED)
+        if len(names) == len(notes) > 1:
+            subject = "every row" if start else "Every row"
+        else:
+            subject = listing(names, "; ", MOST_NAMED)
         yield f"{start}{subject}: {note}."
 
 

@@ -10,7 +10,7 @@ from grokstore.nn.data import Examples
 from grokstore.nn.engines.base import Engine
 from grokstore.nn.engines.cpu.norms import Scaling
 from grokstore.nn.engines.gpu import ops
-from grokstore.nn.engines.gpu.ops import Lookup, Site, add_gradient, project, weight_gradient
+from grokstore.nn.engines.gpu.ops import RowLookup, Site, add_gradient, project, weight_gradient
 from grokstore.nn.transformer import POSITIONS, Block, Transformer
 from grokstore.study import Config
 
@@ -31,17 +31,28 @@ class Triton(Engine):
 
     def __init__(self, model: Transformer, examples: Examples) -> None:
         super().__init__(model, examples)
-        config, count, like = model.config, len(examples), model.readout.weight
-        p, self.scaling = model.symbols, Scaling.of(config)
-        numbers = torch.arange(count + -count % ops.CHUNK, device=like.device)
-        padded, self.count = examples[numbers % count], len(numbers)
-        shares = (numbers < count).to(like.dtype) / count  # the padding counts for nothing
+        config = model.config
+        dtype = model.readout.weight.dtype
+        device = model.readout.weight.device
+        self.scaling = Scaling.of(config)
 
+        # The examples are repeated to fill whole chunks, and that padding counts for nothing.
+        count = len(examples)
+        self.count = count + -count % ops.CHUNK
+        numbers = torch.arange(self.count, device=device)
+        padded = examples[numbers % count]
+        shares = (numbers < count).to(dtype) / count
+
+        p = model.symbols
         a, b, _ = padded.tokens.unbind(1)
-        self.lookups = {1: Lookup.of(a, p), 3: Lookup.of(torch.cat([a, p + b, 2 * p + a]), 3 * p)}
-        row, embedding = numbers.new_tensor(range(3 * p))[:, None], numbers.new_tensor(range(p + 4))
-        token, position = torch.where(row < 2 * p, row % p, p), p + 1 + row // p
-        self.selection = ((embedding == token) | (embedding == position)).to(like.dtype)
+        self.lookups = {1: RowLookup.of(a, p), 3: RowLookup.of(torch.cat([a, p + b, 2 * p + a]), 3 * p)}
+
+        # `selection` sums a token's and a position's embedding into each row of the first block's table.
+        row = numbers.new_tensor(range(3 * p))[:, None]
+        embedding = numbers.new_tensor(range(p + 4))  # the p + 1 tokens, and then the three positions
+        token = torch.where(row < 2 * p, row % p, p)
+        position = p + 1 + row // p
+        self.selection = ((embedding == token) | (embedding == position)).to(dtype)
 
         self.penalty_weights = self.table_penalty_weights = None
         if config.penalty:
@@ -55,7 +66,8 @@ class Triton(Engine):
         with torch.no_grad():
             logits = self.logits(penalties, backwards.append)
         loss = self.model.criterion(logits.requires_grad_()[: len(self.examples)], self.examples.targets)
-        (gradient,), loss = torch.autograd.grad(loss, logits), loss.detach()
+        (gradient,) = torch.autograd.grad(loss, logits)
+        loss = loss.detach()
         with torch.no_grad():
             while backwards:
                 gradient = backwards.pop()(gradient)
@@ -80,7 +92,8 @@ class Triton(Engine):
         return Site(stream, self.scaling, norm, bias, weights, self.model.config.penalty_radius)
 
     def embed(self, penalties: list[Tensor], keep: Callable[[Backward], None]) -> Tensor:
-        token, position = self.model.token.weight, self.model.position.weight
+        token = self.model.token.weight
+        position = self.model.position.weight
         table = self.selection @ torch.cat([token, position])
         site = self.site(table, self.model.embedding_norm, self.table_penalty_weights)
 
@@ -102,13 +115,16 @@ class Triton(Engine):
         """
         blocks = self.model.blocks
         positions = 1 if block is blocks[-1] and not self.model.config.penalty else POSITIONS
-        own, every = (
-            (self.lookups[positions], self.lookups[3]) if block is blocks[0] else (Lookup(), Lookup())
-        )
+        reads_table = block is blocks[0]
+        query_lookup = self.lookups[positions] if reads_table else RowLookup()
+        key_lookup = self.lookups[3] if reads_table else RowLookup()
         asking = stream[-positions * len(stream) // POSITIONS :]
         key_value = torch.cat([block.key.weight, block.value.weight])
-        queries, keys_values = project(asking, block.query.weight), project(stream, key_value)
-        attention = ops.Attention(block, queries, own, keys_values, every, self.count, positions)
+        queries = project(asking, block.query.weight)
+        keys_values = project(stream, key_value)
+        attention = ops.GpuAttention(
+            block, queries, query_lookup, keys_values, key_lookup, self.count, positions
+        )
         mixed = attention.forward()
         site = self.site(project(mixed, block.output.weight), block.attention_norm, self.penalty_weights)
 
@@ -120,7 +136,7 @@ class Triton(Engine):
             d_key, d_value = weight_gradient(d_keys_values, stream).chunk(2)
             add_gradient(block.key.weight, d_key)
             add_gradient(block.value.weight, d_value)
-            d_asking = own.backward(d_sum).addmm_(d_queries, block.query.weight)
+            d_asking = query_lookup.backward(d_sum).addmm_(d_queries, block.query.weight)
             if positions == POSITIONS:
                 return d_asking.addmm_(d_keys_values, key_value)
             d_stream = d_keys_values @ key_value
@@ -128,12 +144,13 @@ class Triton(Engine):
             return d_stream
 
         keep(backward)
-        return site.forward(penalties, asking, own.rows)
+        return site.forward(penalties, asking, query_lookup.rows)
 
     def mlp(
         self, block: Block, stream: Tensor, penalties: list[Tensor], keep: Callable[[Backward], None]
     ) -> Tensor:
-        first, second = block.mlp_in, block.mlp_out
+        first = block.mlp_in
+        second = block.mlp_out
         hidden = ops.hidden_layer(first, stream)
         site = self.site(project(hidden, second.weight), block.mlp_norm, self.penalty_weights, second.bias)
 
@@ -148,14 +165,17 @@ class Triton(Engine):
         return site.forward(penalties, stream)
 
     def read_out(self, stream: Tensor, keep: Callable[[Backward], None]) -> Tensor:
-        config, weight, last = self.model.config, self.model.readout.weight, stream[-self.count :]
+        config = self.model.config
+        weight = self.model.readout.weight
+        last = stream[-self.count :]
         unit = Site(weight, _SPHERE) if config.unit_readout else None
         readout = config.logit_scale * (unit.forward([]) if unit else weight)
 
         def backward(d_logits: Tensor) -> Tensor:
             d_rows = config.logit_scale * weight_gradient(d_logits, last)
             add_gradient(weight, unit.backward(d_rows) if unit else d_rows)
-            d_last, unread = d_logits @ readout, len(stream) - len(last)
+            d_last = d_logits @ readout
+            unread = len(stream) - len(last)
             return F.pad(d_last, (0, 0, unread, 0)) if unread else d_last
 
         keep(backward)

@@ -79,10 +79,14 @@ def attention(
 
     Given `d_queries`, it reads the gradient of `mixed` from there instead, and writes those of its inputs.
     """
-    row, within = tl.program_id(0) * R + tl.arange(0, R)[:, None], tl.arange(0, C)[None, :]
+    row = tl.program_id(0) * R + tl.arange(0, R)[:, None]
+    within = tl.arange(0, C)[None, :]
     W: tl.constexpr = HEADS * COLUMNS
-    first, column = row // HEADS, row % HEADS * COLUMNS + within
-    second, third, real = first + examples, first + 2 * examples, first < examples
+    first = row // HEADS
+    column = row % HEADS * COLUMNS + within
+    second = first + examples
+    third = first + 2 * examples
+    real = first < examples
     inside = real & (within < COLUMNS)
     k0 = fetch(keys_values, key_index, first, column, real, inside, 2 * W)
     k1 = fetch(keys_values, key_index, second, column, real, inside, 2 * W)
@@ -90,26 +94,47 @@ def attention(
     v0 = fetch(keys_values + W, key_index, first, column, real, inside, 2 * W)
     v1 = fetch(keys_values + W, key_index, second, column, real, inside, 2 * W)
     v2 = fetch(keys_values + W, key_index, third, column, real, inside, 2 * W)
-    factor, zero = tl.full((1, 1), FACTOR, k0.dtype), tl.full((R, C), 0, k0.dtype)
-    d_k0, d_k1, d_k2, d_v0, d_v1, d_v2 = zero, zero, zero, zero, zero, zero
+    factor = tl.full((1, 1), FACTOR, k0.dtype)
+    zero = tl.full((R, C), 0, k0.dtype)
+    d_k0 = zero
+    d_k1 = zero
+    d_k2 = zero
+    d_v0 = zero
+    d_v1 = zero
+    d_v2 = zero
     for position in tl.static_range(QUERIES):
         own = first + position * examples
         q = fetch(queries, query_index, own, column, real, inside, W)
-        s0, s1, s2 = dots(q, k0) * factor, dots(q, k1) * factor, dots(q, k2) * factor
+        # For each of the three keys: its score s, its weight w, and below the gradient g of its score.
+        s0 = dots(q, k0) * factor
+        s1 = dots(q, k1) * factor
+        s2 = dots(q, k2) * factor
         top = tl.maximum(tl.maximum(s0, s1), s2)
-        e0, e1, e2 = maths.exp(s0 - top), maths.exp(s1 - top), maths.exp(s2 - top)
+        e0 = maths.exp(s0 - top)
+        e1 = maths.exp(s1 - top)
+        e2 = maths.exp(s2 - top)
         share = reciprocal(e0 + e1 + e2)
-        w0, w1, w2 = e0 * share, e1 * share, e2 * share
+        w0 = e0 * share
+        w1 = e1 * share
+        w2 = e2 * share
         if d_queries is None:
             tl.store(mixed + own * W + column, w0 * v0 + w1 * v1 + w2 * v2, inside)
         else:
             d = tl.load(mixed + own * W + column, inside, 0.0)
-            g0, g1, g2 = dots(d, v0), dots(d, v1), dots(d, v2)
+            g0 = dots(d, v0)
+            g1 = dots(d, v1)
+            g2 = dots(d, v2)
             mean = w0 * g0 + w1 * g1 + w2 * g2
-            g0, g1, g2 = (g0 - mean) * w0 * factor, (g1 - mean) * w1 * factor, (g2 - mean) * w2 * factor
+            g0 = (g0 - mean) * w0 * factor
+            g1 = (g1 - mean) * w1 * factor
+            g2 = (g2 - mean) * w2 * factor
             tl.store(d_queries + own * W + column, g0 * k0 + g1 * k1 + g2 * k2, inside)
-            d_k0, d_k1, d_k2 = d_k0 + g0 * q, d_k1 + g1 * q, d_k2 + g2 * q
-            d_v0, d_v1, d_v2 = d_v0 + w0 * d, d_v1 + w1 * d, d_v2 + w2 * d
+            d_k0 = d_k0 + g0 * q
+            d_k1 = d_k1 + g1 * q
+            d_k2 = d_k2 + g2 * q
+            d_v0 = d_v0 + w0 * d
+            d_v1 = d_v1 + w1 * d
+            d_v2 = d_v2 + w2 * d
     if d_queries is not None:
         tl.store(d_keys_values + first * 2 * W + column, d_k0, inside)
         tl.store(d_keys_values + second * 2 * W + column, d_k1, inside)
@@ -150,8 +175,10 @@ def site(
     C: tl.constexpr,
 ) -> None:
     """Add the bias and the residual to the stream in place. Write its norm, and each row's soft penalty."""
-    row, column = tl.program_id(0) * R + tl.arange(0, R)[:, None], tl.arange(0, C)[None, :]
-    place, inside = row * COLUMNS + column, (row < rows) & (column < COLUMNS)
+    row = tl.program_id(0) * R + tl.arange(0, R)[:, None]
+    column = tl.arange(0, C)[None, :]
+    place = row * COLUMNS + column
+    inside = (row < rows) & (column < COLUMNS)
     x = tl.load(stream + place, inside, 0.0)
     if bias is not None:
         x += tl.load(bias + column, column < COLUMNS, 0.0)
@@ -192,10 +219,13 @@ def site_backward(
 
     `sums` gets this program's share of the bias's gradient and, with a gain, of the gain's and the offset's.
     """
-    row, column = tl.program_id(0) * R + tl.arange(0, R)[:, None], tl.arange(0, C)[None, :]
-    place, inside = row * COLUMNS + column, (row < rows) & (column < COLUMNS)
+    row = tl.program_id(0) * R + tl.arange(0, R)[:, None]
+    column = tl.arange(0, C)[None, :]
+    place = row * COLUMNS + column
+    inside = (row < rows) & (column < COLUMNS)
     share = tl.program_id(0) * (1 if gain is None else 3) * COLUMNS + column
-    d, x = tl.load(gradient + place, inside, 0.0), tl.load(stream + place, inside, 0.0)
+    d = tl.load(gradient + place, inside, 0.0)
+    x = tl.load(stream + place, inside, 0.0)
     if SHARE != 0:
         unit = centre(x, inside, COLUMNS) if CENTRED else x
         scale = norm_scale(unit, SHARE, EPS)
@@ -231,7 +261,8 @@ def relu(
     """Add the bias and apply the ReLU, in place."""
     row = tl.program_id(0) * R + tl.arange(0, R)[:, None]
     column = tl.program_id(1) * C + tl.arange(0, C)[None, :]
-    place, inside = row * COLUMNS + column, (row < rows) & (column < COLUMNS)
+    place = row * COLUMNS + column
+    inside = (row < rows) & (column < COLUMNS)
     x = tl.load(hidden + place, inside, 0.0) + tl.load(bias + column, column < COLUMNS, 0.0)
     tl.store(hidden + place, tl.where(x < 0, 0.0, x), inside)  # NaN passes, as in torch.relu
 
@@ -249,7 +280,8 @@ def relu_backward(
     """Zero the gradient where the ReLU gave zero. `sums` gets this program's share of the bias's gradient."""
     row = tl.program_id(0) * R + tl.arange(0, R)[:, None]
     column = tl.program_id(1) * C + tl.arange(0, C)[None, :]
-    place, inside = row * COLUMNS + column, (row < rows) & (column < COLUMNS)
+    place = row * COLUMNS + column
+    inside = (row < rows) & (column < COLUMNS)
     d = tl.where(tl.load(hidden + place, inside, 0.0) <= 0, 0.0, tl.load(gradient + place, inside, 0.0))
     tl.store(gradient + place, d, inside)
     tl.store(sums + tl.program_id(0) * COLUMNS + column, tl.sum(d, 0, keep_dims=True), column < COLUMNS)
@@ -266,8 +298,10 @@ def bucket_sums(
     C: tl.constexpr,
 ) -> None:
     """out[i] = Σ values[order[bounds[i]:bounds[i + 1]]]"""
-    bucket, column = tl.program_id(0), tl.program_id(1) * C + tl.arange(0, C)[None, :]
-    first, end = tl.load(bounds + bucket), tl.load(bounds + bucket + 1)
+    bucket = tl.program_id(0)
+    column = tl.program_id(1) * C + tl.arange(0, C)[None, :]
+    first = tl.load(bounds + bucket)
+    end = tl.load(bounds + bucket + 1)
     total = tl.full((R, C), 0, out.dtype.element_ty)
     while first < end:
         row = first + tl.arange(0, R)[:, None]

@@ -14,7 +14,8 @@ from grokstore.nn.transformer import Block
 
 CHUNK = 256  # rows to each partial sum of a weight's gradient; the examples are padded to a multiple of it
 # A kernel that works in place needs at least one element for each thread, or threads would share elements.
-SITE_ELEMENTS, ATTENTION_ELEMENTS = 2_048, 512
+SITE_ELEMENTS = 2_048
+ATTENTION_ELEMENTS = 512
 RELU_BLOCK = {"R": 32, "C": 128}
 BUCKET_BLOCK = {"R": 16, "C": 128}
 
@@ -58,7 +59,7 @@ def relu_backward(layer: nn.Linear, hidden: Tensor, d_hidden: Tensor) -> Tensor:
     return d_hidden
 
 
-class Lookup(NamedTuple):
+class RowLookup(NamedTuple):
     """Which row of a table each row of the batch reads. The default is its own, with no table."""
 
     rows: Tensor | None = None
@@ -66,7 +67,7 @@ class Lookup(NamedTuple):
     bounds: Tensor | None = None  # where each table row's readers start in `order`, and last where all end
 
     @classmethod
-    def of(cls, rows: Tensor, table_rows: int) -> "Lookup":
+    def of(cls, rows: Tensor, table_rows: int) -> "RowLookup":
         ordered, order = rows.sort(stable=True)
         bounds = torch.searchsorted(ordered, torch.arange(table_rows + 1, device=rows.device))
         return cls(rows.int(), order.int(), bounds.int())
@@ -82,14 +83,14 @@ class Lookup(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Attention:
+class GpuAttention:
     """A block's attention for `examples` examples. Rows of the batch are (position, example)."""
 
     block: Block
     queries: Tensor
-    query_lookup: Lookup
+    query_lookup: RowLookup
     keys_values: Tensor  # side by side
-    key_lookup: Lookup
+    key_lookup: RowLookup
     examples: int
     positions: int  # that have a query: all three, or the last
 
