@@ -92,12 +92,11 @@ class LogitWaves:
 
     def _part(self, frequencies: Iterable[int]) -> Floats:
         chosen = np.isin(np.arange(len(self._spectrum)), list(frequencies))
-        by_sum: Floats = np.fft.irfft(self._spectrum * chosen[:, None], self.period, axis=0)
-        return np.take(by_sum, self._sums, axis=0)
+        by_sum = np.fft.irfft(self._spectrum * chosen[:, None], self.period, axis=0)
+        return np.asarray(by_sum[self._sums], np.float64)
 
     def without(self, frequencies: Iterable[int]) -> Floats:
-        rest: Floats = self.logits - self._part(frequencies)
-        return rest
+        return self.logits - self._part(frequencies)
 
     def only(self, frequencies: Iterable[int]) -> Floats:
         """These parts and the mean logits."""

@@ -42,9 +42,11 @@ def other_columns(steps: Steps, chosen: Mapping[str, str]) -> OtherColumns:
     left_out = []
     for name, column in sheet.columns.items():
         key = names.key(name)
-        if name in chosen.values() or not key or steps.reading.leaves_out(name) or not filled(column):
+        if name in chosen.values() or not key or steps.reading.leaves_out(name):
             continue
-        cells = {row: cell for row, cell in filled(column).items() if row in steps.of_row}
+        if not (column := filled(column)):
+            continue
+        cells = {row: cell for row, cell in column.items() if row in steps.of_row}
         if key in names.USUAL["step"] or key in names.CLOCKS or not holds_numbers(cells or column):
             left_out.append(name)
         elif not cells or (length is not None and sheet.lengths.get(name, length) != length):
