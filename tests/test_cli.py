@@ -109,10 +109,9 @@ def test_the_demo_groks_and_writes_its_own_store_a_table_and_a_figure(run, tmp_p
     assert "demo-no-decay" in out and "Try next" in out
     assert sorted(path.name for path in tmp_path.iterdir()) == ["demo-curves.png", "demo.h5"]
     cube = grokstore.open("demo.h5").cube().squeeze()
-    memorised = cube.sel(epoch=200)
-    assert (memorised.train_acc > 0.99).all() and (memorised.test_acc < 0.5).all()
-    assert cube.test_acc.sel(config="demo-decay").max() > 0.99
+    assert (cube.train_acc.max("epoch") > 0.99).all()
     assert cube.test_acc.sel(config="demo-no-decay").max() < 0.5
+    assert grokstore.stats.phase(cube).sel(config="demo-decay") == "grokking"
 
 
 def test_the_demo_does_not_write_over_a_picture_of_the_users(run, tmp_path):

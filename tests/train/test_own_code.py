@@ -67,10 +67,22 @@ class Late(torch.optim.SGD):
 
 def scheduled(parameters, config):
     optimizer = rmsprop(parameters, config)
-    steps = iter(range(10**9))
     count = [0]
-    optimizer.register_step_post_hook(lambda *_: count.append(next(steps)))
+    optimizer.register_step_post_hook(lambda *_: count.append(1))
     return optimizer
+
+class Tagging(Late):
+    def step(self):
+        weight = self.param_groups[0]["params"][0]
+        weight.seen = getattr(weight, "seen", 0) + 1
+
+class Listed(Late):
+    def __init__(self, parameters, config):
+        super().__init__(parameters, config)
+        self.rates = iter([0.1] * 15 + [1.0] * 1000)
+
+    def step(self):
+        self.param_groups[0]["lr"] = next(self.rates)
 
 SEEN = 0
 
@@ -177,6 +189,8 @@ def test_a_group_shows_only_its_own_metrics_whatever_shares_its_trajectory(lab, 
         ("mine:Summed", "mine:Counting", r"Counting\.calls is state outside any state_dict"),
         ("mine:rmsprop", "mine:Late", r"Late\.history\['steps'\] is state outside"),
         ("mine:rmsprop", "mine:scheduled", r"RMSprop.*\.count\[2\] is state outside"),
+        ("mine:rmsprop", "mine:Tagging", r"\.seen is state outside"),
+        ("mine:rmsprop", "mine:Listed", r"Listed\.rates is state outside"),
         ("mine:smoothed", "mine:annealed", r"mine\.SEEN is state outside"),
         ("mine:Summed", "mine:Noisy", r"Noisy\.generator is state outside"),
     ],
@@ -235,6 +249,7 @@ def edited(tmp_path, inline):
     ("module", "before", "label", "seeds", "options"),
     [
         ("task", {"max_epochs": 10}, "old", [1], {}),
+        ("task", {}, "old", [1], {}),
         ("task", {}, "old", [1, 2], {}),
         ("task", {}, "new", [1], {}),
         ("task", {}, "new", [1], {"reuse_only": True}),

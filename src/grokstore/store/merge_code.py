@@ -29,15 +29,19 @@ def refuse_mixed_code(ours: list[Document], theirs: list[Document], merged: list
             )
 
 
+def _values(settings: Document) -> list[object]:
+    """Those of a config and of its parents. A data set is known by its content, whatever code made it."""
+    own = [value for key, value in settings.items() if key != "dataset"]
+    return [*own, *_values(settings["parent"])] if settings.get("parent") else own
+
+
 def _versions(runs: Iterable[Document]) -> Versions:
     found: Versions = defaultdict(set)
     for run in runs:
         modules = run["provenance"].get("modules") if run["settings"] else None
         if not modules:
             continue
-        # A data set is known by its content, whatever code made it.
-        settings = [value for key, value in run["settings"].items() if key != "dataset"]
-        values = [*settings, *run["protocol"].get("metrics", ())]
+        values = [*_values(run["settings"]), *run["protocol"].get("metrics", ())]
         names = {value for value in values if isinstance(value, str) and is_own(value)}
         for name in names:
             of_others = set(map(module_of, names)) - {module_of(name)}

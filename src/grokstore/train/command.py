@@ -73,6 +73,7 @@ class Command:
             recover_all(store, display)
             plan = self._checked_plan(store)  # again, since the store may have gained runs meanwhile
             store.records.put_groups(self._selection.to_remember(store))
+            self._versions.record_vouching(store)
             commit_untrained(store, plan)
             display.say(describe_plan(plan, self._options))
             if executor:

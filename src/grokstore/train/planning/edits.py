@@ -50,6 +50,7 @@ class CodeVersions:
         self._sources = sources
         self._vouching = vouching
         self._alike: dict[str, set[str]] = defaultdict(set)  # by name: hashes that are as good as the present
+        self._unrecorded: dict[str, set[str]] = {}  # the names that are newly vouched for, by run_id
 
     def check_store(self, store: Store, cells: Sequence[Cell]) -> None:
         """Refuse if any stored run, under any label, had another version of these cells' code."""
@@ -65,7 +66,19 @@ class CodeVersions:
         for _, _, manifest in relevant:
             self._learn(manifest)
         for labels, names, manifest in relevant:
-            self._check(str(labels), names, [manifest, *manifest.get("resumed_with", [])])
+            environments = [manifest, *manifest.get("resumed_with", [])]
+            if self._check(str(labels), names, environments) and self._vouching:
+                self._unrecorded[labels.run_id] = names
+
+    def record_vouching(self, store: Store) -> None:
+        """Write what the user has vouched for into the manifests of the runs that had the older source."""
+        if not self._unrecorded:
+            return
+        with store.transaction():
+            for run_id in store.records.index(self._unrecorded):
+                run = store.records.get_run(run_id)
+                provenance = self._with_record(run.provenance, self._unrecorded[run_id])
+                store.records.put_run(replace(run, provenance=provenance))
 
     def admitted(self, plan: Plan) -> Plan:
         """The plan, if its stored traces had the present code. Those that cells are cut from are stamped."""
@@ -84,12 +97,15 @@ class CodeVersions:
 
     def stamped(self, trace: Trace, cells: Iterable[Cell]) -> Trace:
         """The trace with a record of the edits to these cells' code that were vouched for."""
-        names = {name for cell in cells for name in cell.own_code if self._alike[name]}
-        if not names:
-            return trace
-        vouched = {name: sorted(self._alike[name] | self._present(name)) for name in sorted(names)}
-        record = {**trace.provenance.get(VOUCHED, {}), **vouched}
-        return replace(trace, provenance={**trace.provenance, VOUCHED: record})
+        names = {name for cell in cells for name in cell.own_code}
+        return replace(trace, provenance=self._with_record(trace.provenance, names))
+
+    def _with_record(self, provenance: Mapping[str, Any], names: set[str]) -> Mapping[str, Any]:
+        earlier = provenance.get(VOUCHED, {})
+        vouched = {
+            name: sorted(self._alike[name] | self._present(name)) for name in names if self._alike[name]
+        }
+        return {**provenance, VOUCHED: {**earlier, **vouched}} if vouched else provenance
 
     def _present(self, name: str) -> set[str]:
         return set(self._sources.only([name]).hashes.values())
@@ -101,10 +117,13 @@ class CodeVersions:
             if present and present <= set(hashes):
                 self._alike[name] |= set(hashes) - present
 
-    def _check(self, subject: str, names: Iterable[str], environments: Sequence[Mapping[str, Any]]) -> None:
+    def _check(self, subject: str, names: Iterable[str], environments: Sequence[Mapping[str, Any]]) -> bool:
+        """Refuse an edit that nobody has vouched for. Returns whether there was any edit."""
+        edited = False
         for name in sorted(names):
             for environment in environments:
                 for module, digest in changed_modules(environment, self._sources.only([name])).items():
+                    edited = True
                     if self._vouching:
                         self._alike[name].add(digest)
                     elif digest not in self._alike[name]:
@@ -113,3 +132,4 @@ class CodeVersions:
                             f"{name} may now compute something else. If it does, give it a new name, drop "
                             "the old runs or use another store. If it does not, pass --harmless-edit."
                         )
+        return edited

@@ -2,6 +2,7 @@
 
 import collections
 import hashlib
+import io
 import random
 import types
 from collections.abc import Iterator, Mapping
@@ -22,7 +23,9 @@ def picture_of(root: object, name: str, modules: set[str]) -> Picture:
         value, path, depth = unseen.popleft()
         if (summary := _summary(value)) is not None:
             picture[path] = summary
-        elif id(value) not in seen and depth < MAX_DEPTH:
+            if not isinstance(value, torch.Tensor):  # which may have been given attributes, as in `p.steps`
+                continue
+        if id(value) not in seen and depth < MAX_DEPTH:
             seen[id(value)] = value
             unseen.extend((part, path + step, depth + 1) for step, part in _parts(value, modules))
     return picture
@@ -52,8 +55,10 @@ def _summary(value: object) -> object:
         return sorted(str(_summary(item)) for item in value)
     if isinstance(value, types.NoneType | int | float | complex | str | bytes | np.generic):
         return repr(value)
-    if type(value).__module__ == "itertools":  # `count` shows how far it is
-        return repr(value).partition(" at 0x")[0]
+    if isinstance(value, types.GeneratorType) and value.gi_frame is None:
+        return "exhausted"
+    if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+        return object()  # equal to nothing: an iterator is all state, and does not show how far it is
     return None
 
 
@@ -66,8 +71,6 @@ def _parts(value: object, modules: set[str]) -> Iterator[tuple[str, object]]:
         yield from ((f"[{position}]", item) for position, item in enumerate(value))
     elif isinstance(value, types.MethodType):
         yield ".__self__", value.__self__
-    elif isinstance(value, types.GeneratorType):
-        yield from _named(value.gi_frame.f_locals if value.gi_frame else {})
     elif isinstance(value, types.FunctionType):
         if value.__module__ in modules:
             yield ".__defaults__", value.__defaults__
