@@ -16,6 +16,7 @@ from grokstore.errors import GrokstoreError
 from grokstore.paper.compare.tables import compare_tables
 from grokstore.paper.quantities import PaperQuantities
 from grokstore.report.render import notation
+from grokstore.report.render.document import Table
 from grokstore.report.render.markup import render
 from grokstore.report.results import Results
 
@@ -26,6 +27,12 @@ LABELS = [LABEL, "a|b `c` *d* \\e &amp; [f](g) ~~h~~", "../up", "\x1b[31mred\n",
 def build_tables(store, study=None, names=None):
     """What `report tables` prints."""
     return choose_tables(PaperQuantities(Results(store, study)), names)
+
+
+@pytest.fixture
+def long_table():
+    rows = [[f"row {number}", "700 [400, 1,000]"] for number in range(1_300)]
+    return Table("long", "A sweep", ["Config", "Median epoch"], rows, ["The note."])
 
 
 @pytest.fixture(scope="module")
@@ -114,13 +121,23 @@ def test_labels_stay_text_in_csv_and_latex(labelled):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_latex_compiles(everything, labelled, tmp_path):
-    body = "\\clearpage\n".join(render([table], "latex") for table in (*everything, *labelled))
+def test_latex_compiles(everything, labelled, long_table, tmp_path):
+    body = "\\clearpage\n".join(render([table], "latex") for table in (*everything, *labelled, long_table))
     preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     (tmp_path / "all.tex").write_text(f"{preamble}\n{body}\\end{{document}}", encoding="utf-8")
     command = ["pdflatex", "-halt-on-error", "-draftmode", "all.tex"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert result.returncode == 0, result.stdout[-1000:]
+    assert "Float too large" not in result.stdout
+
+
+def test_a_long_table_continues_in_further_floats(long_table):
+    text = render([long_table], "latex")
+    floats = text.split(r"\begin{table}")[1:]
+    assert max(part.count("scriptsize") for part in floats) <= 22
+    assert re.findall(r"^row (\d+) &", text, re.MULTILINE) == list(map(str, range(1_300)))
+    assert [text.count(once) for once in (r"\caption", r"\label", "The note.")] == [1, 1, 1]
+    assert "The note." in floats[-1] and r"\ref{tab:long}, continued" in floats[-1]
 
 
 def test_out_writes_a_file_for_each_table_inside_the_folder(empty_store, labelled, tmp_path):

@@ -3,11 +3,15 @@
 import re
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 
 from grokstore.report.render.document import ShellCommand, Span, Table, column_spans, split_remark
 from grokstore.text import printable
 
 HEADER_WIDTH = 14  # characters in a line of a column's header
+PAGE_LINES = 41  # of a table that fit the article class's page, beside its caption and header
+NOTE_WIDTH = 100  # characters of the notes that take the room of one such line
+WAITING_FLOATS = 16  # LaTeX stops with an error when a few dozen wait for a page
 _LATIN = frozenset(map(chr, range(0xC0, 0x100))) - set("ÐÞðþ")
 _ESCAPES = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -90,15 +94,35 @@ def _tabular(table: Table) -> list[str]:
     ]
 
 
-def latex(table: Table) -> str:
-    if not table.rows:
-        return rf"\noindent {_text(table.title)}: {' '.join(map(_text, table.footnotes))}\par"
-    caption = f"{table.caption or table.title + '.'} {table.credit}".rstrip()
+def _height(row: Sequence[str], labels: int) -> float:
+    """In lines of the table, of which a remark beneath a value takes most of one."""
+    return 1 + 0.85 * max((_value(cell).count(r"\scriptsize") for cell in row[labels:]), default=0)
+
+
+def _pages(table: Table) -> list[Table]:
+    """The table in parts that each fit a page, with the notes in the last. A float never breaks by itself."""
+    pages: list[list[Sequence[str]]] = [[]]
+    used = 0.0
+    for row in table.rows:
+        height = _height(row, table.labels)
+        if used + height > PAGE_LINES:
+            pages.append([])
+            used = 0
+        pages[-1].append(row)
+        used += height
+    notes_height = sum(map(len, table.notes)) / NOTE_WIDTH
+    if used + notes_height > PAGE_LINES and len(pages[-1]) > 1:
+        half = len(pages[-1]) // 2
+        pages[-1:] = [pages[-1][:half], pages[-1][half:]]
+    *earlier, last = pages
+    return [*(replace(table, rows=rows, notes=()) for rows in earlier), replace(table, rows=last)]
+
+
+def _float(table: Table, heading: Sequence[str]) -> str:
     lines = [
         r"\begin{table}[htbp]",
         r"\centering\small\setlength{\tabcolsep}{4pt}",
-        rf"\caption{{{_text(caption)}}}",
-        rf"\label{{tab:{table.identifier}}}",
+        *heading,
         r"\smallskip",
         *_tabular(table),
     ]
@@ -106,3 +130,17 @@ def latex(table: Table) -> str:
         notes = " ".join(map(_text, table.notes))
         lines.append(rf"\par\smallskip{{\footnotesize\raggedright {notes}\par}}")
     return "\n".join([*lines, r"\end{table}"])
+
+
+def latex(table: Table) -> str:
+    if not table.rows:
+        return rf"\noindent {_text(table.title)}: {' '.join(map(_text, table.footnotes))}\par"
+    caption = f"{table.caption or table.title + '.'} {table.credit}".rstrip()
+    label = f"tab:{table.identifier}"
+    first, *further = _pages(table)
+    floats = [_float(first, [rf"\caption{{{_text(caption)}}}", rf"\label{{{label}}}"])]
+    for number, page in enumerate(further, 1):
+        if number % WAITING_FLOATS == 0:
+            floats.append(r"\clearpage")
+        floats.append(_float(page, [rf"\tablename~\ref{{{label}}}, continued.\par"]))
+    return "\n".join(floats)
