@@ -1,4 +1,5 @@
 import shutil
+from functools import partial
 
 import h5py
 import numpy as np
@@ -149,6 +150,41 @@ def test_a_changed_metric_is_never_pooled_with_the_old(logged):
     assert lengths(logged) == [10, 20, 30]
     measure(logged, scaled, name="length", seed=2, replace=True, quiet=True)
     assert logged.cube().length.sum("epoch").values.ravel().round(9).tolist() == [0, 120]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def small(weights, limit=LIMIT): return (weights['w'] < limit).sum()",
+        "def small(weights, *, limit=LIMIT): return (weights['w'] < limit).sum()",
+        "limit = LIMIT\ndef small(weights): return sum(w < limit for w in weights['w'])",
+        "def below(w): return w < LIMIT\ndef small(weights): return below(weights['w']).sum()",
+        "small = partial(lambda weights, limit: (weights['w'] < limit).sum(), limit=LIMIT)",
+        "small = (lambda limit: lambda weights: (weights['w'] < limit).sum())(LIMIT)",
+    ],
+)
+def test_another_constant_is_another_metric_though_the_last_value_is_the_same(logged, source):
+    def with_limit(limit):
+        names = {"partial": partial, "__name__": "notebook"}
+        exec(source.replace("LIMIT", str(limit)), names)
+        return names["small"]
+
+    measure(logged, with_limit(1), name="small", quiet=True)
+    assert measure(logged, with_limit(1), name="small", quiet=True).already == 3
+    with pytest.raises(GrokstoreError, match="--replace"):
+        measure(logged, with_limit(7), name="small", quiet=True)
+
+
+def test_a_metric_that_counts_its_calls_or_calls_itself_stays_the_same(logged):
+    calls = 0
+
+    def counting(weights, again=True):
+        nonlocal calls
+        calls += 1
+        return counting(weights, False) if again else length(weights)
+
+    measure(logged, counting, quiet=True)
+    assert measure(logged, counting, quiet=True).already == 3
 
 
 def test_a_value_is_shown_only_with_the_weights_that_it_was_measured_on(logged):

@@ -100,7 +100,7 @@ class Measuring:
         return earlier is not None and earlier.weights.get(epoch) == _weights_hash(run, epoch)
 
     def _require_unchanged(self) -> None:
-        """Compare the code's hash and, since that misses helpers and globals, one value that was stored."""
+        """Compare the code's hash and, since that misses arrays and other modules, one stored value."""
         changed = any(found.code_sha256 != self.metric.code_sha256 for found in self._earlier.values())
         if changed or not self._repeats_a_stored_value():
             raise GrokstoreError(

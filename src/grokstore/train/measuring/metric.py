@@ -4,7 +4,6 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import CodeType
 from typing import TYPE_CHECKING, Any, Self
 
 from grokstore.errors import GrokstoreError
@@ -15,6 +14,7 @@ from grokstore.study import own_code
 from grokstore.study.cell import canonical_hash
 from grokstore.study.setting_types import is_own
 from grokstore.text import unknown
+from grokstore.train.measuring.fingerprint import fingerprint
 
 if TYPE_CHECKING:
     from grokstore.nn.data import Examples
@@ -72,8 +72,8 @@ class MetricFunction:
 
     @functools.cached_property
     def code_sha256(self) -> str:
-        """Of the function's own code, without its comments, its place in a file or its helpers."""
-        return canonical_hash(self.name if self.built_in else _code_of(self.function))
+        """Of the function's code, and of the constants and helpers that it reads."""
+        return canonical_hash(self.name if self.built_in else fingerprint(self.function))
 
     def on_weights(self, weights: Arrays) -> Values:
         return self._checked(self.function(weights))
@@ -93,20 +93,3 @@ class MetricFunction:
             raise GrokstoreError(f"{standard[0]} is a standard metric. Give this value another name.")
         check_metric_names(values)
         return {name: as_number(name, value) for name, value in values.items()}
-
-
-def _code_of(function: Any) -> Any:
-    """A function's instructions, names and constants, as JSON values."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    function = inspect.unwrap(function)
-    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
-    return _constant(code)
-
-
-def _constant(value: Any) -> Any:
-    if isinstance(value, CodeType):
-        return [value.co_code.hex(), value.co_names, [_constant(inner) for inner in value.co_consts]]
-    if isinstance(value, frozenset):  # whose order differs from one process to the next
-        return sorted(map(repr, value))
-    return repr(value)
