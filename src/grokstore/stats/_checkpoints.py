@@ -11,7 +11,13 @@ from grokstore.sparse.cells import Cells
 from grokstore.stats._arguments import quoted
 from grokstore.stats._measurements import Measurements
 from grokstore.stats._runs import Runs
-from grokstore.stats._token_tables import Frequencies, TokenTable, finite_tables, token_tables, whole_numbers
+from grokstore.stats._token_tables import (
+    Frequencies,
+    TableGeometry,
+    finite_tables,
+    token_tables,
+    whole_numbers,
+)
 
 
 def geometry(
@@ -61,15 +67,15 @@ def geometry(
     sizes = {**runs.cells.sizes, "checkpoint": len(epochs)}
     tables = Cells(sizes, runs.cells.labels, runs.cells.flat[run] * len(epochs) + column)
 
-    measures: dict[str, Callable[[TokenTable], float]] = {
-        "effective_dim": TokenTable.effective_dim,
-        "rank_90": partial(TokenTable.variance_rank, fraction=0.9),
-        "rank_99": partial(TokenTable.variance_rank, fraction=0.99),
-        "fve_top5": TokenTable.fve,
-        "norm_cv": TokenTable.norm_cv,
+    measures: dict[str, Callable[[TableGeometry], float]] = {
+        "effective_dim": TableGeometry.effective_dim,
+        "rank_90": partial(TableGeometry.variance_rank, fraction=0.9),
+        "rank_99": partial(TableGeometry.variance_rank, fraction=0.99),
+        "fve_top5": TableGeometry.fve,
+        "norm_cv": TableGeometry.norm_cv,
     }
     if frequencies is not None:
-        measures["fve_given"] = partial(TokenTable.fve, frequencies=whole_numbers(frequencies))
+        measures["fve_given"] = partial(TableGeometry.fve, frequencies=whole_numbers(frequencies))
     columns = {name: np.full(len(tables), np.nan) for name in measures}
     for row, table in finite_tables(e, tables, cyclic=True):
         for name, measure in measures.items():

@@ -1,15 +1,14 @@
 """The shape of token tables, and the entropy of attention."""
 
-from collections.abc import Hashable, Sequence
 from functools import partial
 
 import numpy as np
 import xarray as xr
 
-from grokstore.stats._arguments import Dims, quoted
+from grokstore.stats._arguments import Dims, dim_names, quoted
 from grokstore.stats._token_tables import (
     Frequencies,
-    TokenTable,
+    TableGeometry,
     checked_tables,
     entropy,
     filled_cells,
@@ -37,7 +36,7 @@ def effective_dim(e: xr.DataArray) -> xr.DataArray:
         >>> round(stats.effective_dim(e).item(), 1)
         29.2
     """
-    return measure_tables(e, "effective_dim", TokenTable.effective_dim)
+    return measure_tables(e, "effective_dim", TableGeometry.effective_dim)
 
 
 def variance_rank(e: xr.DataArray, fraction: float = 0.9) -> xr.DataArray:
@@ -59,7 +58,7 @@ def variance_rank(e: xr.DataArray, fraction: float = 0.9) -> xr.DataArray:
     if not 0 < fraction <= 1:
         raise ValueError(f"fraction must be above 0 and at most 1, such as 0.9, not {fraction!r}")
     return measure_tables(
-        e, "variance_rank", partial(TokenTable.variance_rank, fraction=fraction)
+        e, "variance_rank", partial(TableGeometry.variance_rank, fraction=fraction)
     ).assign_attrs(fraction=fraction)
 
 
@@ -86,7 +85,7 @@ def fourier_fve(e: xr.DataArray, frequencies: Frequencies = None) -> xr.DataArra
         0.15
     """
     return measure_tables(
-        e, "fourier_fve", partial(TokenTable.fve, frequencies=whole_numbers(frequencies)), cyclic=True
+        e, "fourier_fve", partial(TableGeometry.fve, frequencies=whole_numbers(frequencies)), cyclic=True
     )
 
 
@@ -105,7 +104,7 @@ def norm_cv(e: xr.DataArray) -> xr.DataArray:
         >>> round(stats.norm_cv(e).item(), 3)
         0.086
     """
-    return measure_tables(e, "norm_cv", TokenTable.norm_cv)
+    return measure_tables(e, "norm_cv", TableGeometry.norm_cv)
 
 
 def fourier_spectrum(e: xr.DataArray) -> xr.DataArray:
@@ -162,5 +161,5 @@ def attention_entropy(
             f"attention weights must be probabilities that sum to 1 along {key!r}; apply softmax"
         )
     nats: xr.DataArray = xr.apply_ufunc(entropy, weights.astype(np.float64), input_core_dims=[[key]])
-    names: Sequence[Hashable] = nats.dims if dim is None else [dim] if isinstance(dim, str) else dim
+    names = nats.dims if dim is None else dim_names(dim)
     return nats.mean([name for name in names if name in nats.dims]).rename("attention_entropy")

@@ -24,7 +24,7 @@ def entropy(shares: Floats) -> Floats:
     return np.asarray(-(shares * np.log(np.where(shares > 0, shares, 1))).sum(axis=-1))
 
 
-class TokenTable:
+class TableGeometry:
     """The measures of one finite table, which share its decompositions. Equal rows have only a norm CV."""
 
     def __init__(self, rows: Floats, order: Ints) -> None:
@@ -95,7 +95,7 @@ def token_tables(cube: xr.Dataset) -> xr.DataArray:
     return checked_tables(cube["token_embedding"])
 
 
-def finite_tables(e: xr.DataArray, cells: Cells, cyclic: bool) -> Iterator[tuple[int, TokenTable]]:
+def finite_tables(e: xr.DataArray, cells: Cells, cyclic: bool) -> Iterator[tuple[int, TableGeometry]]:
     """Each row's table without its padding, leaving out those that are not finite."""
     phases = cells.gather(e[PHASE]) if cyclic and PHASE in e.coords else None
     in_order = "token" not in e.coords or np.array_equal(e["token"], np.arange(e.sizes["token"]))
@@ -114,7 +114,7 @@ def finite_tables(e: xr.DataArray, cells: Cells, cyclic: bool) -> Iterator[tuple
         if np.isfinite(table).all():
             yield (
                 row,
-                TokenTable(
+                TableGeometry(
                     table, np.arange(len(table)) if phases is None else _order(phases[row], len(table))
                 ),
             )
@@ -138,7 +138,7 @@ def filled_cells(e: xr.DataArray) -> Cells:
 
 
 def measure_tables(
-    e: xr.DataArray, name: str, measure: Callable[[TokenTable], float], cyclic: bool = False
+    e: xr.DataArray, name: str, measure: Callable[[TableGeometry], float], cyclic: bool = False
 ) -> xr.DataArray:
     """One value for each table. A `cyclic` measure needs the tokens in Fourier order."""
     cells = filled_cells(checked_tables(e))
