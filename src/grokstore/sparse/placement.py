@@ -81,7 +81,8 @@ class Placement:
 
 def _key_at(key: Index, places: tuple[Index, ...]) -> Index:
     """A key at these places along its first axes. It has length 1 along an axis on which it does not vary."""
-    return key[tuple(index if size > 1 else 0 for index, size in zip(places, key.shape, strict=False))]
+    at = tuple(index if size > 1 else 0 for index, size in zip(places, key.shape, strict=False))
+    return np.asarray(key[at])
 
 
 @dataclass(frozen=True, eq=False)

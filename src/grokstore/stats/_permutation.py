@@ -37,7 +37,7 @@ def _count_beyond(left: Floats, right: Floats, distance: float) -> int:
 def _sampled_sides(total: int, drawn: int) -> Ints:
     """Seeded random choices of so many among the total, as rows of 0 and 1."""
     choice = (np.arange(total) < drawn).astype(np.int8)
-    return np.random.default_rng(0).permuted(np.tile(choice, (SAMPLES, 1)), axis=1)
+    return np.asarray(np.random.default_rng(0).permuted(np.tile(choice, (SAMPLES, 1)), axis=1))
 
 
 @lru_cache(maxsize=4)

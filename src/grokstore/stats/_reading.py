@@ -220,6 +220,8 @@ def _joined(points: Points, others: Points) -> Points:
     """The points of two sets of runs together."""
     if not len(others.run):
         return points
-    run, epoch, value = map(np.concatenate, zip(points, others, strict=True))
+    run = np.concatenate([points.run, others.run])
+    epoch = np.concatenate([points.epoch, others.epoch])
+    value = np.concatenate([points.value, others.value])
     order = np.argsort(run, kind="stable")
     return Points(run[order], epoch[order], value[order])

@@ -69,7 +69,8 @@ class Metric:
         if not np.array_equal(self.epochs[epoch_key.ravel()], labels):
             return None
         runs = np.broadcast_to(self.cells.runs(run_keys), (*shape[:-1], 1)).ravel()
-        rows = np.flatnonzero(runs >= 0).astype(np.int16 if len(runs) < 2**15 else np.int32)
+        rows: NDArray[Any] = np.flatnonzero(runs >= 0)
+        rows = rows.astype(np.int16 if len(runs) < 2**15 else np.int32)  # there is one for every value
         if not len(rows):
             return None
         histories = [self.histories[run] for run in runs[rows].tolist()]
