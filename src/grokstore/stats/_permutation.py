@@ -37,12 +37,14 @@ def _count_beyond(left: Floats, right: Floats, distance: float) -> int:
 def _sampled_sides(total: int, drawn: int) -> Ints:
     """Seeded random choices of so many among the total, as rows of 0 and 1."""
     choice = (np.arange(total) < drawn).astype(np.int8)
-    return np.asarray(np.random.default_rng(0).permuted(np.tile(choice, (SAMPLES, 1)), axis=1))
+    sides: Ints = np.random.default_rng(0).permuted(np.tile(choice, (SAMPLES, 1)), axis=1)
+    return sides
 
 
 @lru_cache(maxsize=4)
 def _sampled_signs(total: int) -> Ints:
-    return 2 * np.random.default_rng(0).integers(0, 2, (SAMPLES, total), np.int8) - 1
+    """Seeded random rows of +1 and −1."""
+    return np.asarray(2 * np.random.default_rng(0).integers(0, 2, (SAMPLES, total), np.int8) - 1)
 
 
 def _sampled_p(weights: Ints, scores: Floats, distance: float) -> float:
