@@ -48,6 +48,13 @@ def test_frequencies_that_stand_in_for_each_other_are_key_together():
     assert len(keys(inside)) >= 9
 
 
+def test_a_cheap_frequency_is_key_if_the_others_alone_give_wrong_answers():
+    inside = model({11: 0.15})
+    inside["logits"] += 8 * wave(1, A + B - ANSWER + 0.7)  # which peaks beside the right answer
+    assert stats.key_frequencies(inside).cost.sel(frequency=11) < 2
+    assert keys(inside) == [1, 11]
+
+
 def test_a_model_that_guesses_has_no_key_frequency():
     assert keys(model({3: 0})) == []
 

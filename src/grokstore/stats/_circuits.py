@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from grokstore.stats.pairs import LogitWaves, in_fourier_order, scores
 
+KEPT_ACCURACY = 0.95  # the share of a model's held-out accuracy that its key frequencies alone must keep
+
 
 def key_frequencies(activations: xr.Dataset, factor: float = 2.0) -> xr.Dataset:
     """The frequencies that a model relies on, found by removing each in turn from its logits.
@@ -16,6 +18,7 @@ def key_frequencies(activations: xr.Dataset, factor: float = 2.0) -> xr.Dataset:
     Multiplication and division take discrete logarithms, and leave out the pairs with a zero. A frequency
     is key if its removal multiplies the held-out loss by more than `factor`. Many frequencies can stand
     in for each other, so while the others still get most held-out pairs right, the next costliest is key too.
+    So it is while the key ones alone keep under 95% of the held-out accuracy of a model that gets most right.
     A model that has not generalised may have none.
 
     Args:
@@ -45,11 +48,16 @@ def key_frequencies(activations: xr.Dataset, factor: float = 2.0) -> xr.Dataset:
         coords={"frequency": list(waves.frequencies)},
         attrs={"factor": factor},
     )
-    whole = scores(waves.pairs, waves.logits)["test_loss"]
-    cost = found["test_loss"] / max(whole, np.finfo(float).tiny)
+    whole = scores(waves.pairs, waves.logits)
+    cost = found["test_loss"] / max(whole["test_loss"], np.finfo(float).tiny)
+    # No choice of frequencies is asked for more than all of them together give.
+    accuracy = min(whole["test_acc"], scores(waves.pairs, waves.only(waves.frequencies))["test_acc"])
+    needed = KEPT_ACCURACY * accuracy if accuracy > 0.5 else 0
     keys = cost["frequency"][cost > factor].values.tolist()
     for k in cost.sortby(-cost)["frequency"].values[len(keys) :].tolist():
-        if not scores(waves.pairs, waves.without(keys))["test_acc"] > 0.5:
+        others_suffice = scores(waves.pairs, waves.without(keys))["test_acc"] > 0.5
+        keys_fall_short = scores(waves.pairs, waves.only(keys))["test_acc"] < needed
+        if not (others_suffice or keys_fall_short):
             break
         keys.append(k)
     return found.assign(key=found["frequency"].isin(keys), cost=cost)
