@@ -136,6 +136,14 @@ def test_a_note_compares_over_the_whole_sweep_within_each_value(empty_store):
     assert "sgd: 2.00× [" in built.notes[0] and built.notes[0].endswith("p 0.00025.")  # 2 / 20³
 
 
+def test_a_note_says_when_the_correction_leaves_no_row_a_chance(empty_store):
+    add(empty_store, "adam", [100, 200, 300, 400])
+    add(empty_store, "sgd", [1100, 1200, 1300, 1400])
+    assert "no row's p could" not in " ".join(table(empty_store, "adam").notes)  # 2 / 70
+    add(empty_store, "lion", [2100, 2200, 2300, 2400])
+    assert "no row's p could be below 0.05" in " ".join(table(empty_store, "adam").notes)
+
+
 def test_a_baseline_may_be_a_depth_and_a_row_that_never_crosses_gets_a_bound(empty_store):
     add(empty_store, "c", [500] * 4)
     add(empty_store, "c", [np.inf] * 4, depth=2)

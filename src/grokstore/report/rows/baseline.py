@@ -21,6 +21,7 @@ from grokstore.text import counted
 Key = TypeVar("Key", bound=Hashable)
 
 HEADER = ("Time ratio", "Holm's p")
+LEVEL = 0.05
 MOST_ARMS = 20  # configs or values for which a note gives the ratio over the whole sweep
 _VARIABLES = ("ratio", "ratio_lo", "ratio_hi", "ratio_min", "ratio_max", "p", "a_faster")
 
@@ -182,6 +183,8 @@ class Comparison:
                 "p is that of the exact rank test, after Holm's correction for "
                 f"{counted(len(self.adjusted), 'test')}. The ratios' intervals are not corrected."
             )
+            if min(_least_p(self.results[row]) for row in self.adjusted) * len(self.adjusted) >= LEVEL:
+                yield f"With so few runs, no row's p could be below {LEVEL}, however large the difference."
         if any(
             result["ratio_lo"] == 0 and result["ratio_hi"] == math.inf for result in self.results.values()
         ):
@@ -190,6 +193,13 @@ class Comparison:
             yield "A ratio that is more or less than a number has that as the near end of its 95% interval."
         named = {self.group.row_name(row): result["note"] for row, result in self.results.items()}
         yield from reasons(named, "Time ratio of ")
+
+
+def _least_p(result: Mapping[str, Any]) -> float:
+    """A floor on the rank test's p: the chance of the most extreme order, and of its mirror image if any."""
+    runs_a = int(result["runs_a"])
+    runs_b = int(result["runs_b"])
+    return (2 if runs_a == runs_b else 1) / math.comb(runs_a + runs_b, runs_a)
 
 
 def _is_one_sided(result: Mapping[str, Any]) -> bool:
@@ -224,4 +234,5 @@ def _compare(group: GroupRows, row: Row, reference: Row, horizon: float) -> dict
         result = stats.compare(
             cube.sel(config=row.config), row.depth, reference.depth, along=DEPTH, **options
         )
-    return {name: result[name].item() for name in _VARIABLES} | {"note": for_a_table(result["note"].item())}
+    values = {name: result[name].item() for name in (*_VARIABLES, "runs_a", "runs_b")}
+    return values | {"note": for_a_table(result["note"].item())}
