@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -163,6 +164,20 @@ def test_a_large_sweep_gets_an_overview_that_says_how_to_get_the_rest(optimizers
     assert list(draw(optimizers, "s", only=["crossings"])) == ["crossings-s", "crossings-s_p2"]
     with pytest.raises(GrokstoreError, match="Did you mean 'crossings'"):
         catalogue.choose(["s"], only=["crosings"])
+
+
+def test_one_column_shows_every_law_with_its_marks_and_its_interval_whole(optimizers):
+    catalogue = Catalogue(Results(optimizers))
+    overview = catalogue.choose(["s"])
+    scaling = replace(overview, plots=[plot for plot in overview.plots if plot.kind == "scaling-alpha"])
+    with style(3.25):
+        axes = [ax for page in catalogue.draw(scaling) for ax in page.figure.axes]
+    assert len(axes) == 12
+    for ax in axes:
+        (name,) = ax.get_legend().get_texts()
+        assert all(line.count("[") == line.count("]") for line in name.get_text().split("\n"))
+        left, right = ax.transData.transform([(0.2, 500), (0.8, 500)])[:, 0]
+        assert min(left - ax.bbox.x0, ax.bbox.x1 - right) > 3 * ax.figure.dpi / 72
 
 
 def test_every_figure_fits_one_column_and_leaves_the_plot_most_of_it(sweep):

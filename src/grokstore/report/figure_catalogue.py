@@ -26,7 +26,7 @@ class Choice:
     """The plots to draw."""
 
     plots: Sequence[Plot]
-    first_pages: bool = False  # whether to stop at each plot's first page
+    first_pages: bool = False  # whether to stop at each plot's `overview_pages`
     rest: str = ""  # what is left out, and how to get it
 
 
@@ -105,7 +105,8 @@ class Catalogue:
             try:
                 with reporting():
                     pages = plot.pages()
-                for page, make in enumerate(pages[:1] if choice.first_pages else pages, 1):
+                shown = pages[: plot.overview_pages] if choice.first_pages else pages
+                for page, make in enumerate(shown, 1):
                     with reporting():
                         drawn = Drawn(plot, make(), page, len(pages))
                     print(printable(f"[{number}/{total}] {drawn.title}"), file=sys.stderr, flush=True)

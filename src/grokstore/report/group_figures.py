@@ -1,6 +1,7 @@
 """The figures that any group gets, wherever it has the data. Each kind is a method of `GroupPlots`."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 
@@ -131,13 +132,14 @@ class GroupPlots:
             fewest = 2 if setting == BRANCH_EPOCH else 3
             law = "" if setting == BRANCH_EPOCH else " The law is fitted with the censored runs."
             if is_number(series, setting) and len(values_along(series, setting)) >= fewest:
-                yield self._plot(
+                plot = self._plot(
                     f"scaling-{self._stem(setting, axes)}",
                     f"Crossing time against {setting}",
                     f"Each run's first crossing.{law}",
                     partial(_scaling_pages, series, setting),
                     overview=True,
                 )
+                yield replace(plot, overview_pages=2)  # so that one column still shows a dozen lines
 
     def _crossings(self) -> Plot:
         def pages() -> list[Page]:

@@ -23,6 +23,7 @@ class Plot:
     overview: bool = False  # whether it is drawn however large the store is
     expected: bool = False  # whether its absence is worth a line
     remedy: Sequence[str] = ()  # the words of a command that would give it runs. They hold no path
+    overview_pages: int = 1  # the most that an overview draws
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Whole figures: one Axes, or a grid of panels where one would be crowded."""
 
 import math
+import re
 import textwrap
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -111,6 +112,12 @@ def _at_equals(text: str, most: int) -> list[str]:
     return text.replace(" = ", " =\n", 1).split("\n") if len(text) > most else [text]
 
 
+def _wrapped(text: str, most: int) -> str:
+    """In lines of this many characters, of which none ends inside an interval."""
+    joined = re.sub(r"(\[\S+,) (\S+\])", "\\1\N{NO-BREAK SPACE}\\2", text)
+    return textwrap.fill(joined, most, break_long_words=False).replace("\N{NO-BREAK SPACE}", " ")
+
+
 def _name_panel(ax: Axes, width: float) -> float:
     """Name the panel's sets above it, and give the height that this takes. Both are in inches."""
     points = 7 if width > 2.5 else 6
@@ -123,7 +130,7 @@ def _name_panel(ax: Axes, width: float) -> float:
         elif most > 80:
             parts = [";  ".join(pair) for pair in chunks(parts, 2)]
         parts = [piece for part in parts for piece in _at_equals(part, most)]
-        line.set_label("\n".join(textwrap.fill(part, most, break_long_words=False) for part in parts))
+        line.set_label("\n".join(_wrapped(part, most) for part in parts))
     legend = ax.legend(
         handles=names,
         loc="lower left",

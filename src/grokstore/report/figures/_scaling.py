@@ -14,7 +14,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 from grokstore import stats
 from grokstore.report.design import spelled
 from grokstore.report.figures._axes import given_or_new
-from grokstore.report.figures._colours import BLUE, GREY, PALETTE, shades
+from grokstore.report.figures._colours import BLUE, GREY, INK, PALETTE, shades
 from grokstore.report.figures._labels import plain, short
 from grokstore.report.figures._legend import NAME, entry, finish, room
 from grokstore.report.figures._marks import line_styles, mark_crossings, spread
@@ -103,7 +103,7 @@ def _law(line: Line, setting: str) -> tuple[xr.Dataset | None, str]:
 
 
 def _draw_line(
-    sweep: Sweep, line: Line, ax: Axes, offset: float, width: float, style: dict[str, Any]
+    sweep: Sweep, line: Line, ax: Axes, offset: float, width: float, style: dict[str, Any], alone: bool
 ) -> None:
     """One line's runs, `offset` from their values and spread over `width`, with its law or its medians."""
     places = sweep.places[[sweep.values.index(run_set.value(sweep.setting)) for run_set in line]]
@@ -117,6 +117,8 @@ def _draw_line(
         entry(ax, "medians", color=GREY, linewidth=0.7, marker="_", markersize=7)
     else:
         style = style | {"linewidth": 1.5}
+        if alone:  # and so free to stand out from its runs, which are often dense enough to hide it
+            style |= {"color": INK, "linewidth": 1.0, "zorder": 4}
         fitted = np.exp(law["intercept"].item() + law["exponent"].item() * places)
         ax.plot(sweep.on_axis(places), fitted, gid="law", **style)
         entry(ax, "power law [95% interval]", color=GREY, linewidth=1.5)
@@ -152,9 +154,11 @@ def draw_scaling(sweep: Sweep, series: Sequence[RunSet], ax: Axes) -> None:
     for line, colour, linestyle, offset in zip(
         lines, colours, line_styles(colours), spread(len(lines), width), strict=True
     ):
-        _draw_line(sweep, line, ax, offset, width / len(lines), {"color": colour, "linestyle": linestyle})
+        line_style = {"color": colour, "linestyle": linestyle}
+        _draw_line(sweep, line, ax, offset, width / len(lines), line_style, alone=len(lines) == 1)
     times = np.concatenate([run_set.runs["time"].to_numpy() for run_set in series]).clip(min=1)
-    ends = np.array([sweep.places[0] - 0.4 * sweep.gap, sweep.places[-1] + 0.4 * sweep.gap])
+    margin = max(0.4 * sweep.gap, 0.06 * np.ptp(sweep.places))
+    ends = np.array([sweep.places[0] - margin, sweep.places[-1] + margin])
     if sweep.setting == BRANCH_EPOCH:
         style: dict[str, Any] = {"color": GREY, "linewidth": 0.7, "linestyle": ":"}
         ax.plot(np.exp(ends), np.exp(ends), gid="branch", **style)
