@@ -55,3 +55,15 @@ def test_label_noise_changes_exactly_its_share_of_the_training_classes():
     assert [len(wrong(noise)) for noise in (0.0, 0.1, 0.29, 1.0)] == [0, 20, 58, 200]
     assert wrong(0.1) < wrong(0.29) and wrong(0.1) != wrong(0.1, partition=2)
     assert len({(target - a - b) % 20 for a, b, target in wrong(1.0)}) == 19
+
+
+@pytest.mark.parametrize(("bits", "more"), [(8, 200), (14, 7_000), (40, 1_000)])
+def test_more_examples_of_parity_hold_out_none_that_fewer_trained_on(bits, more):
+    def inputs(train_examples, partition):
+        config = Config(dataset="parity", model="mlp", bits=bits, train_examples=train_examples)
+        return [{row.tobytes() for row in part.tokens.numpy()} for part in split(config, partition)]
+
+    fewer, _ = inputs(100, 1)
+    train, held_out = inputs(more, 1)
+    assert len(train) == more and fewer < train and train.isdisjoint(held_out)
+    assert fewer != inputs(100, 2)[0]

@@ -158,7 +158,7 @@ def test_a_file_past_the_limit_is_refused_before_its_arrays_are_read(read, monke
     ("bits", "train_examples", "examples"), [(8, 0, 256), (14, 5_000, 15_000), (70, 9, 10_009)]
 )
 def test_parity(bits, train_examples, examples):
-    task = parity_task(bits, 3, train_examples)
+    task = parity_task(bits, 3, train_examples, 42)
     assert task.inputs.shape == (examples, bits) and np.unique(task.inputs).tolist() == [-1, 1]
     assert len({row.tobytes() for row in task.inputs}) == examples
     assert (task.inputs[:, :3].prod(1) == 1 - 2 * task.targets).all()

@@ -54,10 +54,8 @@ def answers(config: Config) -> Table:
         raise GrokstoreError(f"{error}.") from None
 
 
-def load_task(config: Config) -> Task:
-    """The task that a config names."""
-    if config.dataset == "parity":
-        return parity_task(config.bits, config.parity_bits, config.train_examples)
+def _listed_task(config: Config) -> Task:
+    """The task of a table or of the user's data, whose examples are the same for every partition."""
     if config.dataset:
         return datasets.load(config)
     if is_own(config.operation):
@@ -67,7 +65,18 @@ def load_task(config: Config) -> Task:
 
 def task_shape(config: Config) -> Shape:
     """The true shape of a config's task. Only the user's own table has to be made for it."""
-    return load_task(config).shape if is_own(config.operation) else config.shape
+    return _listed_task(config).shape if is_own(config.operation) else config.shape
+
+
+def _shuffled_task(config: Config, partition: int) -> tuple[Task, list[int]]:
+    """A config's task, and the order in which the partition draws its examples."""
+    if config.dataset == "parity":  # too many to list, so they are made in that order
+        task = parity_task(config.bits, config.parity_bits, config.train_examples, partition)
+        return task, list(range(task.shape.examples))
+    task = _listed_task(config)
+    order = list(range(task.shape.examples))
+    random.Random(partition).shuffle(order)
+    return task, order
 
 
 def split(config: Config, partition: int) -> tuple[Examples, Examples]:
@@ -75,13 +84,11 @@ def split(config: Config, partition: int) -> tuple[Examples, Examples]:
 
     Where the task has its own test set, that is held out whatever the partition.
     """
-    task = load_task(config)
+    task, order = _shuffled_task(config, partition)
     try:
         size = config.training_size(task.shape)
     except ValueError as error:
         raise GrokstoreError(f"{error}.") from None
-    order = list(range(task.shape.examples))
-    random.Random(partition).shuffle(order)
     train = _examples(task, order[:size])
     test_set = list(range(task.shape.examples, len(task.targets)))
     held_out = _examples(task, test_set or order[size:])

@@ -22,21 +22,27 @@ def parity_shape(bits: int, train_examples: int) -> Shape:
     return Shape(examples=examples, held_out=0, inputs=(bits,), tokens=0, classes=2)
 
 
-def parity_task(bits: int, parity_bits: int, train_examples: int) -> Task:
-    """The parity task. No input comes twice, so no split has one on both sides."""
+def parity_task(bits: int, parity_bits: int, train_examples: int, partition: int) -> Task:
+    """Distinct inputs in the partition's order, whose first are to be trained on.
+
+    The order does not depend on their number. So a larger training set contains a smaller one, and a branch
+    that adds examples holds out none that its parent trained on.
+    """
     shape = parity_shape(bits, train_examples)
-    numbers = _distinct_numbers(bits, shape.examples)
+    numbers = _drawn_numbers(bits, shape.examples, partition)
     packed = np.frombuffer(b"".join(number.to_bytes(bits // 8 + 1, "little") for number in numbers), np.uint8)
     digits = np.unpackbits(packed.reshape(len(numbers), -1), axis=1, count=bits, bitorder="little")
     targets = digits[:, :parity_bits].sum(axis=1, dtype=np.int64) % 2
     return Task(np.where(digits, np.float32(-1), np.float32(1)), targets, shape)
 
 
-def _distinct_numbers(bits: int, count: int) -> list[int]:
-    if count == 2**bits:
-        return list(range(count))
-    generator = random.Random("parity")
-    numbers: dict[int, None] = {}
-    while len(numbers) < count:
-        numbers[generator.getrandbits(bits)] = None
-    return list(numbers)
+def _drawn_numbers(bits: int, count: int, partition: int) -> list[int]:
+    """The start of a Fisher–Yates shuffle of all the numbers of so many bits."""
+    generator = random.Random(f"{partition}/parity")
+    moved: dict[int, int] = {}  # the number at each place that no longer has its own
+    numbers = []
+    for place in range(count):
+        chosen = generator.randrange(place, 2**bits)
+        numbers.append(moved.get(chosen, chosen))
+        moved[chosen] = moved.pop(place, place)
+    return numbers
