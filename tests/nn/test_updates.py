@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import random
 import sys
 from fnmatch import fnmatch
 
@@ -111,8 +112,9 @@ def plain_loop(*stretches):
             if any(fnmatch(name, pattern) for pattern in config.rewind):
                 weight.data.copy_(initial[name])
                 optimizer.state[weight] = new_optimizer(config, [weight]).state[weight]
-        for _ in range(made, last):
+        for epoch in range(made, last):
             t += 1
+            torch.manual_seed(random.Random(f"1@{epoch}").getrandbits(32))  # for dropout
             optimizer.param_groups[0].update(
                 lr=config.learning_rate * factor_of(config, t), weight_decay=config.weight_decay
             )
@@ -153,6 +155,12 @@ def assert_trains_as(config, expected):
 def test_each_setting_of_an_update_is_the_plain_loops_and_resumes(settings):
     config = small(**settings)
     assert choose("auto", config, 1, "cpu") == "fused"
+    assert_trains_as(config, plain_loop((config, 9)))
+
+
+@pytest.mark.parametrize("settings", [{"dropout": 0.3}, {"init": "normal", "label_noise": 0.2}], ids=str)
+def test_dropout_a_normal_start_and_label_noise_are_the_plain_loops_and_resume(settings):
+    config = small(**settings)
     assert_trains_as(config, plain_loop((config, 9)))
 
 
