@@ -5,6 +5,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from grokstore.study.unused_settings import SOMETIMES_UNUSED
+
 CONFIG = "config"
 """The axis of the configs' own names, which a sweep's labels start with."""
 DEPTH = "depth"
@@ -66,6 +68,11 @@ def _tell_apart(points: Sequence[Point], axes: Sequence[str]) -> bool:
     return len(places) == len(points) and not any(None in place for place in places)
 
 
+def _only_unused_by_some(points: Sequence[Point], axis: str) -> bool:
+    """Whether the points that use a setting agree on it, as for `modulus` beside a sweep of add and S5."""
+    return axis in SOMETIMES_UNUSED and len({point.value(axis) for point in points} - {None}) <= 1
+
+
 def sweep_axes(points: Sequence[Point], wanted: Collection[str] = ()) -> list[str]:
     """The axes that alone tell the points apart, or [] if there are none. `depth` and `config` come last.
 
@@ -73,6 +80,7 @@ def sweep_axes(points: Sequence[Point], wanted: Collection[str] = ()) -> list[st
     would be a bundle of several beside a sweep, unless one of those is `wanted`.
     """
     settings = varying(points, [*setting_names(points), DEPTH])
+    settings = [axis for axis in settings if not _only_unused_by_some(points, axis)]
     labelled = {*labelled_settings(points), DEPTH}
     swept = [axis for axis in settings if axis in labelled]
     by_name = [*swept, *varying(points, [CONFIG])]

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 
-from grokstore.stats._arguments import Labelled, quoted
+from grokstore.stats._arguments import Flags, Labelled, quoted
 from grokstore.stats._warnings import ConfoundingWarning, warn
 
 FULL_LABEL = "config_label"
@@ -18,6 +20,8 @@ _NO_SETTINGS = (
     *("config", FULL_LABEL, SIDE, "horizon", "horizon_inferred", "trajectory_id"),
     *("resolution", "state", "pending", "crossing"),
 )
+# A cube leaves these empty for a run that does not use them, as S5 does not use `modulus`.
+_SOMETIMES_UNUSED = ("operation", "modulus", "train_fraction", "width")
 _SWEPT = re.compile(r"(^|,)[^,=]+=.*", re.DOTALL)
 
 
@@ -69,8 +73,15 @@ def _lacking(settings: pd.DataFrame) -> pd.DataFrame:
     return settings.isna() | (settings == "")
 
 
+def in_use(name: Hashable, values: NDArray[Any]) -> Flags:
+    """Which values of a setting count in asking whether it varies. One that is not used confounds nothing."""
+    if name not in _SOMETIMES_UNUSED:
+        return np.ones(len(values), bool)
+    return np.asarray(pd.notna(values) & (values.astype(object) != ""))
+
+
 def _varies(values: "pd.Series[float]") -> bool:
-    return values.nunique(dropna=False) > 1
+    return values[in_use(values.name, values.to_numpy())].nunique(dropna=False) > 1
 
 
 def warn_of_confounders(names: Sequence[Hashable]) -> None:

@@ -15,7 +15,7 @@ from grokstore.stats._grids import unlike_grids
 from grokstore.stats._notes import Notes, note_where
 from grokstore.stats._pooled import Pooled, repeats
 from grokstore.stats._pools import Pools, codes, distinct_within
-from grokstore.stats._settings import SIDE, label_name, own_name, setting_names, warn_of_confounders
+from grokstore.stats._settings import SIDE, in_use, label_name, own_name, setting_names, warn_of_confounders
 from grokstore.stats._times import Times
 
 
@@ -142,7 +142,15 @@ def _varies(sets: Ints, values: NDArray[Any] | None) -> bool:
 
 def _differing_settings(cells: Cells, sets: Ints, but: Hashable = None) -> list[Hashable]:
     """The settings that are not the same throughout some set of rows."""
-    return [name for name in setting_names(cells.labels) if name != but and _varies(sets, cells.label(name))]
+    differing = []
+    for name in setting_names(cells.labels):
+        values = cells.label(name)
+        if name == but or values is None:
+            continue
+        used = in_use(name, values)
+        if used.any() and _varies(sets[used], values[used]):
+            differing.append(name)
+    return differing
 
 
 def _refuse_mixed_samples(cells: Cells, sample: Ints, repeated: list[Hashable]) -> None:

@@ -12,15 +12,15 @@ from grokstore.study.parity import parity_shape
 from grokstore.study.setting_types import Count, Name, Share, Size, is_own
 from grokstore.study.tasks import MAX_MODULUS, Shape
 
-DEFAULT_MODULUS = 113
+DEFAULT_FRACTION = 0.3
 
 
 class TaskSettings(BaseModel):
     """The part of a config that says what is learned."""
 
-    modulus: Annotated[int, Field(strict=True, ge=2, le=MAX_MODULUS)] = DEFAULT_MODULUS
+    modulus: Annotated[int, Field(strict=True, ge=2, le=MAX_MODULUS)] = 113
     operation: Name = "add"
-    train_fraction: Annotated[float, Field(strict=True, gt=0, lt=1)] = 0.3
+    train_fraction: Annotated[float, Field(strict=True, gt=0, lt=1)] = DEFAULT_FRACTION
     train_examples: Count = 0
     label_noise: Share = 0.0
     dataset: Name = ""  # the reader of a study file turns a path into a name made of the content's hash
@@ -114,12 +114,9 @@ class TaskSettings(BaseModel):
             return
         if self.dataset != "parity":
             yield task, ("bits", "parity_bits")
-        if self.dataset or self._table_ignores_modulus():
+        if self.dataset or not tasks.takes_modulus(self.operation):
             yield task, ("modulus",)
         if self.data_shape and self.data_shape.held_out:
             yield "a data set that has its own test set", ("train_fraction",)
         if self.train_examples:
             yield "train_examples", ("train_fraction",)
-
-    def _table_ignores_modulus(self) -> bool:
-        return not is_own(self.operation) and tasks.same_table(self.operation, self.modulus, DEFAULT_MODULUS)

@@ -102,13 +102,14 @@ def table_shape(operation: str, modulus: int) -> Shape:
 
 
 @lru_cache(maxsize=4096)
-def same_table(operation: str, modulus: int, other_modulus: int) -> bool:
-    """Whether an operation gives one table for both moduli, as a group of permutations does."""
+def takes_modulus(operation: str) -> bool:
+    """False for an operation that gives one table whatever the modulus, as a group of permutations does."""
+    if operation not in TASKS:
+        return True
     try:
-        same_shape = table_shape(operation, modulus) == table_shape(operation, other_modulus)
+        return not np.array_equal(table(operation, 5), table(operation, 7))
     except ValueError:  # it takes only some moduli
-        return False
-    return same_shape and np.array_equal(table(operation, modulus), table(operation, other_modulus))
+        return True
 
 
 @lru_cache(maxsize=4096)

@@ -23,6 +23,7 @@ from grokstore.report.figures._run_sets import FigureOptions, Floats, NothingToD
 from grokstore.report.figures._scaling import MOST_SHADES
 from grokstore.study import Config
 from grokstore.study.params import with_params_spread
+from grokstore.study.unused_settings import without_unused
 
 PARENT_COLOUR = "#444444"
 
@@ -44,7 +45,7 @@ def families(series: Sequence[RunSet]) -> list[Family]:
         raise NothingToDraw("no run is a branch")
     found = []
     for (group, depth, parent), members in arms.items():
-        settings = with_params_spread(Config(**json.loads(parent)).model_dump(mode="json"))
+        settings = with_params_spread(without_unused(Config(**json.loads(parent)).model_dump(mode="json")))
         candidates = [
             run_set for run_set in series if run_set.depth == depth and _has_settings(run_set, settings)
         ]

@@ -42,9 +42,9 @@ def shared_settings(groups: Sequence[GroupRows]) -> tuple[Facts, Facts]:
     chosen: Facts = {}
     defaults: Facts = {}
     for name in sorted(names, key=lambda name: name not in _ESSENTIAL):
-        if name in differing or name in ignored:
-            continue
         value = points[0].settings.get(name)
+        if name in differing or name in ignored or value is None:
+            continue
         text = design.spelled(points[0].value(name))
         if name in _ESSENTIAL or name not in DEFAULT_SETTINGS or value != DEFAULT_SETTINGS[name]:
             chosen[name] = text

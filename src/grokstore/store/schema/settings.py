@@ -15,15 +15,19 @@ from grokstore.study.cell import LATER_KEYS
 from grokstore.study.config import DERIVED_KEYS
 from grokstore.study.differences import differences
 from grokstore.study.params import with_params_spread
+from grokstore.study.unused_settings import without_unused
 
 DEFAULT_SETTINGS = Config().model_dump(mode="json")
 
 
 def described(settings: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
-    """All that is known of a run's config. A run trained before a setting existed had its default."""
+    """All that is known of a run's config. A run trained before a setting existed had its default.
+
+    A setting that the run does not use, such as the `operation` of a data set, is None.
+    """
     if not settings:
         return dict(params)
-    spread = with_params_spread({**DEFAULT_SETTINGS, **settings})
+    spread = with_params_spread(without_unused({**DEFAULT_SETTINGS, **settings}))
     if spread["parent"] is not None:  # as text, so that a table can be sorted, grouped and exported by it
         spread["parent"] = json.dumps(spread["parent"], sort_keys=True, separators=(",", ":"))
     return {key: value for key, value in spread.items() if key not in DERIVED_KEYS}
