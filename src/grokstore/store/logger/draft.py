@@ -52,6 +52,7 @@ class Draft:
     @classmethod
     def of(cls, stored: Document, rest: History) -> Self:
         """A stored run, from its document and the rows that follow its blocks."""
+        logged_until: int = stored["logged_until" if "logged_until" in stored else "last_epoch"]
         draft = cls(
             documents.labels_of(stored),
             None if stored["horizon_inferred"] else stored["protocol"]["horizon"],
@@ -61,7 +62,7 @@ class Draft:
             checkpoints=stored["checkpoints"],
             replaced=tuple(stored.get("replaced", ())),
             losses={name: LossEnd(*end) for name, end in stored.get("losses", {}).items()},
-            logged_until=stored.get("logged_until", stored["last_epoch"]),
+            logged_until=logged_until,
             restarts=tuple(stored["provenance"]["restarts"]),
         )
         return draft if documents.is_unstarted(stored) else draft._with_rest(rest)
