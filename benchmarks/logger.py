@@ -59,7 +59,8 @@ def calls(path):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        print("| Steps of 20 metrics | A commit | Its CPU time | Peak memory | File, over the values |\n|--:|--:|--:|--:|--:|")
+        print("| Steps of 20 metrics | A commit | Its CPU time | Peak memory | File, over the values |")
+        print("|--:|--:|--:|--:|--:|")
         for length in LENGTHS:
             sys.stdout.flush()
             command = [sys.executable, __file__, f"{folder}/long.h5", str(length)]

@@ -39,7 +39,7 @@ def _columns(ax: Axes) -> tuple[float, float]:
     spec = spec.get_topmost_subplotspec()
     count = spec.get_gridspec().ncols
     ratios = spec.get_gridspec().get_width_ratios()
-    widths = [1.0] * count if ratios is None else list(ratios)  # type: ignore[arg-type]
+    widths: list[float] = [1.0] * count if ratios is None else list(ratios)  # type: ignore[arg-type]
     return sum(widths[: spec.colspan.start]) / sum(widths), sum(widths[: spec.colspan.stop]) / sum(widths)
 
 
