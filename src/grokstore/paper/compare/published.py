@@ -26,7 +26,7 @@ class Published:
 
     @property
     def key(self) -> Hashable:
-        """The same wherever the paper prints one statistic of the same trajectories."""
+        """Identifies a statistic of a set of trajectories, whichever table prints it."""
         group = paper().groups[self.row.group]
         return (
             group.configs.get(self.row.config, self.row.config),

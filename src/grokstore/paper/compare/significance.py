@@ -37,7 +37,7 @@ def _t_p(excess: float, se: float, freedom: int) -> float:
 
 
 def _pooled_variance(ours: Sample, theirs: Sample, allowance: float) -> float:
-    """At least that of rounding. A side without an SD takes the other's."""
+    """The pooled variance, but at least that of rounding. A side without an SD takes the other's."""
     known = [side for side in (ours, theirs) if not math.isnan(side.sd)]
     freedom = sum(side.count - 1 for side in known)
     return max(sum((side.count - 1) * side.sd**2 for side in known) / max(freedom, 1), allowance**2 / 3)
@@ -73,7 +73,7 @@ def ratio_p(ours: Sequence[Sample], theirs: Sequence[Sample], allowance: float) 
 
 
 def restricted(crossed: Sample, runs: int, rmst: float, horizon: float) -> Sample:
-    """The values of min(T, horizon) behind a printed row, whose SD follows from its other numbers."""
+    """The count, mean and SD of min(T, horizon), from a row's RMST and the times of the runs that crossed."""
     squares = (runs - crossed.count) * (horizon - rmst) ** 2
     if crossed.count:
         squares += crossed.count * (crossed.mean - rmst) ** 2

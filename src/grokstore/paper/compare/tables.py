@@ -76,18 +76,37 @@ def _record(item: Judged) -> Record:
         "printed_in": " ".join(item.printed_in),
         **number.row._asdict(),
         "statistic": number.statistic,
-        **{"ours": ours.mean, "ours_sd": ours.sd, "ours_n": ours.count, "complete": finding.whole},
+        "ours": ours.mean,
+        "ours_sd": ours.sd,
+        "ours_n": ours.count,
+        "complete": finding.whole,
         "imported": sum(outcome.imported for outcome in finding.outcomes),
         "logged": sum(outcome.logged for outcome in finding.outcomes),
-        **{"paper": number.value, "paper_sd": number.sd, "paper_n": number.n},
-        **{
-            "ours_lo": finding.ends[0],
-            "ours_hi": finding.ends[1],
-            "paper_lo": number.lo,
-            "paper_hi": number.hi,
-        },
-        **{"p": finding.p, "adjusted_p": item.adjusted_p, "verdict": item.verdict.value},
+        "paper": number.value,
+        "paper_sd": number.sd,
+        "paper_n": number.n,
+        "ours_lo": finding.ends[0],
+        "ours_hi": finding.ends[1],
+        "paper_lo": number.lo,
+        "paper_hi": number.hi,
+        "p": finding.p,
+        "adjusted_p": item.adjusted_p,
+        "verdict": item.verdict.value,
     }
+
+
+def _rows(shown: Sequence[Judged]) -> list[list[str]]:
+    """A row's label, and that its runs are partial, are said once for its consecutive numbers."""
+    rows = []
+    previous: Finding | None = None
+    for item in shown:
+        finding = item.finding
+        continues = previous is not None and _label(previous) == _label(finding)
+        already_said = continues and previous is not None and not previous.whole
+        label = "" if continues else _label(finding)
+        rows.append([label, finding.measure, _ours(finding, already_said), finding.theirs, _verdict(item)])
+        previous = finding
+    return rows
 
 
 def _section(name: str, judged: Sequence[Judged]) -> Table:
@@ -98,14 +117,7 @@ def _section(name: str, judged: Sequence[Judged]) -> Table:
         by_label[_label(item.finding)].append(item)
     judged = [item for members in by_label.values() for item in members]
     shown = list(filter(_shown, judged))
-    rows = []
-    above = ("", False)
-    for item in shown:
-        label = _label(item.finding)
-        finding = item.finding
-        ours = _ours(finding, follows=above == (label, True))
-        rows.append([label * (label != above[0]), finding.measure, ours, finding.theirs, _verdict(item)])
-        above = label, not finding.whole
+    rows = _rows(shown)
     notes = []
     if rest := len(judged) - len(shown):
         count = counted(rest, "more number" if shown else "number")
