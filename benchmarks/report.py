@@ -69,9 +69,9 @@ def measure(command, store, out):
 
 def main(folder):
     cases = [
-        ("The shipped results", None, ["html", "figures"]),
-        ("12 × 15 configs, 5 seeds", write_optimizers, ["tables --baseline adam", "html", "figures"]),
-        ("1,000 configs", write_thousand, ["tables", "html", "figures"]),
+        ("The shipped results", None, ["html"]),
+        ("12 × 15 configs, 5 seeds", write_optimizers, ["html"]),
+        ("1,000 configs", write_thousand, ["html", "figures"]),
         ("All 960 cells", write_study, ["tables", "compare"]),
     ]
     print("| Store | `grokstore report` | CPU time | Written |\n|---|---|--:|--:|")
