@@ -62,7 +62,8 @@ def sum_over_keys(weights: Array, y: Array, head_width: int, out: Array) -> None
 def sum_over_queries(weights: Array, x: Array, head_width: int, out: Array) -> None:
     """Position j of an example in out is, in head h, Σᵣ weights[r, h, j] × row r of x, over its rows r."""
     for r in range(len(out)):
-        first, j = r - r % POSITIONS, r % POSITIONS
+        first = r - r % POSITIONS
+        j = r % POSITIONS
         for head in range(weights.shape[1]):
             wa, wb, wc = weights[first, head, j], weights[first + 1, head, j], weights[first + 2, head, j]
             for i in range(head * head_width, (head + 1) * head_width, LANES):

@@ -150,7 +150,8 @@ class FirstBlock(Layer):
             self.d_arrays = mixing.Arrays._make(d.numpy() for d in self.d_tables)
 
     def tabulate(self) -> Tables:
-        config, block = self.model.config, self.block
+        config = self.model.config
+        block = self.block
         inputs = self.model.embedding_norm(distinct_inputs(self.model))
         queries = inputs if self.positions == 3 else inputs[-1:]
         operands, equals = inputs.split([len(inputs) - 1, 1])

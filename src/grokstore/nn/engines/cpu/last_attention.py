@@ -93,7 +93,8 @@ class LastAttention(Branch):
     """A *probe* is Kᵀq, for one head and example."""
 
     def __init__(self, space: Workspace, tile: int, config: Config, block: Block) -> None:
-        width, heads = config.width, config.heads
+        width = config.width
+        heads = config.heads
         self.block = block
         self.head_width = width // heads
         self.heads = [slice(low, low + self.head_width) for low in range(0, width, self.head_width)]

@@ -41,7 +41,9 @@ def linear_backward(
     """Write or add d_out @ panels to d_x. Add to the gradients of the bias and the (transposed) weight."""
     nothing = x[:0]
     for low in range(0, len(x), DEPTH):
-        inputs, d_outputs, d_inputs = x[low : low + DEPTH], d_out[low : low + DEPTH], d_x[low : low + DEPTH]
+        inputs = x[low : low + DEPTH]
+        d_outputs = d_out[low : low + DEPTH]
+        d_inputs = d_x[low : low + DEPTH]
         residual = d_inputs if add else nothing
         mask = inputs if through_relu else nothing
         linear(d_outputs, panels, columns, nothing, residual, False, mask, inputs, d_inputs)

@@ -71,7 +71,8 @@ def tabulate_backward(
     work: Buffers, used: int, maps: Array, panel: int, d_table: Array, d_maps: Array
 ) -> None:
     """Add the gradient of `tabulate` to work.d_values and d_maps, and clear d_table."""
-    width, low = maps.shape[1], panel * PANEL
+    width = maps.shape[1]
+    low = panel * PANEL
     for head in range(len(maps)):
         d_part = d_table[:used, head * PANEL : (head + 1) * PANEL]
         product(work.values[head, :used, :width].T, d_part, d_maps[head, :, low : low + PANEL], WIDE, True)
@@ -88,7 +89,9 @@ def gather(rows: Rows, r: int, t: Arrays, panel: int, table: Array) -> Any:
     """One panel of row r's table sum."""
     total = load(t.start, rows.own[r], panel * PANEL, PANEL)
     heads = len(t.values)
-    first, a, b = (rows.first + r) * heads, item(rows.operands, r, 0), item(rows.operands, r, 1)
+    first = (rows.first + r) * heads
+    a = item(rows.operands, r, 0)
+    b = item(rows.operands, r, 1)
     for head in range(heads):
         total = item(t.weights, 0, first + head) * load(table, a, head * PANEL, PANEL) + total
         total = item(t.weights, 1, first + head) * load(table, b, head * PANEL, PANEL) + total
@@ -102,10 +105,14 @@ def scatter(
     """Add the gradient of `gather` to d and d_table."""
     add(d.start, rows.own[r], panel * PANEL, d_total)
     heads = len(t.values)
-    first, a, b = (rows.first + r) * heads, item(rows.operands, r, 0), item(rows.operands, r, 1)
+    first = (rows.first + r) * heads
+    a = item(rows.operands, r, 0)
+    b = item(rows.operands, r, 1)
     for head in range(heads):
-        n, i = np.uintp(first + head), head * PANEL
-        d_a, d_b = lane_sum(d_total * load(table, a, i, PANEL)), lane_sum(d_total * load(table, b, i, PANEL))
+        n = np.uintp(first + head)
+        i = head * PANEL
+        d_a = lane_sum(d_total * load(table, a, i, PANEL))
+        d_b = lane_sum(d_total * load(table, b, i, PANEL))
         d.weights[0, n] += d_a
         d.weights[1, n] += d_b
         add(d_table, a, i, item(t.weights, 0, n) * d_total)
@@ -117,11 +124,15 @@ def mix(
     rows: Rows, t: Arrays, transposed: Array, share: float, eps: float, work: Buffers, out: Array
 ) -> None:
     """The block's output for a tile. `transposed` is `t.out_weight`, each panel transposed and padded."""
-    panels, used, stream, scales = len(t.out_weight), len(rows.used), work.stream, work.scales
+    panels = len(t.out_weight)
+    used = len(rows.used)
+    stream = work.stream
+    scales = work.scales
     columns = stream.shape[1]
     for head in range(len(t.values)):
         for v in range(used):
-            source, value = t.values[head, rows.used[v]], work.values[head, v]
+            source = t.values[head, rows.used[v]]
+            value = work.values[head, v]
             for k in range(len(source)):
                 value[k] = source[k]
 
@@ -136,7 +147,8 @@ def mix(
             store(stream, r, i, unit)
             store(out, r, i, load(t.gain, 0, i, PANEL) * unit + load(t.bias, 0, panels * PANEL + i, PANEL))
 
-    table, hidden = work.tables[0], work.hidden
+    table = work.tables[0]
+    hidden = work.hidden
     for panel in range(panels):
         tabulate(work.values, used, t.maps, panel, table)
         for low in range(0, len(out), len(hidden)):
@@ -152,12 +164,18 @@ def mix_backward(
     rows: Rows, t: Arrays, share: float, work: Buffers, d_padded: Array, d_more: Array, d: Arrays
 ) -> None:
     """Add the gradient of the last `mix` to d. `d_more` is any more on the stream, or has no rows."""
-    panels, used, scales, radial = len(t.out_weight), len(rows.used), work.scales, work.radial
+    panels = len(t.out_weight)
+    used = len(rows.used)
+    scales = work.scales
+    radial = work.radial
     d_out = d_padded[:, : t.out_weight.shape[1]]
     for r in range(len(d_out)):
         radial[r] = 0
 
-    table, d_table, hidden, d_hidden = work.tables[0], work.d_tables[0], work.hidden, work.d_hidden
+    table = work.tables[0]
+    d_table = work.d_tables[0]
+    hidden = work.hidden
+    d_hidden = work.d_hidden
     for panel in range(panels):
         tabulate(work.values, used, t.maps, panel, table)
         for low in range(0, len(d_out), len(hidden)):
@@ -175,13 +193,15 @@ def mix_backward(
             product(d_out[low:high].T, hidden[: high - low], d.out_weight[panel], WIDE, True)
         tabulate_backward(work, used, t.maps, panel, d_table, d.maps)
 
-    stream, d_stream = work.stream, work.d_stream
+    stream = work.stream
+    d_stream = work.d_stream
     for i in range(len(work.tables)):
         tabulate(work.values, used, t.maps, panels + i, work.tables[i])
     for r in range(len(d_out)):
         along = zeros(stream, PANEL)
         for i in range(0, stream.shape[1], PANEL):
-            unit, d_x = load(stream, r, i, PANEL), load(d_padded, r, i, PANEL)
+            unit = load(stream, r, i, PANEL)
+            d_x = load(d_padded, r, i, PANEL)
             add(d.bias, 0, panels * PANEL + i, d_x)
             add(d.gain, 0, i, d_x * unit)
             d_unit = d_x * load(t.gain, 0, i, PANEL)
@@ -202,7 +222,8 @@ def mix_backward(
 
     for head in range(len(t.values)):
         for v in range(used):
-            d_source, d_value = d.values[head, rows.used[v]], work.d_values[head, v]
+            d_source = d.values[head, rows.used[v]]
+            d_value = work.d_values[head, v]
             for k in range(len(d_source)):
                 d_source[k] += d_value[k]
                 d_value[k] = 0

@@ -8,7 +8,8 @@ from grokstore.nn.engines.cpu.compiling import kernel
 from grokstore.nn.engines.cpu.vectors import Array
 from grokstore.nn.network import Network
 
-SUM, NO_IGNORED_CLASS = 2, -100  # arguments of PyTorch's nll_loss
+SUM = 2  # arguments of PyTorch's nll_loss
+NO_IGNORED_CLASS = -100
 
 
 def cross_entropy(logits: Tensor, targets: Tensor, share: float) -> tuple[Tensor, Tensor]:
@@ -35,7 +36,8 @@ def stablemax(logits: Array, targets: Array, share: float, scores: Array, d_logi
     """`losses.stablemax`, in float64. `scores` is room for one row."""
     loss = 0.0
     for r in range(len(logits)):
-        row, d_row = logits[r], d_logits[r]
+        row = logits[r]
+        d_row = d_logits[r]
         for i in range(len(scores)):
             x = np.float64(row[i])
             scores[i] = x + 1 if x >= 0 else 1 / (1 - x)
@@ -52,7 +54,8 @@ def stablemax(logits: Array, targets: Array, share: float, scores: Array, d_logi
 
 def loss_and_gradient(model: Network, padded: Array, targets: Tensor, share: float, d_padded: Array) -> float:
     """The summed loss of padded logits. `share` times its gradient goes to d_padded."""
-    name, classes = model.config.loss, len(model.readout.weight)
+    name = model.config.loss
+    classes = len(model.readout.weight)
     if name == "stablemax":
         return stablemax(padded, targets.numpy(), share, torch.empty(classes).double().numpy(), d_padded)
     logits = torch.from_numpy(padded)[:, :classes]

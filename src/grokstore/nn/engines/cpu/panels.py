@@ -14,7 +14,8 @@ def panel_count(columns: int) -> int:
 def _copy(source: Array, target: Array, transposed: bool) -> None:
     """Fill target from the top left corner of source, or of its transpose. Rows are contiguous."""
     rows, columns = target.shape
-    whole_rows, whole_columns = rows - rows % SQUARE, columns - columns % SQUARE
+    whole_rows = rows - rows % SQUARE
+    whole_columns = columns - columns % SQUARE
     for top in range(0, whole_rows, SQUARE):
         for left in range(0, whole_columns, SQUARE):
             if transposed:

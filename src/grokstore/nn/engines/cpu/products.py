@@ -32,8 +32,12 @@ def six_sums(x: Array, first: int, y: Array, j: int, lanes: int, streams: tuple[
     a burst of prefetches would stall the sums.
     """
     last = len(x) - 1
-    a, b, c = first, min(first + 1, last), min(first + 2, last)
-    d, e, f = min(first + 3, last), min(first + 4, last), min(first + 5, last)
+    a = first
+    b = min(first + 1, last)
+    c = min(first + 2, last)
+    d = min(first + 3, last)
+    e = min(first + 4, last)
+    f = min(first + 5, last)
     sa = sb = sc = sd = se = sf = zeros(y, lanes)
     for k in range(len(y)):
         if streams is not None:
@@ -98,7 +102,9 @@ def linear(
     """
     terms = panels.shape[1]
     parts = len(panels) * (BLOCK // STRIP) * (PANEL // WIDE)
-    third = soon if len(soon) else residual if len(residual) else out
+    also_read = residual if len(residual) else out
+    if len(soon):
+        also_read = soon
     for low in range(0, len(x), BLOCK):
         part = 0
         for panel in range(len(panels)):
@@ -108,7 +114,7 @@ def linear(
                     next_block = (
                         stream(x, low + BLOCK, part, parts, terms),
                         stream(out, low + BLOCK, part, parts, terms),
-                        stream(third, low + BLOCK, part, parts, terms),
+                        stream(also_read, low + BLOCK, part, parts, terms),
                     )
                     part += 1
                     sums = strip_product(x, first, panels[panel], offset, columns - j, next_block)
@@ -145,8 +151,12 @@ def add_outer_products(x: Array, y: Array, panels: Array, columns: int) -> None:
 
 def product_rate() -> float:
     """FLOP/s of the core's fastest float32 product: ours within the cache, or PyTorch's."""
-    rows, terms, columns = 1_536, 128, 512
-    x, y, out = torch.ones(rows, terms), torch.ones(terms, columns), torch.empty(rows, columns)
+    rows = 1_536
+    terms = 128
+    columns = 512
+    x = torch.ones(rows, terms)
+    y = torch.ones(terms, columns)
+    out = torch.empty(rows, columns)
     left, panel, sums = (
         torch.ones(shape).numpy() for shape in [(rows, terms), (terms, PANEL), (rows, PANEL)]
     )

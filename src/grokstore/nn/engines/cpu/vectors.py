@@ -28,7 +28,8 @@ class Vector(numba.types.Type):  # type: ignore[misc]
 
     def __init__(self, dtype: Any, lanes: int) -> None:
         super().__init__(f"Vector({dtype}, {lanes})")
-        self.dtype, self.lanes = dtype, lanes
+        self.dtype = dtype
+        self.lanes = lanes
 
 
 @register_model(Vector)  # type: ignore[untyped-decorator]
