@@ -325,6 +325,8 @@ def test_the_progress_legend_shows_the_styles_of_its_lines():
     drawn = [(line.get_linestyle(), line.get_marker()) for line in ax.lines if line.get_gid() in names]
     assert drawn == [("--", "."), ("-", ".")] * 2
     assert [(line.get_linestyle(), line.get_marker()) for line in ax.get_legend().get_lines()[:4]] == drawn
+    legend = ax.get_legend()
+    assert legend.handlelength * legend.prop.get_size() > 24  # points: two dashes beside the mark
 
 
 def test_a_long_list_in_a_label_is_shortened():

@@ -119,10 +119,12 @@ def finish(ax: Axes, *, below: bool = False, handles: Sequence[Artist] = ()) -> 
     handles = handles or entries(ax, NAME) + entries(ax, KEY)
     narrow = is_narrow(ax)
     dashed = any(line.is_dashed() for line in entries(ax, NAME))
+    # A mark in the middle of a short line would cover the gap that shows it to be dashed.
+    marked = any(line.is_dashed() and line.get_marker() == "." for line in entries(ax, KEY))
     style: dict[str, Any] = {
         "frameon": False,
         "fontsize": 6.5 if narrow else "small",
-        "handlelength": 2.8 if dashed else 1.5,
+        "handlelength": 4 if marked else 2.8 if dashed else 1.5,
     }
     if handles and (below or narrow or not _beside(ax, handles, style)):
         _beneath(ax, handles, style)
