@@ -106,6 +106,9 @@ def test_wrong_arrays_are_named(read, arrays, message):
     [
         ("", "", 'has features. Set model = "mlp"'),
         ('model = "mlp"\ntrain_fraction = 0.5', "", "train_fraction means nothing with a data set that has"),
+        ('model = "mlp"\ntrain_fraction = 0.3', "", "train_fraction means nothing with a data set that has"),
+        ('model = "mlp"', "sweep.train_fraction = [0.3]", "train_fraction means nothing"),
+        ('model = "mlp"\nwidth = 128', "", "width means nothing with an MLP that has no token table"),
         ('model = "mlp"\ntrain_examples = 16', "", "train_examples is 16, but x_train has 15"),
         ('model = "mlp"\nmodulus = 7', "", "modulus means nothing with dataset 'd.npz'"),
         ('model = "mlp"\nwidth = 7', "", "width means nothing with an MLP that has no token table"),

@@ -15,7 +15,7 @@ _START_ONLY = ("init", "init_scale", "frequencies")
 
 def inherited_settings(parent: Config) -> dict[str, Any]:
     """The settings that a branch starts from. How the parent itself branched is not among them."""
-    return parent.model_dump(exclude=set(BRANCH_KEYS))
+    return parent.model_dump(exclude=set(BRANCH_KEYS), exclude_unset=True)
 
 
 def check_branch(config: Config, where: str) -> None:

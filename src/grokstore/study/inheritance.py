@@ -7,6 +7,7 @@ from grokstore.errors import StudyError
 from grokstore.study.branches import check_branch, inherited_settings
 from grokstore.study.config import Config
 from grokstore.study.keys import checked, checked_label, refuse_group_keys, refuse_unknown_keys, spelled
+from grokstore.study.overrides import overridden
 from grokstore.text import unknown
 
 MAX_CHAIN = 100  # of configs that build on one another
@@ -67,7 +68,7 @@ def _config(
     if parent is not None:
         settings["parent"] = parent
     if base is not None:
-        start = base.model_dump()
+        start = base.model_dump(exclude_unset=True)
     elif parent is not None:
         start = inherited_settings(parent)
     else:
@@ -78,11 +79,8 @@ def _config(
 
 
 def changed(start: Mapping[str, Any], changes: Mapping[str, Any], where: str) -> Config:
-    """The config of some settings after some changes. Params are changed one by one, and {} clears them."""
-    settings = {**start, **changes}
-    if isinstance(params := changes.get("params"), Mapping) and params:
-        settings["params"] = {**start.get("params", {}), **params}
-    config = checked(Config, settings, where)
+    """The config of some settings after some changes."""
+    config = checked(Config, overridden(start, changes), where)
     check_branch(config, where)
     return config
 

@@ -19,6 +19,7 @@ from grokstore.study.keys import (
     checked,
     refuse_dotted_labels,
 )
+from grokstore.study.overrides import refuse_idle_sizes
 from grokstore.study.sweeps import swept_configs
 from grokstore.study.toml_file import read_toml
 
@@ -103,6 +104,7 @@ def _group(name: str, keys: GroupKeys, available: Mapping[str, Config], data: Da
     configs = {}
     for label, config in swept_configs(keys, available, where).items():
         configs[label] = data.identified(config, f"{where} {label}")
+        refuse_idle_sizes(configs[label], config.model_fields_set, f"{where} {label}")
         _check_in_group(configs[label], keys, f"{where}: {label!r}")
     return Group(
         name=name,

@@ -25,10 +25,11 @@ def swept_configs(keys: GroupKeys, available: Mapping[str, Config], where: str) 
     for label in keys.configs:
         if label not in available:
             raise StudyError(f"{where}: {unknown('config', checked_label(label), available)}")
+        stated = available[label].model_dump(exclude_unset=True)
         sweep = _sweep_of(available[label], keys, available)
         for values in product(*sweep.values()):
             changes = dict(zip(sweep, values, strict=True))
-            config = changed(available[label].model_dump(), _nested(changes), f"{where} sweep")
+            config = changed(stated, _nested(changes), f"{where} sweep")
             shown = with_params_spread(config.model_dump())
             names = [key.removeprefix(PARAMS) for key in changes]
             swept_label = checked_label(
