@@ -201,6 +201,17 @@ def test_a_level_for_early_stopping(lab, pool):
     assert cube.status == "stopped" and solved[-1] and not solved[:-1].any() and cube.test_acc[-1] < 0.99
 
 
+def test_another_threshold_needs_a_new_name_and_no_training(lab, pool):
+    group = '[groups.g]\nconfigs = ["slow"]\nseeds = [1]\nhorizon = 20\n'
+    lab.groups(group)
+    lab.train()
+    lab.groups(group + "threshold = 0.5")
+    with pytest.raises(GrokstoreError, match=r"0\.95 there and 0\.5 here\. .* a new name, which reuses them"):
+        lab.train()
+    lab.groups(group.replace("groups.g", "groups.h") + "threshold = 0.5")
+    assert (lab.train().done, pool.updates) == (1, 20)
+
+
 def test_the_example_of_parity_memorises_and_then_generalises(lab, pool):
     pool.epochs = 3_000
     lab.study = Path(__file__).parents[2] / "examples" / "parity.toml"

@@ -59,12 +59,16 @@ def _check_protocols(cells: list[Cell], trained: list[RunInfo], *, shorter: bool
 
 
 def _require_equal(subject: str, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
+    found = differences(stored, asked, only_shared=True)
+    if not found:
+        return
     named = [
-        f"{name} is {json.dumps(there)} there and {json.dumps(here)} here"
-        for name, there, here in differences(stored, asked, only_shared=True)
+        f"{name} is {json.dumps(there)} there and {json.dumps(here)} here" for name, there, here in found
     ]
-    if named:
-        raise StoreError(
-            f"the store has {subject} with other settings: {'; '.join(named)}. "
-            "Use a new label or another store, or remove the old runs with `grokstore drop`."
+    advice = "Use a new label or another store, or remove the old runs with `grokstore drop`."
+    if [difference.name for difference in found] == ["threshold"]:
+        advice = (
+            "The runs serve any threshold. Give the group a new name, which reuses them, or keep the old "
+            "value and pass `--threshold` to `report`."
         )
+    raise StoreError(f"the store has {subject} with other settings: {'; '.join(named)}. {advice}")
