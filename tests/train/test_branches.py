@@ -5,10 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 
 import grokstore
 from grokstore.errors import GrokstoreError
 from grokstore.nn.data import split
+from grokstore.report import figures
 from grokstore.store.schema.hashes import arrays_hash
 from grokstore.study import Config, Trajectory, read_study
 from grokstore.train import load_model, train
@@ -293,3 +295,10 @@ def test_the_transplanted_table_of_the_manual_is_kept_and_makes_a_fresh_model_ge
     (fork,) = store.records.traces([donor.id])[donor.id]
     last = store.checkpoint(store.runs().run_id[0])
     np.testing.assert_array_equal(last["token.weight"], fork.checkpoints[1000]["token.weight"])
+
+
+def test_no_arm_is_drawn_in_its_parents_colour(lab):
+    lab.groups(ARM + GROUP.replace("60", "30") + "sweep.weight_decay = [0, 1, 2, 3, 4, 5, 6]")
+    lab.train()
+    ax = figures.branches(lab.open().cube(), Figure().subplots())
+    assert len({tuple(lines.get_color()[0][:3]) for lines in ax.collections}) == 1 + 7

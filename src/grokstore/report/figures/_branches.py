@@ -26,6 +26,7 @@ from grokstore.study.params import with_params_spread
 from grokstore.study.unused_settings import without_unused
 
 PARENT_COLOUR = "#444444"
+ARM_COLOURS = tuple(colour for colour in PALETTE if colour != PARENT_COLOUR)
 
 
 class Family(NamedTuple):
@@ -119,7 +120,7 @@ def _colours(arms: Sequence[RunSet]) -> list[str]:
     """Shades in order where each arm leaves at its own epoch, and otherwise colours that imply no order."""
     if 1 < len(arms) == len({arm.value("branch_epoch") for arm in arms}) <= MOST_SHADES:
         return shades(len(arms))
-    return [PALETTE[position % len(PALETTE)] for position in range(len(arms))]
+    return [ARM_COLOURS[position % len(ARM_COLOURS)] for position in range(len(arms))]
 
 
 def _draw_panel(family: Family, ax: Axes) -> None:
