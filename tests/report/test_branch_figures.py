@@ -1,5 +1,8 @@
 """The picture of an intervention, on the shipped runs of when-decay.toml."""
 
+import csv
+import io
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -53,3 +56,15 @@ def test_a_report_draws_the_branches_and_the_crossing_against_their_epoch(tmp_pa
     result = CliRunner().invoke(app, ["report", "figures", "--example", "field", "--out", tmp_path, *flags])
     assert result.exit_code == 0, result.output
     assert sorted(path.stem for path in tmp_path.glob("*.png")) == names
+
+
+def test_a_table_says_which_crossings_are_the_parents():
+    flags = ["--example", "field", "--table", "decay-off", "--format", "csv"]
+    result = CliRunner().invoke(app, ["report", "tables", *flags])
+    notes = {row["config"]: row["note"] for row in csv.DictReader(io.StringIO(result.stdout))}
+    parent = grokstore.example("field").cube(group="decay-off", config="decay").test_acc.squeeze()
+    crossed = [int((parent.sel(epoch=slice(epoch)) > 0.95).any("epoch").sum()) for epoch in (200, 400, 600)]
+    assert crossed == [0, 1, 6]
+    assert notes["decay"] == notes["decay-off,branch_epoch=200"] == ""
+    assert notes["decay-off,branch_epoch=400"].startswith("1 of 6 runs crossed before their branch")
+    assert notes["decay-off,branch_epoch=600"].startswith("6 of 6 runs crossed before their branch")

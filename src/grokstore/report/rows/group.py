@@ -1,9 +1,9 @@
 """A group as its reports see it: a row for each config and depth, stored or planned."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import product
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,9 @@ from grokstore.report.rows.runs import by_row, summaries
 from grokstore.report.rows.summary import Row, RowSummary, from_elsewhere
 from grokstore.sparse.cells import Cells
 from grokstore.store.repository import RunInfo
+
+PAST_AT_ONCE = "were past the threshold at their first evaluation, so their times are only upper bounds"
+BEFORE_BRANCH = "crossed before their branch, so those crossings are the parent's"
 
 
 class GroupRows:
@@ -51,11 +54,8 @@ class GroupRows:
     def outcomes(self) -> list[RowSummary]:
         measured = bool(self.runs) and self.crossing["variable"] in self.bare_cube
         found = summaries(self.bare_cube, self.horizon, self.crossing) if measured else {}
-        for row, count in (self._past_at_once() if measured else {}).items():
-            reason = (
-                f"{count} of {found[row]['runs']} runs were past the threshold at their first evaluation, "
-                "so their times are only upper bounds"
-            )
+        for row, count, remark in self._remarks() if measured else ():
+            reason = f"{count} of {found[row]['runs']} runs {remark}"
             found[row]["note"] = "; ".join(filter(None, [found[row]["note"], reason]))
         repeats = set(product(self.plan.seeds, self.plan.partitions)) if self.plan else set()
         outcomes = []
@@ -67,14 +67,22 @@ class GroupRows:
             outcomes.append(RowSummary(row, len(wanted), runs, found.get(row, {})))
         return outcomes
 
-    def _past_at_once(self) -> Counter[Row]:
-        """How many runs of each row have a crossing that no evaluation precedes."""
+    def _remarks(self) -> Iterator[tuple[Row, int, str]]:
+        """The crossings that are not what they seem: a row, how many of its runs, and what is so of them."""
         first = stats.first_crossing(self.bare_cube, **self.crossing)
         cells = Cells.where(first["event"].reset_coords(drop=True) == 1)
         time = cells.gather(first["time"])
+        labels = (cells.gather(first[dim]).tolist() for dim in Row._fields)
+        rows = list(map(Row._make, zip(*labels, strict=True)))
         at_once = (time > 0) & self._first_seen_at(cells, time)
-        labels = (cells.gather(first[dim])[at_once].tolist() for dim in Row._fields)
-        return Counter(map(Row._make, zip(*labels, strict=True)))
+        before_branch = time <= np.array([self._branch_epoch(row) for row in rows])
+        for remark, holds in ((PAST_AT_ONCE, at_once), (BEFORE_BRANCH, before_branch)):
+            for row, count in Counter(compress(rows, holds)).items():
+                yield row, count, remark
+
+    def _branch_epoch(self, row: Row) -> float:
+        """The last epoch that a stored row shares with its parent, or NaN if it is no branch."""
+        return float(self._stored[row][0].settings.get("branch_epoch") or np.nan)
 
     def _first_seen_at(self, cells: Cells, time: NDArray[np.float64]) -> NDArray[np.bool_]:
         """Whether each of these runs has no value before its time."""
