@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import pairwise
 
 import numpy as np
@@ -22,6 +22,8 @@ from grokstore.report.figure_catalogue import Catalogue
 from grokstore.report.figures._panels import style
 from grokstore.report.plots import Drawn
 from grokstore.report.results import Results
+from grokstore.runs import METRICS, History, Run
+from grokstore.study import Status, read_study
 
 
 @pytest.fixture
@@ -202,3 +204,42 @@ def test_the_page_opens_with_what_was_run_and_then_answers_the_sweep(sweep, tmp_
     ]
     assert "<dt>weight_decay</dt><dd>1, 2, 4</dd>" in page and "<dt>horizon</dt><dd>1,000</dd>" in page
     assert re.findall('<figure id="(.*?)"', page)[:2] == ["phase-diagram-s", "scaling-weight-decay-s"]
+
+
+def store_invented(store, study, labels):
+    """One invented run for each of these configs of the study's group `g`."""
+    for cell in read_study(study).groups["g"].cells():
+        if cell.labels.config in labels:
+            history = History(np.array([10, 20]), np.full((2, len(METRICS)), 0.5))
+            settings = cell.config.model_dump(mode="json")
+            run = Run(
+                cell.labels,
+                cell.trajectory.id,
+                settings,
+                asdict(cell.protocol),
+                Status.COMPLETE,
+                history,
+                {},
+                {},
+            )
+            store.records.put_run(run)
+
+
+@pytest.fixture
+def mixed_study(tmp_path):
+    """An MLP on a task without a Fourier order, beside a transformer on one that has it."""
+    path = tmp_path / "mixed.toml"
+    path.write_text(
+        '[configs.perm]\nmodel = "mlp"\noperation = "S4"\n[configs.sum]\nmodulus = 7\n'
+        '[groups.g]\nconfigs = ["perm", "sum"]\nseeds = [1]\nhorizon = 20\neval_every = 10\n'
+    )
+    return path
+
+
+@pytest.mark.parametrize(("stored", "suggested"), [(["perm"], False), (["perm", "sum"], True)])
+def test_training_again_is_suggested_only_if_it_would_give_a_spectrum(
+    empty_store, mixed_study, stored, suggested
+):
+    store_invented(empty_store, mixed_study, stored)
+    catalogue = Catalogue(Results(empty_store, mixed_study))
+    assert any(plot.kind == "fourier-spectra" for plot in catalogue.plots("g")) == suggested

@@ -190,10 +190,16 @@ class GroupPlots:
             kind = f"metric-{self._stem(name, own)}"
             yield self._plot(kind, name, "Its value in each run.", partial(pages, name), overview=alone)
 
+    def _may_have_spectra(self) -> bool:
+        """False if no stored run's task has a Fourier order, so that no training would give it a spectrum."""
+        plan = self._results.planned.get(self._group)
+        configs = plan.configs if plan else {}
+        labels = {run.labels.config for run in self._results.stored[self._group]}
+        return any(label not in configs or configs[label].fourier_order is not None for label in labels)
+
     def _spectra(self) -> Iterator[Plot]:
         series = self._series
-        plan = self._results.planned.get(self._group)
-        if plan and all(config.fourier_order is None for config in plan.configs.values()):
+        if not self._may_have_spectra():
             return
 
         def last() -> list[Page]:
