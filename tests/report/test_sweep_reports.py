@@ -22,6 +22,8 @@ from grokstore.report.figure_catalogue import Catalogue
 from grokstore.report.figures._panels import style
 from grokstore.report.plots import Drawn
 from grokstore.report.results import Results
+from grokstore.report.rows import setup
+from grokstore.report.rows.group import GroupRows
 from grokstore.runs import METRICS, History, Run
 from grokstore.study import Status, read_study
 
@@ -243,3 +245,32 @@ def test_training_again_is_suggested_only_if_it_would_give_a_spectrum(
     store_invented(empty_store, mixed_study, stored)
     catalogue = Catalogue(Results(empty_store, mixed_study))
     assert any(plot.kind == "fourier-spectra" for plot in catalogue.plots("g")) == suggested
+
+
+def test_a_log_beside_trained_runs_does_not_make_every_setting_vary(empty_store, mixed_study):
+    store_invented(empty_store, mixed_study, ["perm", "sum"])
+    labels = {"group": "log", "config": "c", "seed": 1, "partition": 0, "depth": 1}
+    empty_store.add_history({"epoch": [0, 10], "test_acc": [0, 1]}, **labels, params={"dropout": 0})
+    results = Results(empty_store, mixed_study)
+    groups = [GroupRows(results, name) for name in ("g", "log")]
+    varied = setup.varied_settings(groups)
+    defaults = setup.default_settings(groups)
+    assert varied["modulus"] == "7, not set"
+    assert varied["model"] == "mlp, transformer, not set"
+    assert defaults["heads"] == "4"
+    assert not {"heads", "label_noise", "activation"} & set(varied)
+    assert not {"bits", "grokfast_alpha", "penalty_radius"} & {*varied, *defaults}
+    assert list(setup.group_settings(groups[0], varied)[0]) == ["config", "operation", "model", "modulus"]
+
+
+@pytest.mark.parametrize(
+    ("first", "note"),
+    [
+        (1000, "1 of 1 runs already past the threshold when first seen"),
+        (100, "1 of 1 runs were past the threshold at their first evaluation"),
+    ],
+)
+def test_the_table_says_that_a_log_was_first_seen_past_the_threshold(empty_store, first, note):
+    frame = {"epoch": np.arange(first, 2001, 100), "test_acc": 1.0}
+    empty_store.add_history(frame, group="g", config="c", seed=1, partition=0, depth=1)
+    assert note in command(empty_store, "report tables --format markdown")

@@ -31,6 +31,7 @@ DPI = 150
 FEW_GROUPS = 3  # up to which each is shown unfolded
 SUFFIXES = (".html", ".htm")
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_DEFAULTS = "At their defaults, in the trained runs that use them"
 _DEFAULT_BASELINE = (
     f"A group of up to {MOST_COMPARED} rows is compared with its first config or value. "
     "<code>--baseline LABEL</code> chooses another."
@@ -104,17 +105,17 @@ def _facts(heading: str, facts: setup.Facts, kind: str = "facts") -> str:
 
 def what_was_run(results: Results, groups: Sequence[GroupRows]) -> str:
     """The settings that all the groups share, and then what each of them varies."""
-    chosen, defaults = setup.shared_settings(groups)
+    between = setup.varied_settings(groups)
     parts = [
-        _facts("Shared by all runs", chosen),
-        _facts("Shared, at their defaults", defaults, "facts minor"),
+        _facts("Shared by all runs", setup.shared_settings(groups)),
+        _facts(_DEFAULTS, setup.default_settings(groups), "facts minor"),
     ]
     if len(groups) > 1:
-        parts.append(_facts("Varied among all runs", setup.varied_settings(groups), "facts long"))
+        parts.append(_facts("Varied among all runs", between, "facts long"))
     if not any(point.settings for group in groups for point in group.points.values()):
         parts.append('<p class="notes">These runs came without settings or params.</p>')
     for group in groups:
-        varied, fixed = setup.group_settings(group, groups)
+        varied, fixed = setup.group_settings(group, between)
         with reporting():
             protocol = setup.protocol(group)
         content = _facts("Varied", varied, "facts long") + _facts("Fixed", fixed) + _facts("Runs", protocol)
