@@ -117,6 +117,17 @@ def test_an_arm_with_another_beginning_than_its_siblings_is_refused(lab):
     assert len({run["branch_sha256"]["25"] for run in manifests(lab.open()).values()}) == 1
 
 
+def test_a_merge_of_arms_with_different_beginnings_is_refused(lab):
+    lab.groups(ARM + GROUP + DECAYS)
+    lab.train(where={"weight_decay": 0})
+    lab.train("alike.h5", where={"weight_decay": 1})
+    lab.train("unlike.h5", where={"weight_decay": 3}, engine="plain")
+    assert lab.open(mode="a").merge(lab.folder / "alike.h5").added == 1
+    with pytest.raises(GrokstoreError, match="branch at epoch 25 from different weights"):
+        lab.open(mode="a").merge(lab.folder / "unlike.h5")
+    assert lab.open().runs().weight_decay.tolist() == [0, 1]
+
+
 def test_a_seeds_arms_stay_in_one_shard(lab, pool):
     lab.groups(ARM + GROUP.replace("[1]", "[1, 2]") + DECAYS)
     for number in 1, 2:

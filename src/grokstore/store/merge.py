@@ -12,6 +12,7 @@ from grokstore.errors import StoreError
 from grokstore.store import attempts, measures
 from grokstore.store.copies import Copy, combined, conflict
 from grokstore.store.merge_attempts import has_other_weights, merge_attempts, settle_restarts
+from grokstore.store.merge_branches import refuse_mixed_beginnings
 from grokstore.store.merge_code import refuse_mixed_code
 from grokstore.store.merge_replaced import settle_replaced_values
 from grokstore.store.schema.documents import labels_of, name_key, trace_key
@@ -59,8 +60,10 @@ def merge(ours: Session, others: Sequence[Path], keep: Keep | None, harmless_edi
                 others_there = {run_id: copy for run_id, copy in there.items() if run_id not in settled}
                 counts.update(_merge_runs(ours, theirs, here, others_there, clashes, keep))
                 merge_attempts(ours, theirs)
+                merged = ours.runs.documents()
+                refuse_mixed_beginnings(_documents(here), _documents(there), merged)
                 if not harmless_edit:
-                    refuse_mixed_code(_documents(here), _documents(there), ours.runs.documents())
+                    refuse_mixed_code(_documents(here), _documents(there), merged)
                 measures.merge(ours, theirs, keep)
                 _merge_traces(ours, theirs)
                 disputed = {copy.document["group"] for copy in there.values() if _under(copy, clashes)}

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from grokstore.runs import METRICS, History
 
+BRANCH_HASHES = "branch_sha256"  # in a manifest: the hash of the weights at each epoch where the run branched
+
 
 @lru_cache(maxsize=1024)
 def _header(name: str, dtype: str, shape: tuple[int, ...]) -> bytes:

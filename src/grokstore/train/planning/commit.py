@@ -8,10 +8,11 @@ import numpy as np
 from grokstore.runs import Origin, Run, Trace
 from grokstore.store.label_conflicts import refuse_conflicts
 from grokstore.store.repository import RunInfo
+from grokstore.store.schema.hashes import BRANCH_HASHES
 from grokstore.store.schema.settings import protocol_difference
 from grokstore.store.store import Store
 from grokstore.study import Cell, Group, Protocol, Status, Trajectory
-from grokstore.train.planning.forks import BRANCH_HASHES, branch_hashes
+from grokstore.train.planning.forks import branch_hashes
 from grokstore.train.planning.plan import Plan
 from grokstore.train.trajectory.trace import trimmed
 from grokstore.train.trajectory.view import ENTROPY, View, beginning, cut, defers_entropy, view

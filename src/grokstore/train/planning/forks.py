@@ -5,13 +5,11 @@ from dataclasses import replace
 
 from grokstore.errors import GrokstoreError
 from grokstore.runs import Origin, Trace
-from grokstore.store.schema.hashes import arrays_hash
+from grokstore.store.schema.hashes import BRANCH_HASHES, arrays_hash
 from grokstore.store.store import Store
 from grokstore.study import Cell
 from grokstore.train.planning.families import Fork
 from grokstore.train.trajectory.trace import FORK_PREFIX
-
-BRANCH_HASHES = "branch_sha256"  # in a manifest: the hash of the weights at each epoch where the run branched
 
 
 def commit_fork(store: Store, trace: Trace, fork: Fork, arms: Sequence[Cell]) -> None:
