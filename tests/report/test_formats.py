@@ -131,6 +131,17 @@ def test_latex_compiles(everything, labelled, long_table, tmp_path):
     assert "Float too large" not in result.stdout
 
 
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+@pytest.mark.parametrize(("packages", "fits"), [("booktabs", False), ("booktabs,graphicx", True)])
+def test_a_wide_table_is_scaled_to_the_line_with_graphicx(tmp_path, packages, fits):
+    body = render([Table("wide", "Wide", ["Crossings"] * 10, [["10/10"] * 10])], "latex")
+    preamble = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
+    (tmp_path / "wide.tex").write_text(f"{preamble}\n{body}\\end{{document}}", encoding="utf-8")
+    command = ["pdflatex", "-halt-on-error", "-draftmode", "wide.tex"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert ("Overfull" not in result.stdout) == fits
+
+
 def test_a_long_table_continues_in_further_floats(long_table):
     text = render([long_table], "latex")
     floats = text.split(r"\begin{table}")[1:]

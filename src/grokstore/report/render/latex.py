@@ -12,6 +12,9 @@ HEADER_WIDTH = 14  # characters in a line of a column's header
 PAGE_LINES = 41  # of a table that fit the article class's page, beside its caption and header
 NOTE_WIDTH = 100  # characters of the notes that take the room of one such line
 WAITING_FLOATS = 16  # LaTeX stops with an error when a few dozen wait for a page
+_FITTED = (  # the table in box 0, scaled down if it is too wide and the document has loaded graphicx
+    r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0"
+)
 _LATIN = frozenset(map(chr, range(0xC0, 0x100))) - set("ÐÞðþ")
 _ESCAPES = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -90,7 +93,7 @@ def _tabular(table: Table) -> list[str]:
         r"\midrule",
         *(_row([*map(_text, row[:labels]), *map(_value, row[labels:])]) for row in table.rows),
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}%",
     ]
 
 
@@ -124,7 +127,10 @@ def _float(table: Table, heading: Sequence[str]) -> str:
         r"\centering\small\setlength{\tabcolsep}{4pt}",
         *heading,
         r"\smallskip",
+        r"\sbox0{%",
         *_tabular(table),
+        "}%",
+        _FITTED,
     ]
     if table.notes:
         notes = " ".join(map(_text, table.notes))
