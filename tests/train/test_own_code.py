@@ -1,6 +1,7 @@
 """The user's own parts, as docs/extending.md writes them."""
 
 import hashlib
+import os
 import re
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ import grokstore
 from grokstore import stats
 from grokstore.errors import GrokstoreError
 from grokstore.report.tables import build_tables
+from grokstore.study import own_code
 from grokstore.train import load_model, train
 from grokstore.train.replay import replay
 
@@ -285,6 +287,16 @@ def test_a_checkpoint_loads_after_an_edit_only_if_it_still_gives_its_stored_loss
     module.write_text(module.read_text().replace("nn.ReLU()", "nn.Tanh()"))
     with pytest.raises(GrokstoreError, match="no longer gives the stored losses at epoch 10"):
         load_model(store, store.runs().run_id[0], study=study)
+
+
+def test_an_edit_is_run_though_the_old_bytecode_has_its_size_and_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    module = tmp_path / "edited_at_once.py"
+    for rate in (0.1, 0.2):
+        module.write_text(f"rate = {rate}")
+        os.utime(module, (0, 0))
+        own_code.adopt(own_code.find_sources(["edited_at_once:rate"], str(tmp_path)))
+        assert own_code.resolve("edited_at_once:rate") == rate
 
 
 def test_an_edited_function_trains_under_a_new_name(edited):

@@ -129,11 +129,20 @@ def adopt(sources: Sources) -> None:
         for module in new:
             if _source_hash(module, sources.folder) != sources.hashes[module]:
                 raise GrokstoreError(f"the module {module!r} has changed since this command started.")
+            if _beside(module, sources.folder):
+                _drop_bytecode(_source_files(module, sources.folder))
         if any(module in _imported for module in new):  # an older version is loaded, and others may use it
             packages = set(map(_package_of, sources.hashes))
             for loaded in [name for name in sys.modules if _package_of(name) in packages]:
                 del sys.modules[loaded]
         _imported.update(versions)
+
+
+def _drop_bytecode(sources: Iterable[Path]) -> None:
+    """Python would run old bytecode after an edit that keeps a file's size and falls in the same second."""
+    for source in sources:
+        with contextlib.suppress(OSError):
+            Path(importlib.util.cache_from_source(source)).unlink()
 
 
 def data_file(sha256: str) -> str:
