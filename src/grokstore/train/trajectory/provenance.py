@@ -18,7 +18,7 @@ VOUCHED = "harmless_edits"  # in a manifest: for each "module:name", the source 
 def hashed_files() -> list[Path]:
     """Every source file that can change a recorded number. They are found by name, so a move is noticed."""
     files = []
-    for name in ("runs", "nn", "stats", "study", "train.trajectory"):
+    for name in ("runs", "nn", "sparse", "stats", "study", "train.trajectory"):
         spec = find_spec(f"grokstore.{name}")
         assert spec and spec.origin, name
         origin = Path(spec.origin)
