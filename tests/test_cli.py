@@ -34,7 +34,7 @@ def test_version(run):
     [
         ("train", "either --group or --all"),
         ("train --group Depth", "Did you mean 'depth'?"),
-        ("train --group depth --config sphere", "Choose from: 'baseline', 'sphere-fourier'"),
+        ("train --group depth --config sphere", "Choose from: baseline, sphere-fourier"),
         ("train --all --study absent.toml", "absent.toml: No such file"),
         ("train --group depth --store absent/runs.h5", "absent"),
         ("status --store absent.h5", "absent.h5"),

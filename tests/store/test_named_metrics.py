@@ -1,6 +1,5 @@
 """Metrics under any name, params, and where a run came from."""
 
-import io
 import shutil
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from matplotlib.figure import Figure
 import grokstore
 from grokstore import stats
 from grokstore.errors import StoreError
-from grokstore.exchange import formats
+from grokstore.exchange.export import export
 from grokstore.report import figures
 
 
@@ -62,10 +61,10 @@ def test_named_metrics_survive_merge_drop_slim_and_export(make_store, tmp_path):
     expected = [[1, 2, 3], [np.nan] * 3]
     np.testing.assert_equal(slim.cube()["grad/norm"].squeeze().values, expected)
     assert slim.verify() == [] and "gap" not in slim.cube()
-    formats.write_histories(slim, slim.runs(), table := io.BytesIO())
-    assert pd.read_csv(io.BytesIO(table.getvalue()))["grad/norm"].sum() == 6
-    formats.write_netcdf(slim.cube(), cube := io.BytesIO())
-    np.testing.assert_equal(xr.load_dataset(cube, engine="h5netcdf")["grad∕norm"].squeeze().values, expected)
+    export(slim, {"histories": tmp_path / "table.csv", "netcdf": tmp_path / "cube.nc"}, {})
+    assert pd.read_csv(tmp_path / "table.csv")["grad/norm"].sum() == 6
+    cube = xr.load_dataset(tmp_path / "cube.nc", engine="h5netcdf")
+    np.testing.assert_equal(cube["grad∕norm"].squeeze().values, expected)
     with pytest.raises(StoreError, match="grad/norm at epoch 10"):
         add(one, **{"grad/norm": [1, 5]})
     with pytest.raises(StoreError, match="lacks grad/norm"):

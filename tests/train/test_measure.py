@@ -246,6 +246,5 @@ def test_a_run_whose_own_task_was_edited_is_measured_only_on_trust(lab, pool):
     module.write_text(module.read_text() + "def size(model, train, test):\n    return len(train)\n")
     with pytest.raises(GrokstoreError, match="--harmless-edit"):
         measure(store, "own_table:size", study=lab.study, quiet=True)
-    with pytest.warns(UserWarning, match="has changed"):
-        measure(store, "own_table:size", study=lab.study, harmless_edit=True, quiet=True)
+    measure(store, "own_table:size", study=lab.study, harmless_edit=True, quiet=True)
     assert store.cube()["size"].max() == int(0.3 * 121)

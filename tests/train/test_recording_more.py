@@ -5,7 +5,8 @@ import shutil
 import pytest
 
 from grokstore.errors import GrokstoreError
-from grokstore.report.status import group_status
+from grokstore.report.results import Results
+from grokstore.report.status import count_runs
 
 SLOW = '[groups.g]\nconfigs = ["slow"]\nseeds = [1]\nhorizon = 20\n'
 QUICK = '[groups.g]\nconfigs = ["quick"]\nseeds = [1]\n'
@@ -19,7 +20,7 @@ def test_the_stored_run_stays_until_its_replacement_is_whole(lab, pool, more):
     shutil.copy(lab.folder / "runs.h5", lab.folder / "backup.h5")
     lab.groups(SLOW + more)
     assert lab.train(max_epochs=10).done == 0 and lab.results() == before
-    assert group_status(lab.open())["g"]["unfinished"] == 1
+    assert count_runs(Results(lab.open()), "g")["unfinished"] == 1
     assert lab.train().done == 1 and pool.updates == 40
 
     lab.train("fresh.h5")

@@ -18,7 +18,8 @@ from grokstore.errors import GrokstoreError, StoreError
 from grokstore.nn.data import split
 from grokstore.nn.faults import CaptureError, OutOfMemory
 from grokstore.nn.learner import Learner
-from grokstore.report.status import group_status
+from grokstore.report.results import Results
+from grokstore.report.status import warn_of_conflicts
 from grokstore.runs import METRICS
 from grokstore.store.disk.transaction import SNAPSHOT_SUFFIX, work_folder
 from grokstore.store.repository import Records
@@ -368,7 +369,7 @@ def test_an_edit_to_stored_runs_outside_the_selection_is_noticed(lab, capsys):
     lab.study.write_text(lab.study.read_text().replace("width = 16,", "width = 8,"))
     with pytest.raises(GrokstoreError, match=r"config 'slow'.*width is 16 there and 8 here"):
         lab.train(config="quick")
-    group_status(lab.open(), lab.study)
+    warn_of_conflicts(Results(lab.open(), lab.study))
     assert "width is 16 there and 8 here" in capsys.readouterr().err
 
 

@@ -4,7 +4,6 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
 from rich import box
 from rich.console import Console
@@ -14,7 +13,6 @@ from rich.text import Text
 from grokstore.errors import StoreError
 from grokstore.report.results import Results
 from grokstore.store.label_conflicts import refuse_conflicts
-from grokstore.store.store import Store
 from grokstore.study import Status
 from grokstore.text import printable
 
@@ -40,11 +38,6 @@ def count_runs(results: Results, name: str) -> Counts:
         count["missing"] = len({cell.labels for cell in group.cells()} - {run.labels for run in runs})
     count["runs"] = len(runs) + count["missing"]
     return {column: count[column] for column in _COLUMNS}
-
-
-def group_status(store: Store, study: Path | None = None) -> dict[str, Counts]:
-    results = Results(store, study)
-    return {name: count_runs(results, name) for name in results.groups}
 
 
 def total(counts: Iterable[Counts]) -> Counts:
