@@ -188,6 +188,9 @@ def test_an_edited_parent_is_another_config(lab):
     lab.study.write_text(lab.study.read_text().replace("slow = {", "slow = { weight_decay = 0.0,"))
     with pytest.raises(GrokstoreError, match=r"parent.weight_decay is 1.0 there and 0.0 here"):
         lab.train()
+    lab.train("edited.h5")
+    with pytest.raises(GrokstoreError, match=r"config 'arm': parent\.weight_decay"):
+        lab.open(mode="a").merge(lab.folder / "edited.h5")
 
 
 def test_a_parent_is_stored_without_its_defaults():

@@ -17,7 +17,7 @@ class Difference(NamedTuple):
 def differences(
     ours: Mapping[str, Any], theirs: Mapping[str, Any], *, only_shared: bool = False
 ) -> list[Difference]:
-    """The settings with other values, also within nested tables.
+    """The settings with other values, also within nested tables. A parent's are "parent.NAME".
 
     One that a side lacks is None there, or with `only_shared` is passed over.
     """
@@ -28,7 +28,9 @@ def differences(
         our_value = ours.get(name)
         their_value = theirs.get(name)
         if isinstance(our_value, Mapping) and isinstance(their_value, Mapping):
-            found += differences(our_value, their_value, only_shared=only_shared)
+            nested = differences(our_value, their_value, only_shared=only_shared)
+            prefix = "parent." if name == "parent" else ""
+            found += [difference._replace(name=prefix + difference.name) for difference in nested]
         elif our_value != their_value:
             found.append(Difference(name, our_value, their_value))
     return found
