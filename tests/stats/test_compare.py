@@ -203,7 +203,7 @@ def test_the_other_p_values_are_those_of_every_permutation(seed):
     flat = times.ravel()
     hazard = {time: np.sum(flat == time) / np.sum(flat >= time) for time in flat[flat <= 10]}
     scores = [[(t <= 10) - sum(h for at, h in hazard.items() if at <= t) for t in side] for side in times]
-    assert stats.logrank(cube, "a", "b").p == approx(scipy_p(np.round(scores, 12), gap, "independent"))
+    assert stats.logrank(cube, "a", "b").p == approx(scipy_p(tuple(np.round(scores, 12)), gap, "independent"))
 
 
 def test_three_runs_against_three_give_no_p_below_a_tenth():

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from itertools import count, islice, pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -297,16 +297,24 @@ def at_each_call(tally: Tally, path: Path, fault: Callable[[], None], raises: ty
     start = new_store(path)
     before, calls = contents(path), record(path, COMMITS["add"])
     after = contents(path)
+    kinds: list[str] = []
+
+    def before_call(call: Call) -> None:
+        kinds.append(call.kind)
+        if len(kinds) == number + 1:
+            fault()
+
     for number in range(len(calls)):
         path.write_bytes(start)
-        made = count()
+        kinds.clear()
         try:
-            with intercepted(lambda call: fault() if next(made) == number else None):  # noqa: B023
+            with intercepted(before_call):
                 COMMITS["add"](path)
             tally.failures.append(f"call {number}: the fault was swallowed")
         except raises:
             # A signal waits for the commit. An error undoes it, unless only the last sync failed.
-            committed = raises is KeyboardInterrupt or number == len(calls) - 1
+            # That sync is known by the cut before it: old h5py stores times, so the writes vary in number.
+            committed = raises is KeyboardInterrupt or kinds[number - 1 : number + 1] == ["truncate", "sync"]
             if not committed and path.read_bytes() != start:
                 tally.failures.append(f"call {number}: the file changed")
             tally.check(f"call {number}", path, after if committed else before)

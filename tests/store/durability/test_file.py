@@ -124,7 +124,7 @@ def test_a_foreign_hdf5_file_keeps_every_byte(path, libver):
     path.write_bytes(data := path.read_bytes() + b"someone's trailer")
     with pytest.raises(StoreError, match="not a grokstore store"):
         grokstore.open(path, "a")
-    with pytest.raises(KeyError), writing(path) as file:
+    with pytest.raises((KeyError, StoreError)), writing(path) as file:  # HDF5 1.14 refuses to open "latest"
         file["runs"]
     assert path.read_bytes() == data
 
