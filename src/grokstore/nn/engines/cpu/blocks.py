@@ -8,6 +8,7 @@ from grokstore.nn.engines.cpu.embedding import ProjectedRows, TableRows
 from grokstore.nn.engines.cpu.last_attention import LastAttention, LastPosition
 from grokstore.nn.engines.cpu.linear import Linear, Weights, weights_of
 from grokstore.nn.engines.cpu.norms import Norm, norm_layer
+from grokstore.nn.engines.cpu.repeated_rows import OncePerRow
 from grokstore.nn.engines.cpu.stages import Branch, Chain, Layer, Projection, Workspace
 from grokstore.nn.engines.cpu.vectors import Array
 from grokstore.nn.transformer import Block
@@ -98,18 +99,21 @@ def block_layer(
         attention = Attention(space, rows, config, block, projection)
     feed_forward = FeedForward(space, rows, config, block)
     skip = LastPosition(space, tile, config.width) if last_only else Layer()
+    attend: Layer
     if config.norm_position == "pre":
-        return Chain(
-            PreNormResidual(space, Norm(space, all_rows, config, block.attention_norm), attention, skip),
-            site(),
+        attend = PreNormResidual(space, Norm(space, all_rows, config, block.attention_norm), attention, skip)
+        row_by_row: Layer = Chain(
             PreNormResidual(space, Norm(space, rows, config, block.mlp_norm), feed_forward, Layer()),
             site(),
         )
-    return Chain(
-        Residual(attention, skip),
-        site(),
-        norm_layer(space, rows, config, block.attention_norm),
-        Residual(feed_forward, Layer()),
-        site(),
-        norm_layer(space, rows, config, block.mlp_norm),
-    )
+    else:
+        attend = Residual(attention, skip)
+        row_by_row = Chain(
+            norm_layer(space, rows, config, block.attention_norm),
+            Residual(feed_forward, Layer()),
+            site(),
+            norm_layer(space, rows, config, block.mlp_norm),
+        )
+    if source is not None and config.causal and not last_only and not config.penalty:
+        row_by_row = OncePerRow(space, rows, config.width, source, row_by_row)
+    return Chain(attend, site(), row_by_row)

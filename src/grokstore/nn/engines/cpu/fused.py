@@ -8,7 +8,7 @@ from grokstore.nn.engines.cpu.staged import Dense, Staged
 from grokstore.nn.engines.cpu.stages import Chain, Layer
 from grokstore.nn.transformer import Transformer
 
-TILE = 1_920
+TILE = 3_840
 
 
 class Fused(Staged):

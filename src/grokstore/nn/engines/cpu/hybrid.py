@@ -16,7 +16,7 @@ from grokstore.nn.engines.cpu.stages import Chain, Layer
 from grokstore.nn.transformer import Transformer
 from grokstore.study import Config
 
-TILE = 512
+TILE = 1_280
 
 
 def first_block_from_tables(config: Config, symbols: int) -> bool:

@@ -7,7 +7,7 @@ row of an example, where keys and values would take three.
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from grokstore.nn.engines.cpu.attention import POSITIONS, softmax, softmax_backward, weighted
 from grokstore.nn.engines.cpu.compiling import kernel
@@ -82,11 +82,11 @@ class LastPosition(Layer):
 
 
 def _key_transposed(key: nn.Linear, head: slice) -> Weights:
-    return lambda: (key.weight[head].T, None)
+    return lambda: (key.weight.data[head].T, None)
 
 
 def _value_of(value: nn.Linear, head: slice) -> Weights:
-    return lambda: (value.weight[head], None if value.bias is None else value.bias[head])
+    return lambda: (value.weight.data[head], None if value.bias is None else value.bias.data[head])
 
 
 class LastAttention(Branch):
@@ -166,7 +166,16 @@ class LastAttention(Branch):
         return d_x
 
     def gradients(self) -> Gradients:
-        yield from super().gradients()
-        bias: Tensor | None = self.block.key.bias
-        if bias is not None:  # it adds the same to each of a query's scores
-            yield bias, torch.zeros_like(bias)
+        yield from self.output.gradients()
+        value = self.block.value
+        yield value.weight, torch.cat([head.weight_gradient() for head in self.values])
+        if value.bias is not None:
+            yield value.bias, torch.cat([head.bias_gradient() for head in self.values])
+        if self.block.uniform:
+            return
+
+        yield from self.query.gradients()
+        key = self.block.key
+        yield key.weight, torch.cat([head.weight_gradient().T for head in self.keys])
+        if key.bias is not None:  # it adds the same to each of a query's scores
+            yield key.bias, torch.zeros_like(key.bias)

@@ -126,9 +126,15 @@ class Linear(Projection):
         """For a first layer: `backward` will leave d_x as it is."""
         self.backward_panels = self.backward_panels[:0]
 
-    def gradients(self) -> Gradients:
+    def weight_gradient(self) -> Tensor:
         gradient = self.weight.new_empty(self.outputs, self.inputs)
         from_panels(self.d_panels, self.transposed_gradient, gradient.numpy())
-        yield self.weight, gradient
+        return gradient
+
+    def bias_gradient(self) -> Tensor:
+        return torch.from_numpy(self.d_bias[0, : self.outputs]).clone()
+
+    def gradients(self) -> Gradients:
+        yield self.weight, self.weight_gradient()
         if self.bias is not None:
-            yield self.bias, torch.tensor(self.d_bias[0, : self.outputs])
+            yield self.bias, self.bias_gradient()

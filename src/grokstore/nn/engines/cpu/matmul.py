@@ -23,8 +23,7 @@ class _Product(Function):
         layer = owner.layer
         torch.from_numpy(owner.d_out)[:, : layer.outputs] = d_out
         d_x = torch.from_numpy(layer.backward(owner.d_out, owner.d_x))[:, : layer.inputs]
-        _, d_weight = next(layer.gradients())
-        return d_x, d_weight, None
+        return d_x, layer.weight_gradient(), None
 
 
 class TableProduct:

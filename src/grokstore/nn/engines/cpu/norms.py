@@ -158,7 +158,7 @@ class Norm(Layer):
 
     def gradients(self) -> Gradients:
         for row, weight in self.learned():
-            yield weight, torch.tensor(self.d_table[row, : self.width])
+            yield weight, torch.from_numpy(self.d_table[row, : self.width]).clone()
 
 
 def norm_layer(space: Workspace, rows: int, config: Config, module: nn.Module) -> Layer:
