@@ -12,7 +12,8 @@ from grokstore.study import Trajectory, paper
 def row(engine, depth):
     """Do all that a worker does with a model."""
     learner = Learner(Trajectory(paper().configs["sphere-fourier"], 42, 42, depth), engine, "cpu")
-    for work in learner.step, learner.evaluate, learner.attention_entropy, learner.state, learner.step:
+    entropy = learner.evaluator.attention_entropy
+    for work in learner.step, learner.evaluate, entropy, learner.state, learner.step:
         work()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return f"| {learner.engine} | {depth} | {peak / 1e6:,.0f} |"

@@ -14,7 +14,7 @@ from grokstore.nn import metrics, randomness
 from grokstore.nn.data import Examples
 from grokstore.nn.devices import arithmetic_of, on_host
 from grokstore.nn.engines import ENGINES, Engine
-from grokstore.nn.engines.base import tile_size
+from grokstore.nn.engines.base import side_tile_size, tile_size
 from grokstore.nn.lanes import Lane
 from grokstore.nn.network import Network
 from grokstore.nn.transformer import Transformer
@@ -64,7 +64,9 @@ class Evaluator:
 
     @cached_property
     def _test_engine(self) -> Engine:
-        return ENGINES[self.engine](self.network, self.held_out)
+        """An engine keeps room for the examples that it was made with, and takes more in tiles."""
+        room = self.held_out[: side_tile_size(self.network, len(self.held_out))]
+        return ENGINES[self.engine](self.network, room).on(self.held_out)
 
 
 @torch.no_grad()

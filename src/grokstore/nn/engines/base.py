@@ -1,5 +1,6 @@
 """What every engine offers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Self
@@ -39,9 +40,14 @@ def tile_size(model: Network, cpu_limit: int) -> int:
     """How many examples to take at once: enough for fast products, few enough to bound the activations."""
     config = model.config
     floats = example_floats(config, model.depth)
-    if model.readout.weight.device.type == "cpu":
+    if next(model.parameters()).device.type == "cpu":
         return max(1, min(cpu_limit, 2**26 // floats))  # 256 MB
     return max(1, GPU_FLOATS // floats)
+
+
+def side_tile_size(model: Network, cpu_limit: int) -> int:
+    """For checks and evaluation, whose memory adds to that of training: a quarter of a tile's bound."""
+    return math.ceil(tile_size(model, 4 * cpu_limit) / 4)
 
 
 def example_floats(config: Config, depth: int) -> int:

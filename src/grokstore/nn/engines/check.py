@@ -10,7 +10,7 @@ from grokstore.nn import models
 from grokstore.nn.data import split
 from grokstore.nn.devices import out_of_memory
 from grokstore.nn.engines import ENGINES, choose, usable
-from grokstore.nn.engines.base import Engine
+from grokstore.nn.engines.base import Engine, side_tile_size
 from grokstore.nn.engines.plain import Plain
 from grokstore.study import Config
 from grokstore.text import first_line
@@ -44,7 +44,7 @@ def _problem(engine: str, config: Config, depth: int, device: str) -> str | None
     model = models.seeded(config, depth, 0).to(device)
     examples = split(config, 0)[0].to(device)
     if device == "cpu":  # on a card the size of a batch decides which kernels run
-        examples = examples[:EXAMPLES_ON_A_CPU]
+        examples = examples[: side_tile_size(model, EXAMPLES_ON_A_CPU)]
     try:
         problem = disagreement(ENGINES[engine](model, examples))
     except Exception as error:  # Triton or a C compiler is missing, or the card is too old
