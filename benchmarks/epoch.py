@@ -1,4 +1,4 @@
-"""Print the speed table of docs/engines.md, from `grokstore benchmark`.
+"""Print the times of `grokstore benchmark` as a Markdown table.
 
 python benchmarks/epoch.py              # measure one core
 grokstore benchmark --device cuda --json > card.json && python benchmarks/epoch.py card.json

@@ -1,11 +1,11 @@
-"""Set an epoch of ours beside plain PyTorch, `torch.compile` and JAX's `jit`, on one core.
+"""The speed table of docs/engines.md: an update of ours beside plain PyTorch, `torch.compile` and JAX.
 
-    python benchmarks/peers.py [--depth N ...] [--rounds N]
+    python benchmarks/peers.py [--only TEXT] [--rounds N]
 
 JAX is no dependency of ours, and is left out unless it is installed. `torch.compile` needs a C++ compiler.
-All routes train the same float32 model from the same weights on the whole batch, and must agree on their
-second loss. Each has a process of its own that keeps freed memory, as our workers do. They take turns on the
-same core, and each figure is the processor time of a route's fastest epoch, after any compilation.
+All routes train the same float32 model from the same weights on the same batch, and must agree on their
+second loss. Each has a process of its own that keeps freed memory, as our workers do. They take turns on one
+core with its fastest product, and each figure is the processor time of a route's fastest update.
 """
 
 import argparse
@@ -16,7 +16,34 @@ import os
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from typing import NamedTuple
 
+from grokstore.study import Config, Trajectory, paper
+from grokstore.train.planning.cost import epoch_flops
+
+
+class Case(NamedTuple):
+    name: str
+    config: Config
+    depth: int
+    compilers: bool = False  # whether `torch.compile` and JAX are timed too, which takes minutes
+
+
+PAPER = paper().configs
+CAUSAL = {"modulus": 97, "train_fraction": 0.5, "norm": "layernorm", "causal": True, "batch_size": 512}
+MLP = {"model": "mlp", "mlp_width": 200, "train_fraction": 0.4}
+CASES = [
+    *(Case("Baseline", PAPER["baseline"], depth, depth in (1, 3, 8)) for depth in (1, 2, 3, 8, 16)),
+    *(Case("Sphere+Fourier", PAPER["sphere-fourier"], depth) for depth in (1, 3, 8, 16)),
+    Case("Soft penalty", PAPER["soft-1"], 1, True),
+    Case("Causal", Config(**CAUSAL), 2),
+    Case("Causal, GELU", Config(**CAUSAL, activation="gelu"), 2),
+    Case("Causal, pre-norm", Config(**CAUSAL, norm_position="pre"), 2),
+    Case("MLP", Config(**MLP), 2),
+    Case("MLP, StableMax", Config(**MLP, loss="stablemax"), 2),
+]
+OURS = "Ours"
+PLAIN = "Plain PyTorch"
 TURN_SECONDS = 0.5
 _epoch = None  # in a route's process: makes one update, and returns its loss
 
@@ -25,7 +52,7 @@ def ours(run):
     from grokstore.nn.learner import Learner
 
     learner = Learner(run)
-    return lambda: learner.update(1).item()  # with a constant rate, every update is like the first
+    return lambda: learner.update(1).item()  # always the first batch, at a constant rate
 
 
 def pytorch(run, compiled=False):
@@ -118,7 +145,10 @@ def _jax_loss(weights, tokens, targets, config, depth):
 def _model_and_examples(run):
     from grokstore.nn import data, models
 
-    return models.seeded(run.config, run.depth, run.seed), data.split(run.config, run.partition)[0]
+    examples = data.split(run.config, run.partition)[0]
+    if run.config.batch_size:
+        examples = data.Batches(examples, run.config.batch_size, run.seed)[0]
+    return models.seeded(run.config, run.depth, run.seed), examples
 
 
 def set_up(core):
@@ -130,13 +160,11 @@ def set_up(core):
     devices.configure("cpu")
 
 
-def build(route, label, depth):
+def build(route, run):
     """Make two updates, and return the loss of the second."""
-    from grokstore.study import Trajectory, paper
-
     global _epoch
     _epoch = None  # frees the last case's memory first
-    _epoch = route(Trajectory(paper().configs[label], 42, 42, depth))
+    _epoch = route(run)
     _epoch()
     return _epoch()
 
@@ -151,42 +179,61 @@ def turn():
     return min(times)
 
 
-def measure(routes, processes, label, depth, rounds):
-    """Each route's milliseconds for an epoch."""
-    losses = {
-        name: processes[name].submit(build, route, label, depth).result() for name, route in routes.items()
-    }
-    assert all(math.isclose(loss, losses["Ours"], rel_tol=1e-4) for loss in losses.values()), losses
+def product_rate():
+    from grokstore.nn.engines.cpu import products
+
+    return products.product_rate()
+
+
+def measure(routes, processes, run, rounds):
+    """Each route's milliseconds for an update, and the FLOP/s of the fastest product meanwhile."""
+    losses = {name: processes[name].submit(build, route, run).result() for name, route in routes.items()}
+    assert all(math.isclose(loss, losses[OURS], rel_tol=1e-4) for loss in losses.values()), losses
     fastest = dict.fromkeys(routes, math.inf)
+    rate = 0.0
     for _ in range(rounds):
         for name in routes:
             fastest[name] = min(fastest[name], 1e3 * processes[name].submit(turn).result())
-    return fastest
+        rate = max(rate, processes[OURS].submit(product_rate).result())
+    return fastest, rate
+
+
+def row(case, routes, processes, rounds):
+    run = Trajectory(case.config, 42, 42, case.depth)
+    timed = routes if case.compilers else {name: routes[name] for name in (OURS, PLAIN)}
+    times, rate = measure(timed, processes, run, rounds)
+    fastest_peer = min(ms for name, ms in times.items() if name != OURS)
+    cells = [
+        case.name,
+        str(case.depth),
+        *(f"{times[name]:,.1f}" if name in times else "" for name in routes),
+        f"{fastest_peer / times[OURS]:.1f}×",
+        f"{1e3 * epoch_flops(run) / times[OURS] / rate:.0%} of {rate / 1e9:.0f}",
+    ]
+    return f"| {' | '.join(cells)} |"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--depth", type=int, action="append", help="of the baseline (default: 1, 3 and 8)")
+    parser.add_argument("--only", default="", help="the models whose name has this text")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
-    cases = [("baseline", depth) for depth in options.depth or (1, 3, 8)] + [("soft-1", 1)]
-    routes = {"Ours": ours, "Plain PyTorch": pytorch, "`torch.compile`": torch_compile}
+    routes = {OURS: ours, PLAIN: pytorch, "`torch.compile`": torch_compile}
     if importlib.util.find_spec("jax"):
         routes["JAX `jit`"] = jax_jit
     core = min(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
 
-    print(f"| Config | Layers | {' | '.join(f'{name}, ms' for name in routes)} | Against the fastest peer |")
-    print("|---" * (len(routes) + 3) + "|")
+    headings = ["Model", "Layers", *routes, "Against the fastest peer", "Share of the product's GFLOP/s"]
+    print(f"| {' | '.join(headings)} |")
+    print("|---" + "|--:" * (len(headings) - 1) + "|")
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         processes = {
             name: stack.enter_context(ProcessPoolExecutor(1, spawn, set_up, [core])) for name in routes
         }
-        for label, depth in cases:
-            times = measure(routes, processes, label, depth, options.rounds)
-            peer = min(ms for name, ms in times.items() if name != "Ours")
-            cells = " | ".join(f"{ms:,.1f}" for ms in times.values())
-            print(f"| {label} | {depth} | {cells} | {peer / times['Ours']:.1f}× |", flush=True)
+        for case in CASES:
+            if options.only in case.name:
+                print(row(case, routes, processes, options.rounds), flush=True)
 
 
 if __name__ == "__main__":
