@@ -1,25 +1,38 @@
-"""The peak memory of a process that trains Sphere+Fourier on the CPU."""
+"""The peak memory of a worker of `grokstore train` that trains Sphere+Fourier on the CPU.
+
+A deep run takes several slices of time here, since the state that passes between them adds to the peak.
+"""
 
 import multiprocessing
 import resource
 import sys
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
-from grokstore.nn.learner import Learner
-from grokstore.study import Trajectory, paper
+from grokstore.train import train
+
+STUDY = """
+[groups.memory]
+configs = ["sphere-fourier"]
+seeds = [42]
+depths = [{depth}]
+horizon = 16
+eval_every = 8
+"""
 
 
 def row(engine, depth):
-    """Do all that a worker does with a model."""
-    learner = Learner(Trajectory(paper().configs["sphere-fourier"], 42, 42, depth), engine, "cpu")
-    entropy = learner.evaluator.attention_entropy
-    for work in learner.step, learner.evaluate, entropy, learner.state, learner.step:
-        work()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return f"| {learner.engine} | {depth} | {peak / 1e6:,.0f} |"
+    """Train in a worker, which is the largest process that this one starts."""
+    with tempfile.TemporaryDirectory() as name:
+        study = Path(name) / "study.toml"
+        study.write_text(STUDY.format(depth=depth))
+        train(Path(name) / "runs.h5", study=study, group="memory", engine=engine, jobs=1, quiet=True)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return f"| {engine} | {depth} | {peak / 1e6:,.0f} |"
 
 
 if __name__ == "__main__":
-    print("| Engine | Layers | Peak memory, MB |\n|---|---|---|")
+    print("| Engine | Layers | Peak memory, MB |\n|---|--:|--:|")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        print(*pool.map(row, ["auto", "auto", "plain", "plain"], [1, 16, 1, 16]), sep="\n")
+        print(*pool.map(row, ["fused", "hybrid", "plain", "plain"], [1, 16, 1, 16]), sep="\n")
