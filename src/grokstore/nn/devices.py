@@ -76,7 +76,7 @@ def require_support(config: Config, device: str) -> None:
 
 def on_host(tensors: list[Tensor]) -> list[Tensor]:
     """Copies in main memory, by one transfer: each would wait its turn on a shared card."""
-    if len({(x.dtype, x.device) for x in tensors}) > 1:
+    if tensors[0].is_cpu or len({(x.dtype, x.device) for x in tensors}) > 1:
         return [x.detach().cpu().clone() for x in tensors]
     joined = torch.cat([x.flatten() for x in tensors]).cpu()
     parts = torch.split(joined, [x.numel() for x in tensors])
@@ -101,6 +101,12 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most it accepts
         mallopt(M_TRIM_THRESHOLD, 1 << 30)
+
+
+def return_freed_memory() -> None:
+    """Hand back what glibc has kept. An engine's large arrays are mapped afresh, and could not reuse it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextlib.contextmanager

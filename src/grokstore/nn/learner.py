@@ -64,6 +64,7 @@ class Learner:
             undo.callback(self.close)
             self.engine, problems = checked(engine, self.config, trajectory.depth, device)
             self.notices = list(problems)  # for the user: each fast path that failed its check
+            devices.return_freed_memory()  # of that check, or of an earlier run
             self._build(trajectory)
             if state is not None and made == self.config.branch_epoch:
                 self._branch_off(trajectory, _with_adam_steps(state))

@@ -7,18 +7,21 @@ import contextlib
 import gc
 import sys
 import threading
+from collections.abc import Callable
 from multiprocessing.connection import Connection
+
+
+def _reply(task: Callable[[], object]) -> object:
+    try:
+        return task()
+    except Exception as error:
+        return error.with_traceback(None)  # whose frames would keep a run's memory
 
 
 def serve(descriptor: int) -> None:
     with contextlib.suppress(EOFError, OSError), Connection(descriptor) as connection:
         while True:
-            task = connection.recv()
-            try:
-                reply = task()
-            except Exception as error:
-                reply = error.with_traceback(None)  # whose frames would keep a run's memory
-            connection.send(reply)
+            connection.send(_reply(connection.recv()))  # in one statement, so that neither state is kept
 
 
 def main() -> None:
