@@ -13,6 +13,7 @@ from grokstore.nn.network import Network
 from grokstore.nn.transformer import Transformer
 from grokstore.study import Config
 
+CPU_FLOATS = 2**26  # 256 MB: the most activations that an engine holds on a CPU
 GPU_FLOATS = 2**29  # 2 GB: the most activations that an engine holds on a GPU
 
 
@@ -41,13 +42,13 @@ def tile_size(model: Network, cpu_limit: int) -> int:
     config = model.config
     floats = example_floats(config, model.depth)
     if next(model.parameters()).device.type == "cpu":
-        return max(1, min(cpu_limit, 2**26 // floats))  # 256 MB
+        return max(1, min(cpu_limit, CPU_FLOATS // floats))
     return max(1, GPU_FLOATS // floats)
 
 
 def side_tile_size(model: Network, cpu_limit: int) -> int:
-    """For checks and evaluation, whose memory adds to that of training: a quarter of a tile's bound."""
-    return math.ceil(tile_size(model, 4 * cpu_limit) / 4)
+    """For checks and evaluation, whose memory adds to that of training: an eighth of a tile's bound."""
+    return math.ceil(tile_size(model, 8 * cpu_limit) / 8)
 
 
 def example_floats(config: Config, depth: int) -> int:

@@ -1,10 +1,12 @@
 """Any transformer on the CPU: every block on our own products, with a hand-written backward pass."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from grokstore.nn.data import Examples
-from grokstore.nn.engines.base import distinct_inputs, input_rows, tile_size
+from grokstore.nn.engines.base import CPU_FLOATS, distinct_inputs, input_rows, tile_size
 from grokstore.nn.engines.cpu.attention import POSITIONS
 from grokstore.nn.engines.cpu.blocks import block_layer
 from grokstore.nn.engines.cpu.embedding import TableRows
@@ -17,6 +19,14 @@ from grokstore.nn.transformer import Transformer
 from grokstore.study import Config
 
 TILE = 1_280
+WEIGHT_COPIES = 15  # in a worker: gradients, the optimiser's state, panels, and the state that it sends
+
+
+def tile_beside_weights(model: Transformer) -> int:
+    """A deep model's weights come out of the activations' memory, and may take up to 70% of it."""
+    weights = WEIGHT_COPIES * sum(weight.numel() for weight in model.parameters())
+    share = max(0.3, 1 - weights / CPU_FLOATS)
+    return min(TILE, math.ceil(share * tile_size(model, CPU_FLOATS)))
 
 
 def first_block_from_tables(config: Config, symbols: int) -> bool:
@@ -38,7 +48,7 @@ class Hybrid(Staged):
 
     def __init__(self, model: Transformer, examples: Examples) -> None:
         self.sites: list[PenaltySite] = []
-        super().__init__(model, examples, tile_size(model, TILE))
+        super().__init__(model, examples, tile_beside_weights(model))
 
     def build(self) -> Layer:
         config = self.model.config
