@@ -88,6 +88,12 @@ class Matched:
     def sides(self, values: NDArray[Any]) -> tuple[xr.DataArray, xr.DataArray]:
         return both_sides(self.grid(values), self.along)
 
+    def difference_bounds(self, latest: NDArray[Any]) -> tuple[xr.DataArray, xr.DataArray]:
+        """The least and the most that a's time less b's can be, given the latest that each time can be."""
+        earliest_a, earliest_b = self.sides(self.brackets.earliest)
+        latest_a, latest_b = self.sides(latest)
+        return earliest_a - latest_b, latest_a - earliest_b
+
     @cached_property
     def design(self) -> xr.DataArray:
         present = self.grid(np.ones(len(self.pooled.brackets), bool))

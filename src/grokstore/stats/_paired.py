@@ -103,10 +103,7 @@ def _advantage(
     matched: Matched, level: float, interval: PairedInterval, replicates: int, seed: int
 ) -> xr.Dataset:
     brackets = matched.brackets
-    earliest_a, earliest_b = matched.sides(brackets.earliest)
-    latest_a, latest_b = matched.sides(brackets.latest_restricted)
-    least = earliest_a - latest_b
-    most = latest_a - earliest_b
+    least, most = matched.difference_bounds(brackets.latest_restricted)
     known = least == most
     pending = least < most
     difference = least.where(known)
@@ -277,10 +274,7 @@ def _value_difference(both: xr.DataArray, along: str, dim: Dims, level: float) -
 def _time_difference(matched: Matched, level: float) -> xr.Dataset:
     """The difference of the times themselves, which a run that did not cross leaves open."""
     brackets = matched.brackets
-    earliest_a, earliest_b = matched.sides(brackets.earliest)
-    latest_a, latest_b = matched.sides(brackets.upper)
-    least = earliest_a - latest_b
-    most = latest_a - earliest_b
+    least, most = matched.difference_bounds(brackets.upper)
     known = least == most
     pending = least < most
     settled = ~pending.any(matched.dims)
