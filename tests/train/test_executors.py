@@ -64,6 +64,16 @@ def test_runs_at_once_follow_the_fullest_cards_memory(monkeypatch, jobs, room, c
     assert [pool.device(slot) for slot in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
 
 
+@pytest.mark.parametrize(
+    ("jobs", "gigabytes", "capacity"), [(None, 1, 1), (None, 8, 7), (None, 256, 16), (12, 8, 12)]
+)
+def test_runs_at_once_follow_the_machines_memory(monkeypatch, jobs, gigabytes, capacity):
+    machine = {"SC_PHYS_PAGES": gigabytes * 2**18, "SC_PAGE_SIZE": 4096}
+    monkeypatch.setattr(os, "sysconf", machine.get)
+    monkeypatch.setattr(local, "usable_cores", lambda: 16)
+    assert LocalExecutor(jobs, ["cpu"]).capacity() == capacity
+
+
 def test_more_jobs_than_streams_are_refused():
     with pytest.raises(GrokstoreError, match="at most 32 runs can share a card"):
         LocalExecutor(33, ["cuda:0"])

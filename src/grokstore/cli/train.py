@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 
 Jobs = Annotated[
     int | None,
-    typer.Option(metavar="N", help="Runs at once (default: one for each core, or up to 12 for each card)."),
+    typer.Option(
+        metavar="N",
+        help="Runs at once (default: one for each core as memory allows, or up to 12 for each card).",
+    ),
 ]
 Device = Annotated[str, typer.Option(metavar="D", help="cpu, mps, cuda (every card), or cuda:0,cuda:1.")]
 

@@ -16,6 +16,7 @@ from grokstore.train.execution.executors import WorkerLost, results, tasks
 from grokstore.train.trajectory.work import Progress, Work
 
 RUNS_PER_CARD = 12  # a guess at what keeps a large card busy at one layer; `--jobs` overrides it
+WORKER_BYTES = 2**30  # what a CPU worker needs for the paper's deepest model
 
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
@@ -28,6 +29,12 @@ T = TypeVar("T")
 def usable_cores() -> int:
     """The cores that this process may use: under SLURM or taskset, fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def workers_in_memory() -> int:
+    """How many CPU workers the machine's memory holds, beside the command itself."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return max(1, memory // WORKER_BYTES - 1)
 
 
 class _Worker:
@@ -102,7 +109,7 @@ class LocalExecutor:
     def _default_slots(self) -> int:
         if self._on_cards:
             return RUNS_PER_CARD * len(self._devices)
-        return usable_cores() if self._devices == ["cpu"] else 1
+        return min(usable_cores(), workers_in_memory()) if self._devices == ["cpu"] else 1
 
     def fit(self, trajectories: Iterable[Trajectory]) -> None:
         if self._on_cards and not self._jobs:
