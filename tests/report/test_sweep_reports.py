@@ -166,7 +166,7 @@ def test_a_large_sweep_gets_an_overview_that_says_how_to_get_the_rest(optimizers
     catalogue = Catalogue(Results(optimizers))
     assert "kaplan-meier" in catalogue.choose(["s"]).rest and "--all" in catalogue.choose(["s"]).rest
     assert list(draw(optimizers, "s", only=["crossings"])) == ["crossings-s", "crossings-s_p2"]
-    with pytest.raises(GrokstoreError, match="Did you mean 'crossings'"):
+    with pytest.raises(GrokstoreError, match=r"have no figure 'crosings'\. Did you mean 'crossings'"):
         catalogue.choose(["s"], only=["crosings"])
 
 

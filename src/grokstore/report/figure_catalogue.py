@@ -13,7 +13,7 @@ from grokstore.report.plots import Drawn, Plot, Skipped, file_stem, train_comman
 from grokstore.report.results import Results
 from grokstore.report.rows.runs import reporting
 from grokstore.report.status import count_runs
-from grokstore.text import counted, listing, printable, unknown
+from grokstore.text import counted, listing, printable, suggestion
 
 SMALL = 40
 """The most configs, counted at each depth and in each group, for which every kind of figure is drawn."""
@@ -136,5 +136,9 @@ def _named(plots: Sequence[Plot], only: Sequence[str]) -> list[Plot]:
 
     for name in only:
         if not any(is_named(plot, name) for plot in plots):
-            raise GrokstoreError(unknown("figure", name, (plot.kind for plot in plots)))
+            kinds = [plot.kind for plot in plots]
+            raise GrokstoreError(
+                f"these runs have no figure {name!r}.{suggestion(name, kinds)} "
+                f"Choose from: {listing(kinds, most=30)}"
+            )
     return [replace(plot, expected=True) for plot in plots if any(is_named(plot, name) for name in only)]
