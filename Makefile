@@ -7,7 +7,7 @@ PLATFORMS := x86_64-manylinux_2_28 aarch64-manylinux_2_28 aarch64-apple-darwin
 
 .PHONY: demo docs test test-oldest lint pins setup
 
-demo: .venv/.library-installed
+demo: .venv/.demo-installed
 	$(BIN)/grokstore demo
 
 test: lint docs
@@ -38,7 +38,7 @@ pins: setup
 
 setup: .venv/.installed
 
-.venv/.library-installed: pyproject.toml constraints.txt
+.venv/.demo-installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 	touch $@
