@@ -4,7 +4,9 @@ import contextlib
 import json
 import os
 import re
+import runpy
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -74,6 +76,32 @@ def test_two_commands_share_a_store_without_training_a_run_twice(lab, straight):
     assert [out for out, _ in outputs] == ["2 of 2 runs finished in runs.h5.\n"] * 2, outputs
     assert sorted(re.findall(r"seed (\d).*: started", "".join(err for _, err in outputs))) == ["1", "2"]
     assert lab.results() == straight
+
+
+def test_a_batch_that_was_kept_in_mid_run_ends_with_the_same_bits_elsewhere(lab, pool, straight):
+    keep = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "keep.py"))["keep"]
+    pending = lab.folder / "pending"
+    command = lab.command("--jobs", "2")
+    lab.wait_for(lambda: len(lab.snapshots()) == 2)
+    assert keep(lab.folder / "runs.h5", pending).endswith("0 newly finished, 2 in flight")
+    assert command.poll() is None
+    command.kill()
+
+    elsewhere = lab.folder / "elsewhere" / "runs.h5"
+    elsewhere.parent.mkdir()
+    lab.open(elsewhere, "a")
+    assert keep(elsewhere, pending).endswith("2 in flight"), "a store that lacks them must not remove them"
+    lab.open(elsewhere, "a").merge(*pending.iterdir())
+    pool.updates = 0
+    lab.train(elsewhere, seed=1)
+    assert 0 < pool.updates < 400
+    assert keep(elsewhere, pending).endswith("1 newly finished, 1 in flight")
+    lab.train(elsewhere)
+    assert keep(elsewhere, pending).endswith("1 newly finished, 0 in flight")
+    assert keep(elsewhere, pending).endswith("0 newly finished, 0 in flight")
+    assert sorted(path.name for path in pending.iterdir()) == ["runs-1.slim.h5", "runs-2.slim.h5"]
+    lab.open("merged.h5", "a").merge(*pending.iterdir())
+    assert lab.results("merged.h5") == straight
 
 
 def dask_scheduler(lab):
