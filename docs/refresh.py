@@ -4,6 +4,7 @@ The figure of progress measures needs full weights. To redraw it, name a store o
 """
 
 import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from grokstore.report.render.markup import render
 from grokstore.report.results import Results
 
 DOCS = Path(__file__).parent
+PENDING = DOCS.parent / "pending"
 MARK = "<!-- Everything below is written by docs/refresh.py. -->\n"
 
 
@@ -32,6 +34,19 @@ def generated():
     trained = markdown([builders(PaperQuantities(results))["S1"]()])
     compared = markdown(compare_tables(results))
     return f"\n## What is trained\n\n{trained.strip()}\n\n## Beside the paper\n\n{compared.strip()}\n"
+
+
+def merged(folder, scratch):
+    """The finished runs of a folder of `pending/`, as one store in the folder `scratch`."""
+    store = grokstore.open(Path(scratch) / f"{folder.name}.h5", "a")
+    store.merge(*sorted(folder.glob("*.slim.h5")))
+    return store
+
+
+def full_size(field):
+    for group in ("gromov", "lee"):
+        save(f"field/{group}", figures.learning_curves, field.cube(group=group))
+    save("field/prieto", figures.learning_curves, field.cube(group="prieto-orthogonal"))
 
 
 def save(name, draw, data, height=3.2, **options):
@@ -55,10 +70,9 @@ def main():
         save(f"field/{group}", figures.branches, field.cube(group=group), 3.6)
     save("phases", figures.phase_diagram, field.cube(group="wide-phases"), 3.6)
     save("field/liu", figures.scaling, field.cube(group="liu"), setting="weight_decay")
-    for group in ("power", "gromov"):
-        save(f"field/{group}", figures.learning_curves, field.cube(group=group))
-    orthogonal = field.cube(group="prieto", config=["prieto", "prieto-orthogonal"])
-    save("field/prieto", figures.learning_curves, orthogonal)
+    save("field/power", figures.learning_curves, field.cube(group="power"))
+    with tempfile.TemporaryDirectory() as scratch:
+        full_size(merged(PENDING / "field", scratch))
     for store in map(grokstore.open, sys.argv[1:]):
         first = grokstore.stats.outcomes(store.cube(group="nanda")).iloc[0]
         measures = grokstore.train.progress_measures(store, first.run_id)

@@ -1,0 +1,76 @@
+"""What the manual says of the runs in `pending/` is what those runs show."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+from grokstore import stats
+from grokstore.train import train
+
+ROOT = Path(__file__).parents[1]
+FULL_SIZE = ROOT / "examples" / "field" / "full"
+
+
+def text(name):
+    return " ".join((ROOT / "docs" / name).read_text("utf-8").split())
+
+
+def merged(folder, scratch):
+    return runpy.run_path(str(ROOT / "docs" / "refresh.py"))["merged"](ROOT / folder, scratch)
+
+
+@pytest.fixture(scope="module")
+def field(tmp_path_factory):
+    return merged("pending/field", tmp_path_factory.mktemp("field"))
+
+
+def median_and_range(cube, **options):
+    crossings = stats.outcomes(cube, **options).crossing
+    assert crossings.count() == len(crossings) == 5
+    return f"{crossings.median():,.0f} ({crossings.min():,.0f} to {crossings.max():,.0f})"
+
+
+@pytest.mark.parametrize(
+    ("study", "selection"),
+    [
+        ("gromov", {"group": "gromov"}),
+        ("lee", {"group": "lee", "where": {"weight_decay": 0.005}}),
+        ("prieto", {"group": "prieto-orthogonal"}),
+    ],
+)
+def test_the_runs_are_all_that_their_study_file_asks_for(field, study, selection):
+    outcome = train(field.path, study=FULL_SIZE / f"{study}.toml", dry_run=True, quiet=True, **selection)
+    assert (
+        outcome.done
+        == outcome.runs
+        == len(field.runs(group=selection["group"], **selection.get("where", {})))
+    )
+
+
+def test_lee(field):
+    plain, filtered = (field.cube(group="lee", weight_decay=0.005, grokfast=each) for each in (0, 2))
+    gain = stats.compare(field.cube(group="lee", weight_decay=0.005), 0, 2, along="grokfast").squeeze()
+    ratio = f"{gain.ratio:.2f} ({gain.ratio_lo:.2f} to {gain.ratio_hi:.2f}), p = {gain.p:.2f}"
+    assert f"| 0.005 | {median_and_range(plain)} | {median_and_range(filtered)} | {ratio} |" in text(
+        "field.md"
+    )
+    assert f"rules out one of more than {gain.ratio_hi:.1f} times" in text("field.md")
+
+
+def test_prieto(field):
+    cube = field.cube(group="prieto-orthogonal")
+    assert f"at {median_and_range(cube.sel(config='prieto-orthogonal'), threshold=0.9)}" in text("field.md")
+    control = stats.outcomes(cube.sel(config="prieto"))
+    p = stats.compare(cube, "prieto", "prieto-orthogonal").p.item()
+    assert control.best.max() < 0.006
+    assert (
+        f"memorises by epoch {control.memorization.max():.0f}, "
+        f"and stays below 0.6% to epoch {control.horizon.min():.0f} (p = {p:.3f})"
+    ) in text("field.md")
+
+
+def test_gromov(field):
+    runs = stats.outcomes(field.cube(group="gromov"))
+    (memorised,), (crossed,) = runs.memorization.unique(), runs.crossing.unique()
+    assert f"memorise at epoch {memorised:.0f} and cross at {crossed:.0f}," in text("field.md")
