@@ -8,7 +8,10 @@ from pathlib import Path
 
 import matplotlib
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
+import xarray as xr
+from scipy.stats import binom
 
 import grokstore
 from grokstore import stats
@@ -158,6 +161,31 @@ def test_the_prose_on_the_two_claims_has_the_numbers_of_the_runs():
     relapsed = stats.persistence(deeper).relapsed
     assert f"Of these, {relapsed.sum():.0f} later fall back" in page
     assert f"The other {len(crossings) - relapsed.count():d} stopped early" in page
+
+
+def test_the_prose_on_what_five_seeds_can_show():
+    epoch = xr.DataArray(np.arange(200, 50_001, 200), dims="epoch")
+    needed = {}
+    for failures in reversed(range(6)):
+        # Made-up crossings, with about the published means and deviations.
+        fast = [np.inf] * failures + [2400, 3000, 3600, 4200, 5000][failures:]
+        crossings = xr.DataArray(
+            [[6000, 9000, 12_000, 15_000, 23_000], fast], {"config": ["baseline", "fast"], "seed": range(5)}
+        )
+        cube = xr.Dataset({"test_acc": 1.0 * (epoch >= crossings)}, {"epoch": epoch})
+        contrast = stats.rmst_contrast(cube, "fast", "baseline", horizon=50_000)
+        compared = stats.compare(cube, "fast", "baseline", horizon=50_000)
+        assert contrast.difference_lo < 0
+        results = {
+            "Its RMST is clearly the larger": contrast.ratio > 1.5,
+            "`rmst_contrast` has p below 0.05": contrast.difference > 0 and contrast.difference_p < 0.05,
+            "`compare` has p below 0.05 for the reversal": compared.ratio_lo > 1 and compared.p < 0.05,
+        }
+        needed |= {name: failures for name, holds in results.items() if holds}
+    assert len(needed) == 3
+    for name, failures in needed.items():
+        chance = binom.sf(failures - 1, 5, 0.7)
+        assert f"| {name} | {failures} | {chance:.0%} |" in prose(ROOT / "docs/replication.md")
 
 
 def test_the_prose_on_the_follow_up_has_the_numbers_of_its_runs():
