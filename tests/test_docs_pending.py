@@ -5,7 +5,12 @@ from pathlib import Path
 
 import pytest
 
+import grokstore
 from grokstore import stats
+from grokstore.paper.compare.verdicts import Verdict, judge
+from grokstore.paper.quantities import PaperQuantities
+from grokstore.report.render.document import split_remark
+from grokstore.report.results import Results
 from grokstore.train import train
 
 ROOT = Path(__file__).parents[1]
@@ -29,6 +34,36 @@ def median_and_range(cube, **options):
     crossings = stats.outcomes(cube, **options).crossing
     assert crossings.count() == len(crossings) == 5
     return f"{crossings.median():,.0f} ({crossings.min():,.0f} to {crossings.max():,.0f})"
+
+
+@pytest.fixture(scope="module")
+def judged(tmp_path_factory):
+    store = merged("pending", tmp_path_factory.mktemp("paper"))
+    store.merge(grokstore.example().path)
+    numbers, _ = judge(PaperQuantities(Results(store)))
+    return numbers
+
+
+@pytest.mark.parametrize(
+    ("config", "measure"),
+    [
+        ("layernorm", "best acc."),
+        ("rmsnorm", "best acc."),
+        ("no-norm", "best acc."),
+        ("fourier-no-decay", "best acc."),
+        ("fourier-decay", "epoch"),
+        ("scale-100", "epoch"),
+        ("sub-113", "best acc."),
+    ],
+)
+def test_the_one_layer_rows(judged, config, measure):
+    row = {item.finding.measure: item for item in judged if item.finding.published.row.config == config}
+    count, mean = row["crossings"].finding, row[measure].finding
+    ours = [split_remark(finding.ours)[0] for finding in (count, mean)]
+    cells = [f"`{config}`", ours[0], count.theirs, measure, ours[1], mean.theirs]
+    assert f"| {' | '.join(cells)} |" in text("replication.md")
+    assert abs(mean.sample.mean - mean.published.value) < mean.published.sd
+    assert {item.verdict for item in row.values()} == {Verdict.NOT_ENOUGH}
 
 
 @pytest.mark.parametrize(
