@@ -1,13 +1,14 @@
 """Rewrite the generated part of replication.md, and the manual's figures, from the shipped results.
 
-The figure of progress measures needs full weights. To redraw it, name a store of examples/field/nanda.toml.
+What needs full weights is made again only if a store that has them is named.
 """
 
-import sys
+import argparse
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 import grokstore
@@ -21,6 +22,7 @@ from grokstore.report.results import Results
 
 DOCS = Path(__file__).parent
 PENDING = DOCS.parent / "pending"
+MEASURES = DOCS / "field" / "nanda.csv"
 MARK = "<!-- Everything below is written by docs/refresh.py. -->\n"
 
 
@@ -47,6 +49,28 @@ def full_size(field):
     for group in ("gromov", "lee"):
         save(f"field/{group}", figures.learning_curves, field.cube(group=group))
     save("field/prieto", figures.learning_curves, field.cube(group="prieto-orthogonal"))
+    first = grokstore.stats.outcomes(field.cube(group="nanda", seed=1)).iloc[0]
+    table = pd.read_csv(MEASURES).query("seed == 1 and checkpoint <= 15_000").set_index("checkpoint")
+    keys = [int(key) for key in table.frequencies.iloc[0].split()]
+    measures = table.to_xarray().assign_coords(frequency=keys)
+    save("field/nanda", figures.progress_measures, measures, crossing=first.crossing)
+
+
+def measure_progress(store):
+    """Write the progress measures of each finished run, which a slim store cannot give."""
+    tables = []
+    for run in store.runs(group="nanda").query("status == 'complete'").itertuples():
+        measures = grokstore.train.progress_measures(store, run.run_id)
+        table = measures.drop_dims("frequency").to_dataframe().reset_index()
+        keys = " ".join(map(str, measures.frequency.values))
+        tables.append(table.assign(seed=run.seed, frequencies=keys, run_id=run.run_id))
+    pd.concat(tables).to_csv(MEASURES, index=False, float_format="%.6g")
+
+
+def inside_a_run(store):
+    inside = grokstore.train.activations(store, store.runs(group="nanda", seed=1).run_id[0])
+    save("inside/attention", figures.attention, inside, 2.1)
+    save("inside/neurons", figures.neurons, inside, 1.8)
 
 
 def save(name, draw, data, height=3.2, **options):
@@ -56,6 +80,14 @@ def save(name, draw, data, height=3.2, **options):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--progress", metavar="STORE", help="trained from examples/field/full/nanda.toml")
+    parser.add_argument("--inside", metavar="STORE", help="trained from examples/field/nanda.toml")
+    options = parser.parse_args()
+    if options.progress:
+        measure_progress(grokstore.open(options.progress))
+    if options.inside:
+        inside_a_run(grokstore.open(options.inside))
     page = DOCS / "replication.md"
     page.write_text(page.read_text("utf-8").partition(MARK)[0] + MARK + generated(), "utf-8")
     store = grokstore.example()
@@ -73,13 +105,6 @@ def main():
     save("field/power", figures.learning_curves, field.cube(group="power"))
     with tempfile.TemporaryDirectory() as scratch:
         full_size(merged(PENDING / "field", scratch))
-    for store in map(grokstore.open, sys.argv[1:]):
-        first = grokstore.stats.outcomes(store.cube(group="nanda")).iloc[0]
-        measures = grokstore.train.progress_measures(store, first.run_id)
-        save("field/nanda", figures.progress_measures, measures, crossing=first.crossing)
-        inside = grokstore.train.activations(store, first.run_id)
-        save("inside/attention", figures.attention, inside, 2.1)
-        save("inside/neurons", figures.neurons, inside, 1.8)
 
 
 if __name__ == "__main__":

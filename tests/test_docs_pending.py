@@ -3,6 +3,7 @@
 import runpy
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import grokstore
@@ -71,6 +72,7 @@ def test_the_one_layer_rows(judged, config, measure):
     [
         ("gromov", {"group": "gromov"}),
         ("lee", {"group": "lee", "where": {"weight_decay": 0.005}}),
+        ("nanda", {"group": "nanda"}),
         ("prieto", {"group": "prieto-orthogonal"}),
     ],
 )
@@ -81,6 +83,26 @@ def test_the_runs_are_all_that_their_study_file_asks_for(field, study, selection
         == outcome.runs
         == len(field.runs(group=selection["group"], **selection.get("where", {})))
     )
+
+
+def test_nanda(field):
+    cube = field.cube(group="nanda")
+    measures = pd.read_csv(ROOT / "docs" / "field" / "nanda.csv").set_index(["checkpoint", "seed"])
+    assert set(measures.run_id) == set(field.runs(group="nanda").run_id)
+    start, memorised, later = (measures.loc[epoch] for epoch in (1, 1000, 3000))
+    recorded = cube.test_loss.sel(epoch=3000).squeeze()
+    assert later.test_loss.to_numpy() == pytest.approx(recorded.to_numpy(), rel=1e-4)
+    growth = later.excluded_loss / memorised.excluded_loss
+    keys = later.frequencies.str.split().str.len()
+    for words in (
+        f"crosses sooner, at {median_and_range(cube)},",
+        f"down from {start.restricted_loss.median():.1f} to between",
+        f"between {later.restricted_loss.min():.1f} and {later.restricted_loss.max():.1f},",
+        f"at least {int(growth.min())} times",
+        f"still {later.test_loss.min():.1f} or more",
+        f"ends with {keys.min()} or {keys.max()} key frequencies",
+    ):
+        assert words in text("field.md")
 
 
 def test_lee(field):
