@@ -32,9 +32,13 @@ def field(tmp_path_factory):
 
 
 def median_and_range(cube, **options):
-    crossings = stats.outcomes(cube, **options).crossing
-    assert crossings.count() == len(crossings) == 5
-    return f"{crossings.median():,.0f} ({crossings.min():,.0f} to {crossings.max():,.0f})"
+    runs = stats.outcomes(cube, **options)
+    assert len(runs) == 5
+    first, _, median, _, last = (
+        f"{run.crossing:,.0f}" if run.event else f"over {run.horizon:,.0f}"
+        for run in runs.sort_values("crossing").itertuples()
+    )
+    return f"{median} ({first} to {last})"
 
 
 @pytest.fixture(scope="module")
@@ -68,21 +72,12 @@ def test_the_one_layer_rows(judged, config, measure):
 
 
 @pytest.mark.parametrize(
-    ("study", "selection"),
-    [
-        ("gromov", {"group": "gromov"}),
-        ("lee", {"group": "lee", "where": {"weight_decay": 0.005}}),
-        ("nanda", {"group": "nanda"}),
-        ("prieto", {"group": "prieto-orthogonal"}),
-    ],
+    ("study", "group"),
+    [("gromov", "gromov"), ("lee", "lee"), ("nanda", "nanda"), ("prieto", "prieto-orthogonal")],
 )
-def test_the_runs_are_all_that_their_study_file_asks_for(field, study, selection):
-    outcome = train(field.path, study=FULL_SIZE / f"{study}.toml", dry_run=True, quiet=True, **selection)
-    assert (
-        outcome.done
-        == outcome.runs
-        == len(field.runs(group=selection["group"], **selection.get("where", {})))
-    )
+def test_the_runs_are_all_that_their_study_file_asks_for(field, study, group):
+    outcome = train(field.path, study=FULL_SIZE / f"{study}.toml", group=group, dry_run=True, quiet=True)
+    assert outcome.done == outcome.runs == len(field.runs(group=group))
 
 
 def test_nanda(field):
@@ -105,14 +100,26 @@ def test_nanda(field):
         assert words in text("field.md")
 
 
-def test_lee(field):
-    plain, filtered = (field.cube(group="lee", weight_decay=0.005, grokfast=each) for each in (0, 2))
-    gain = stats.compare(field.cube(group="lee", weight_decay=0.005), 0, 2, along="grokfast").squeeze()
-    ratio = f"{gain.ratio:.2f} ({gain.ratio_lo:.2f} to {gain.ratio_hi:.2f}), p = {gain.p:.2f}"
-    assert f"| 0.005 | {median_and_range(plain)} | {median_and_range(filtered)} | {ratio} |" in text(
-        "field.md"
-    )
-    assert f"rules out one of more than {gain.ratio_hi:.1f} times" in text("field.md")
+@pytest.mark.parametrize(("label", "decay"), [("None", 0.0), ("0.005", 0.005)])
+def test_lee_crossings(field, label, decay):
+    plain, filtered = (field.cube(group="lee", weight_decay=decay, grokfast=each) for each in (0, 2))
+    assert f"| {label} | {median_and_range(plain)} | {median_and_range(filtered)} |" in text("field.md")
+
+
+@pytest.mark.parametrize(
+    ("label", "along", "value", "fixed"),
+    [
+        ("Decay, without the filter", "weight_decay", 0.005, {"grokfast": 0}),
+        ("Decay, with the filter", "weight_decay", 0.005, {"grokfast": 2}),
+        ("The filter, with decay", "grokfast", 2, {"weight_decay": 0.005}),
+        ("The filter, without decay", "grokfast", 2, {"weight_decay": 0}),
+    ],
+)
+def test_lee_gains(field, label, along, value, fixed):
+    gain = stats.compare(field.cube(group="lee", **fixed), 0, value, along=along).squeeze()
+    ratio = " to ".join(dict.fromkeys([f"{gain.ratio_min:.2f}", f"{gain.ratio_max:.2f}"]))
+    interval = f"{gain.ratio_lo:.2f} to {gain.ratio_hi:.2f}".replace("inf", "∞")
+    assert f"| {label} | {ratio} | {interval} | {gain.p:.3f} |" in text("field.md")
 
 
 def test_prieto(field):
