@@ -46,7 +46,7 @@ def merged(folder, scratch):
 
 
 def full_size(field):
-    for group in ("gromov", "lee"):
+    for group in ("gromov", "lee", "power"):
         save(f"field/{group}", figures.learning_curves, field.cube(group=group))
     save("field/prieto", figures.learning_curves, field.cube(group="prieto-orthogonal"))
     first = grokstore.stats.outcomes(field.cube(group="nanda", seed=1)).iloc[0]
@@ -102,7 +102,6 @@ def main():
         save(f"field/{group}", figures.branches, field.cube(group=group), 3.6)
     save("phases", figures.phase_diagram, field.cube(group="wide-phases"), 3.6)
     save("field/liu", figures.scaling, field.cube(group="liu"), setting="weight_decay")
-    save("field/power", figures.learning_curves, field.cube(group="power"))
     with tempfile.TemporaryDirectory() as scratch:
         full_size(merged(PENDING / "field", scratch))
 

@@ -73,7 +73,13 @@ def test_the_one_layer_rows(judged, config, measure):
 
 @pytest.mark.parametrize(
     ("study", "group"),
-    [("gromov", "gromov"), ("lee", "lee"), ("nanda", "nanda"), ("prieto", "prieto-orthogonal")],
+    [
+        ("gromov", "gromov"),
+        ("lee", "lee"),
+        ("nanda", "nanda"),
+        ("power", "power"),
+        ("prieto", "prieto-orthogonal"),
+    ],
 )
 def test_the_runs_are_all_that_their_study_file_asks_for(field, study, group):
     outcome = train(field.path, study=FULL_SIZE / f"{study}.toml", group=group, dry_run=True, quiet=True)
@@ -138,3 +144,8 @@ def test_gromov(field):
     runs = stats.outcomes(field.cube(group="gromov"))
     (memorised,), (crossed,) = runs.memorization.unique(), runs.crossing.unique()
     assert f"memorise at epoch {memorised:.0f} and cross at {crossed:.0f}," in text("field.md")
+
+
+def test_power(field):
+    cells = [median_and_range(field.cube(group="power", train_fraction=each)) for each in (0.3, 0.4, 0.5)]
+    assert f"| Crossing | {' | '.join(cells)} |" in text("field.md")
