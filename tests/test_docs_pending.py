@@ -128,6 +128,13 @@ def test_lee_gains(field, label, along, value, fixed):
     assert f"| {label} | {ratio} | {interval} | {gain.p:.3f} |" in text("field.md")
 
 
+def test_lee_bounds_in_words(field):
+    of_filter = stats.compare(field.cube(group="lee", weight_decay=0.005), 0, 2, along="grokfast")
+    of_decay = stats.compare(field.cube(group="lee", grokfast=0), 0, 0.005, along="weight_decay")
+    assert f"adds at most {of_filter.ratio_hi.item():.1f} times" in text("field.md")
+    assert f"at least {of_decay.ratio_lo.item():.0f} times" in text("../README.md")
+
+
 def test_prieto(field):
     cube = field.cube(group="prieto-orthogonal")
     assert f"at {median_and_range(cube.sel(config='prieto-orthogonal'), threshold=0.9)}" in text("field.md")
