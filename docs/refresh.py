@@ -69,8 +69,11 @@ def measure_progress(store):
 
 def inside_a_run(store):
     inside = grokstore.train.activations(store, store.runs(group="nanda", seed=1).run_id[0])
-    save("inside/attention", figures.attention, inside, 2.1)
-    save("inside/neurons", figures.neurons, inside, 1.8)
+    for name, draw, height in (("attention", figures.attention, 2.1), ("neurons", figures.neurons, 1.8)):
+        figure = Figure(figsize=(7, height), layout="constrained")
+        draw(inside, figure.subplots())
+        # With fewer pixels than pairs, the high frequencies would show as false stripes.
+        figure.savefig(DOCS / "inside" / f"{name}.png", dpi=200, bbox_inches="tight")
 
 
 def save(name, draw, data, height=3.2, **options):
@@ -81,13 +84,12 @@ def save(name, draw, data, height=3.2, **options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--progress", metavar="STORE", help="trained from examples/field/full/nanda.toml")
-    parser.add_argument("--inside", metavar="STORE", help="trained from examples/field/nanda.toml")
+    parser.add_argument("--nanda", metavar="STORE", help="trained from examples/field/full/nanda.toml")
     options = parser.parse_args()
-    if options.progress:
-        measure_progress(grokstore.open(options.progress))
-    if options.inside:
-        inside_a_run(grokstore.open(options.inside))
+    if options.nanda:
+        nanda = grokstore.open(options.nanda)
+        measure_progress(nanda)
+        inside_a_run(nanda)
     page = DOCS / "replication.md"
     page.write_text(page.read_text("utf-8").partition(MARK)[0] + MARK + generated(), "utf-8")
     store = grokstore.example()
