@@ -4,7 +4,6 @@ What needs full weights is made again only if a store that has them is named.
 """
 
 import argparse
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +20,6 @@ from grokstore.report.render.markup import render
 from grokstore.report.results import Results
 
 DOCS = Path(__file__).parent
-PENDING = DOCS.parent / "pending"
 MEASURES = DOCS / "field" / "nanda.csv"
 MARK = "<!-- Everything below is written by docs/refresh.py. -->\n"
 
@@ -38,17 +36,13 @@ def generated():
     return f"\n## What is trained\n\n{trained.strip()}\n\n## Beside the paper\n\n{compared.strip()}\n"
 
 
-def merged(folder, scratch):
-    """The finished runs of a folder of `pending/`, as one store in the folder `scratch`."""
-    store = grokstore.open(Path(scratch) / f"{folder.name}.h5", "a")
-    store.merge(*sorted(folder.glob("*.slim.h5")))
-    return store
-
-
-def full_size(field):
-    for group in ("gromov", "lee", "power"):
+def published_works(field):
+    for group in ("gromov", "lee", "liu-mnist", "power"):
         save(f"field/{group}", figures.learning_curves, field.cube(group=group))
-    save("field/prieto", figures.learning_curves, field.cube(group="prieto-orthogonal"))
+    figure = Figure(figsize=(7, 6), layout="constrained")
+    for ax, group in zip(figure.subplots(2), ("prieto-orthogonal", "prieto"), strict=True):
+        figures.learning_curves(field.cube(group=group), ax)
+    figure.savefig(DOCS / "field" / "prieto.png", dpi=120)
     first = grokstore.stats.outcomes(field.cube(group="nanda", seed=1)).iloc[0]
     table = pd.read_csv(MEASURES).query("seed == 1 and checkpoint <= 15_000").set_index("checkpoint")
     keys = [int(key) for key in table.frequencies.iloc[0].split()]
@@ -84,7 +78,7 @@ def save(name, draw, data, height=3.2, **options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nanda", metavar="STORE", help="trained from examples/field/full/nanda.toml")
+    parser.add_argument("--nanda", metavar="STORE", help="trained from examples/field/nanda.toml")
     options = parser.parse_args()
     if options.nanda:
         nanda = grokstore.open(options.nanda)
@@ -104,8 +98,7 @@ def main():
         save(f"field/{group}", figures.branches, field.cube(group=group), 3.6)
     save("phases", figures.phase_diagram, field.cube(group="wide-phases"), 3.6)
     save("field/liu", figures.scaling, field.cube(group="liu"), setting="weight_decay")
-    with tempfile.TemporaryDirectory() as scratch:
-        full_size(merged(PENDING / "field", scratch))
+    published_works(field)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def example(name: Literal["replication", "field"] = "replication") -> "Store":
     """The results that ship with the package, as a read-only store.
 
     Args:
-        name: "replication" for the paper's study, or "field" for small runs of other published settings.
+        name: "replication" for the paper's study, or "field" for other published experiments and some sweeps.
 
     Returns:
         A slim store: histories and manifests, without full weights.
