@@ -22,19 +22,21 @@ def field():
     return grokstore.example("field")
 
 
-def spread(words):
-    """The median and the range, from the words for three or five values in rising order."""
-    assert len(words) in (3, 5)
-    return f"{words[len(words) // 2]} ({words[0]} to {words[-1]})"
+def spread(words, seeds=5):
+    """The median and the range, from the words for each seed's value in rising order."""
+    assert len(words) == seeds
+    return f"{words[seeds // 2]} ({words[0]} to {words[-1]})"
 
 
-def median_and_range(cube, **options):
+def median_and_range(cube, seeds=5, **options):
     runs = stats.outcomes(cube, **options).sort_values("crossing").itertuples()
-    return spread([f"{run.crossing:,.0f}" if run.event else f"over {run.horizon:,.0f}" for run in runs])
+    words = [f"{run.crossing:,.0f}" if run.event else f"over {run.horizon:,.0f}" for run in runs]
+    return spread(words, seeds)
 
 
-def accuracy_at(cube, epoch):
-    return spread([f"{value:.1%}" for value in sorted(cube.test_acc.sel(epoch=epoch).values.ravel())])
+def accuracy_at(cube, epoch, seeds=5):
+    values = sorted(cube.test_acc.sel(epoch=epoch).values.ravel())
+    return spread([f"{value:.1%}" for value in values], seeds)
 
 
 @pytest.mark.parametrize(
@@ -123,8 +125,8 @@ def test_stablemax(field):
     assert stats.outcomes(cube.sel(config="prieto")).best.max() < 0.007
     assert field.runs(group="prieto").seconds.min() > 20 * 60
     for words in (
-        f"reaches 50% at {median_and_range(stablemax, threshold=0.5)},",
-        f"at epoch 75,000 it has {accuracy_at(stablemax, 75_000)}",
+        f"reaches 50% at {median_and_range(stablemax, seeds=3, threshold=0.5)},",
+        f"at epoch 75,000 it has {accuracy_at(stablemax, 75_000, seeds=3)}",
         f"Only {runs.event.sum():.0f} of ours passes 95%",
         f"p = {p:.1f} for reaching 50%",
     ):
@@ -145,7 +147,7 @@ def test_lius_delay(field):
     delay = stats.compare(field.cube(group="liu-mnist"), 8, 1, along="init_scale").squeeze()
     assert (
         f"takes {delay.ratio:,.0f} times as long to reach 60% "
-        f"({delay.ratio_lo:,.0f} to {delay.ratio_hi:,.0f}, p = {delay.p:.3f})"
+        f"(95% interval {delay.ratio_lo:,.0f} to {delay.ratio_hi:,.0f}, p = {delay.p:.3f})"
     ) in text("field.md")
     assert stats.outcomes(field.cube(group="liu-mnist", init_scale=1)).best.min() > 0.91
 
