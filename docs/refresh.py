@@ -4,6 +4,7 @@ What needs full weights is made again only if a store that has them is named.
 """
 
 import argparse
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,10 +40,10 @@ def generated():
 def published_works(field):
     for group in ("gromov", "lee", "liu-mnist", "power"):
         save(f"field/{group}", figures.learning_curves, field.cube(group=group))
-    figure = Figure(figsize=(7, 6), layout="constrained")
-    for ax, group in zip(figure.subplots(2), ("prieto-orthogonal", "prieto"), strict=True):
-        figures.learning_curves(field.cube(group=group), ax)
-    figure.savefig(DOCS / "field" / "prieto.png", dpi=120)
+    with saved("field/prieto", 6) as figure:
+        above, below = figure.subplots(2)
+        figures.learning_curves(field.cube(group="prieto-orthogonal"), above)
+        figures.learning_curves(field.cube(group="prieto"), below)
     first = grokstore.stats.outcomes(field.cube(group="nanda", seed=1)).iloc[0]
     table = pd.read_csv(MEASURES).query("seed == 1 and checkpoint <= 15_000").set_index("checkpoint")
     keys = [int(key) for key in table.frequencies.iloc[0].split()]
@@ -64,16 +65,21 @@ def measure_progress(store):
 def inside_a_run(store):
     inside = grokstore.train.activations(store, store.runs(group="nanda", seed=1).run_id[0])
     for name, draw, height in (("attention", figures.attention, 2.1), ("neurons", figures.neurons, 1.8)):
-        figure = Figure(figsize=(7, height), layout="constrained")
-        draw(inside, figure.subplots())
         # With fewer pixels than pairs, the high frequencies would show as false stripes.
-        figure.savefig(DOCS / "inside" / f"{name}.png", dpi=200, bbox_inches="tight")
+        with saved(f"inside/{name}", height, dpi=200, bbox_inches="tight") as figure:
+            draw(inside, figure.subplots())
+
+
+@contextmanager
+def saved(name, height, dpi=120, bbox_inches=None):
+    figure = Figure(figsize=(7, height), layout="constrained")
+    yield figure
+    figure.savefig(DOCS / f"{name}.png", dpi=dpi, bbox_inches=bbox_inches)
 
 
 def save(name, draw, data, height=3.2, **options):
-    figure = Figure(figsize=(7, height), layout="constrained")
-    draw(data, figure.subplots(), **options)
-    figure.savefig(DOCS / f"{name}.png", dpi=120)
+    with saved(name, height) as figure:
+        draw(data, figure.subplots(), **options)
 
 
 def main():
