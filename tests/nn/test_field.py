@@ -1,8 +1,10 @@
 """The tasks, models and updates of the grokking literature."""
 
+import contextlib
 import csv
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -102,12 +104,14 @@ def after(updates, learner):
     return learner
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize("engine", ["auto", "plain"])
 @pytest.mark.parametrize("case", dict.fromkeys(row["case"] for row in ROWS))
-def test_losses_agree_with_an_independent_implementation(case, engine):
+def test_losses_agree_with_an_independent_implementation(case, engine, device, request):
     rows = [row for row in ROWS if row["case"] == case]
     labels = (int(rows[0][name]) for name in ("seed", "partition", "depth"))
-    learner = Learner(Trajectory(Config(**json.loads(rows[0]["settings"])), *labels), engine)
+    learner = Learner(Trajectory(Config(**json.loads(rows[0]["settings"])), *labels), engine, device)
+    request.addfinalizer(learner.close)
     assert not learner.notices
     for row in rows:
         found = after(int(row["epoch"]), learner).evaluate()
@@ -134,6 +138,38 @@ def test_every_engine_has_the_plain_gradient_and_every_setting_resumes(number, d
     np.testing.assert_equal(
         after(8, Learner(run, state=paused.state())).state(), after(8, Learner(run)).state()
     )
+
+
+def trained_on(device, run, *epochs):
+    """The state and the scores at the last of these epochs, with a new learner from each to the next."""
+    state = None
+    for epoch in epochs:
+        with contextlib.closing(Learner(run, device=device, state=state)) as learner:
+            assert not learner.notices
+            state = after(epoch, learner).state()
+            scores = learner.evaluate() | learner.evaluator.measure("grad_norm")
+    return state, scores
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("number", range(DRAWS))
+def test_every_setting_trains_on_a_card_as_on_a_cpu_and_resumes(number, data):
+    run = drawn(number, data)
+    np.testing.assert_equal(trained_on("cuda:0", run, 3, 8), trained_on("cuda:0", run, 8))
+    if not run.config.dropout:  # a card draws other numbers
+        tolerance = 3e-2 if run.config.optimizer == "muon" else 1e-3  # Muon works in bfloat16
+        assert trained_on("cuda:0", run, 3)[1]["train_loss"] == pytest.approx(
+            trained_on("cpu", run, 3)[1]["train_loss"], rel=tolerance
+        )
+
+
+@pytest.mark.cuda
+def test_runs_with_unlike_settings_share_a_card_and_keep_their_bits(data):
+    runs = [drawn(number, data) for number in range(0, DRAWS, 3)]
+    alone = [trained_on("cuda:0", run, 4, 12) for run in runs]
+    with ThreadPoolExecutor(6) as threads:
+        together = list(threads.map(lambda run: trained_on("cuda:0", run, 4, 12), runs))
+    np.testing.assert_equal(together, alone)
 
 
 @pytest.mark.parametrize("number", range(0, DRAWS, 3))
