@@ -31,6 +31,7 @@ def judged(tmp_path_factory):
         ("fourier-decay", "epoch"),
         ("scale-100", "epoch"),
         ("sub-113", "best acc."),
+        ("soft-100", "best acc."),
     ],
 )
 def test_the_one_layer_rows(judged, config, measure):
