@@ -3,10 +3,10 @@
     python benchmarks/loan.py results --device cuda --minutes 20
 
 In order, each in processes of its own: a check of the eager route, the GPU tests, one update under
-compute-sanitizer, the benchmark, and training of the runs that the shipped store lacks. Results are written
-as they come. Only a failure of the first stage calls training off: each run checks its own engine and graph,
-and goes on without one that is wrong. `runs.slim.h5` holds the new runs, and is for `grokstore merge`.
-grokstore and pytest must be installed.
+compute-sanitizer, the benchmark, the time of each route, and training of the runs that the shipped store
+lacks. Results are written as they come. Only a failure of the first stage calls training off: each run checks
+its own engine and graph, and goes on without one that is wrong. `runs.slim.h5` holds the new runs, and is for
+`grokstore merge`. grokstore and pytest must be installed.
 """
 
 import argparse
@@ -27,13 +27,11 @@ MAX_BYTES = 16_000_000
 CHECK_SECONDS = 600
 # What decides the paper's claims comes first. A run that the store has is skipped.
 SELECTIONS = [
-    "--group factorial --config N0C0T1W1 --config N0C1T0W1",
-    "--group depth --depth 2",
-    "--group factorial --seed 42 --seed 137 --seed 256",
-    "--group transfer",
-    "--group factorial",
+    "--group depth --depth 3 --seed 42 --seed 137 --seed 256 --seed 314 --seed 555",
+    "--group partitions --depth 1",
     *(f"--group depth --depth {depth} --jobs 3" for depth in (*range(3, 13), 16)),  # few are left unfinished
-    *(f"--group {group}" for group in ("partitions", "normalization", "ablation", "soft")),
+    "--group partitions",
+    "--group factorial",
     "--all",
 ]
 EAGER = """
@@ -98,6 +96,13 @@ def benchmark(options):
     return run(command, options.out / "benchmark.log", CHECK_SECONDS)
 
 
+def routes(options):
+    if options.device == "cpu":
+        print("routes: skipped, since it needs a card")
+        return True
+    return run([sys.executable, ROOT / "benchmarks" / "card.py"], options.out / "routes.log", CHECK_SECONDS)
+
+
 def train(options):
     store = options.work / "runs.h5"
     log = options.out / "train.log"
@@ -130,7 +135,7 @@ def export(store, target):
     return size <= MAX_BYTES
 
 
-STAGES = {stage.__name__: stage for stage in (eager, tests, sanitizer, benchmark, train)}
+STAGES = {stage.__name__: stage for stage in (eager, tests, sanitizer, benchmark, routes, train)}
 
 
 def run_stages(options):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 
-@pytest.mark.parametrize("failing", ["eager", "tests", "sanitizer", "benchmark"])
+@pytest.mark.parametrize("failing", ["eager", "tests", "sanitizer", "benchmark", "routes"])
 def test_only_a_wrong_eager_route_costs_a_loan_its_training(failing):
     loan = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "loan.py"))
     ran = []
