@@ -21,7 +21,7 @@ from grokstore.nn.engines.tiled import Tiled
 from grokstore.nn.learner import Learner
 from grokstore.nn.transformer import Transformer
 from grokstore.study import Trajectory, paper
-from grokstore.train.benchmark.tasks import plain_epoch_seconds
+from grokstore.train.benchmark.tasks import make_updates, plain_epoch_seconds
 from grokstore.train.planning.cost import epoch_flops
 
 CARD = "cuda:0"
@@ -75,14 +75,9 @@ def learners(run: Trajectory, route: str, count: int) -> Iterator[list[Learner]]
 def update_seconds(sharing: Sequence[Learner]) -> float:
     """The time for each update, while these runs make equally many in threads of their own."""
 
-    def advance(learner: Learner, updates: int) -> None:
-        end = learner.epoch + updates
-        while learner.epoch < end:
-            learner.step(end - learner.epoch, 60.0)
-
     def turn(updates: int) -> float:
         started = time.perf_counter()
-        list(threads.map(advance, sharing, [updates] * len(sharing)))
+        list(threads.map(lambda learner: make_updates(learner, updates, stride_seconds=60.0), sharing))
         return (time.perf_counter() - started) / (updates * len(sharing))
 
     with ThreadPoolExecutor(len(sharing)) as threads:

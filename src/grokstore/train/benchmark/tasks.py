@@ -26,6 +26,13 @@ class Trained(NamedTuple):
     notices: list[str]
 
 
+def make_updates(learner: Learner, updates: int, stride_seconds: float) -> None:
+    """Make exactly so many more updates, in strides of about that length."""
+    end = learner.epoch + updates
+    while learner.epoch < end:
+        learner.step(end - learner.epoch, stride_seconds)
+
+
 def train_briefly(
     trajectory: Trajectory, engine: str, graphs: bool, stretches: tuple[int, ...], device: str
 ) -> Trained:
@@ -33,9 +40,7 @@ def train_briefly(
     state = None
     for updates in stretches:
         with contextlib.closing(Learner(trajectory, engine, device, state, graphs=graphs)) as learner:
-            end = learner.epoch + updates
-            while learner.epoch < end:
-                learner.step(end - learner.epoch, STRIDE_SECONDS)
+            make_updates(learner, updates, STRIDE_SECONDS)
             state = learner.state()
             metrics = learner.evaluate()
             trained = Trained(
