@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 import grokstore
+from grokstore.store.disk.transaction import snapshots
 from grokstore.train import train
 from grokstore.train.execution.executors import local
 from grokstore.train.trajectory import loop
@@ -135,7 +136,7 @@ class Lab:
         return self.spawn("-c", COMMAND, "train", "--study", "study.toml", "--all", *arguments)
 
     def snapshots(self):
-        return list(self.folder.glob("runs.h5.work/*.safetensors"))
+        return list(snapshots(self.folder / "runs.h5").values())
 
     @staticmethod
     def wait_for(condition):

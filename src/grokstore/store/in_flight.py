@@ -16,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 from grokstore.files import replacing
 from grokstore.runs import METRICS, History
 from grokstore.store.disk.claims import HEARTBEAT_SUFFIX, is_claimed
-from grokstore.store.disk.transaction import snapshots, work_folder
+from grokstore.store.disk.transaction import snapshots, work_files
 from grokstore.study import Labels
 
 INTERVAL = 2.0  # the least seconds between two heartbeats of a run
@@ -112,11 +112,10 @@ def trained_so_far(store: Path) -> dict[Labels, History]:
 
 def runs_in_flight(store: Path) -> list[Heartbeat]:
     """The heartbeats of the runs in flight, by their labels. One that a killed job left is skipped."""
-    folder = work_folder(store)
     found = []
-    for path in folder.glob(f"*{HEARTBEAT_SUFFIX}"):
+    for path in work_files(store, HEARTBEAT_SUFFIX):
         with suppress(OSError, ValueError, TypeError, KeyError):  # the run has just ended, or the file is cut
             fields = json.loads(path.read_bytes())
-            if is_claimed(folder, path.stem):
+            if is_claimed(path.parent, path.stem):
                 found.append(Heartbeat(**fields | {"labels": Labels(*fields["labels"])}))
     return sorted(found, key=lambda heartbeat: heartbeat.labels)

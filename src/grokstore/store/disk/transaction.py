@@ -41,9 +41,17 @@ def work_folder(path: StorePath) -> Path:
     return _beside(Path(path), ".work")
 
 
+def work_files(path: StorePath, suffix: str) -> list[Path]:
+    """The work folder's files of one kind. Another process may remove the folder at any moment."""
+    try:
+        return sorted(work_folder(path).glob(f"*{suffix}"))
+    except FileNotFoundError:
+        return []
+
+
 def snapshots(path: StorePath) -> dict[str, Path]:
     """The snapshot files by trajectory id: progress that is not stored yet, or that a killed command left."""
-    return {file.stem: file for file in sorted(work_folder(path).glob(f"*{SNAPSHOT_SUFFIX}"))}
+    return {file.stem: file for file in work_files(path, SNAPSHOT_SUFFIX)}
 
 
 @contextmanager
