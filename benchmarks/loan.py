@@ -5,8 +5,8 @@
 In order, each in processes of its own: a check of the eager route, the GPU tests, one update under
 compute-sanitizer, the benchmark, the time of each route, and training of the runs that the shipped store
 lacks. Results are written as they come. Only a failure of the first stage calls training off: each run checks
-its own engine and graph, and goes on without one that is wrong. `runs.slim.h5` holds the new runs, and is for
-`grokstore merge`. grokstore and pytest must be installed.
+its own engine and graph, and goes on without one that is wrong. keep.py saves the new runs and the state of
+those in flight, for `grokstore merge`. grokstore and pytest must be installed.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import shutil
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import grokstore
@@ -23,7 +23,7 @@ import grokstore
 ROOT = Path(__file__).resolve().parents[1]
 SHIPPED = ROOT / "data" / "replication.h5"
 GROKSTORE = [sys.executable, "-m", "grokstore"]
-MAX_BYTES = 16_000_000
+KEEP_SECONDS = 30
 CHECK_SECONDS = 600
 # What decides the paper's claims comes first. A run that the store has is skipped.
 SELECTIONS = [
@@ -112,6 +112,7 @@ def train(options):
         shutil.copy(SHIPPED, store)
         grokstore.open(store, "a").merge(*sorted(ROOT.glob("pending/*.h5")))
     command = [*GROKSTORE, "train", "--store", store]
+    keep = [sys.executable, ROOT / "benchmarks" / "keep.py", store, options.out]
 
     def take(selection):
         limits = ["--device", options.device, "--time-limit", f"{deadline - time.monotonic():.0f}s"]
@@ -119,20 +120,12 @@ def train(options):
 
     # On a card, a second command keeps it busy while the first starts up or waits for its last run.
     with ThreadPoolExecutor(1 if options.device == "cpu" else 2) as commands:
-        passed = all(list(commands.map(take, options.select or SELECTIONS)))
+        takes = [commands.submit(take, selection) for selection in options.select or SELECTIONS]
+        while wait(takes, timeout=KEEP_SECONDS).not_done:
+            run(keep, log)  # the machine may go without warning
+    passed = all(each.result() for each in takes)
     passed &= run([*command, "--all", "--reuse-only"], log)
-    return export(store, options.out / "runs.slim.h5") and passed
-
-
-def export(store, target):
-    """Write the runs that the shipped store lacks. Leaving out unfinished ones would favour fast runs."""
-    grokstore.open(store).export_slim(target, overwrite=True)
-    slim = grokstore.open(target, "a")
-    shipped = grokstore.open(SHIPPED).runs()
-    slim.drop(run_id=list(shipped.run_id[shipped.status != "unfinished"]))
-    size = target.stat().st_size
-    print(f"{target}: {len(slim.runs())} new runs in {size / 1e6:.1f} MB, of {MAX_BYTES / 1e6:.0f} allowed")
-    return size <= MAX_BYTES
+    return run(keep, log) and passed
 
 
 STAGES = {stage.__name__: stage for stage in (eager, tests, sanitizer, benchmark, routes, train)}
@@ -150,7 +143,7 @@ def run_stages(options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("out", type=Path, help="the folder for the logs and the slim store")
+    parser.add_argument("out", type=Path, help="the folder for the logs and the stores")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--minutes", type=float, default=20, help="of training")
     parser.add_argument("--stage", action="append", choices=STAGES, help="run only these")
