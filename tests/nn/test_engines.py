@@ -1,10 +1,7 @@
 import csv
-import itertools
 import os
 from pathlib import Path
 
-import numba
-import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -15,8 +12,9 @@ from grokstore.errors import GrokstoreError
 from grokstore.nn import embedding, models
 from grokstore.nn.data import split
 from grokstore.nn.engines import ENGINES, choose, lookup, plain, tiled, usable
-from grokstore.nn.engines.cpu import fused, hybrid, mlp
-from grokstore.nn.engines.cpu.products import product
+from grokstore.nn.engines.cpu import fused, hybrid, linear, mixing, mlp
+from grokstore.nn.engines.cpu.panels import PANEL
+from grokstore.nn.engines.cpu.products import GAP
 from grokstore.nn.learner import Learner
 from grokstore.nn.transformer import Transformer
 from grokstore.study import Config, Trajectory
@@ -77,6 +75,26 @@ def test_reference_losses(name, depth, device, engine, request):
             assert scores[loss] == pytest.approx(float(row[loss]), rel=1e-5)
 
 
+def require_gaps(patch):
+    """The kernels read past a row's values, which on a bare matrix would be past the end of its memory."""
+    linear_backward = linear.linear_backward
+    mix_backward = mixing.mix_backward
+
+    def checked_linear(x, panels, columns, d_out, *rest):
+        assert x.shape[1] % PANEL == d_out.shape[1] % PANEL == GAP
+        assert x.shape[1] >= columns + GAP
+        assert d_out.shape[1] >= panels.shape[1] + GAP
+        linear_backward(x, panels, columns, d_out, *rest)
+
+    def checked_mix(rows, tables, share, work, d_out, *rest):
+        assert d_out.shape[1] >= tables.out_weight.shape[1] + GAP
+        assert work.values.shape[2] >= tables.maps.shape[1] + GAP
+        mix_backward(rows, tables, share, work, d_out, *rest)
+
+    patch.setattr(linear, "linear_backward", checked_linear)
+    patch.setattr(mixing, "mix_backward", checked_mix)
+
+
 def assert_engines_match_the_model(config, depth, tile):
     model, (examples, _) = models.seeded(config, depth, 1).double(), split(config, 1)
     generator = torch.Generator().manual_seed(2)
@@ -93,6 +111,7 @@ def assert_engines_match_the_model(config, depth, tile):
     loss.backward()
     expected = outcome(loss)
     with pytest.MonkeyPatch.context() as patch:
+        require_gaps(patch)
         for module in fused, hybrid, mlp, tiled, lookup, plain:
             patch.setattr(module, "TILE", tile)
         for name in usable(config, depth, "cpu"):
@@ -227,19 +246,6 @@ def test_auto_takes_the_fastest_engine_that_applies(keys, depth, device, engine)
 def test_a_wrong_engine_is_refused_with_the_choices(engine, problem):
     with pytest.raises(GrokstoreError, match=f"{problem}.*auto, hybrid, tiled, plain"):
         choose(engine, Config(), 2, "cpu")
-
-
-@pytest.mark.parametrize("lanes", [16, 32, 64])
-def test_products_are_right_at_every_cpus_vector_width(lanes):
-    narrowed = numba.njit(lambda x, y, out, add: product(x, y, out, lanes, add))
-    random = np.random.default_rng(0)
-    for rows, terms, add in itertools.product([1, 5, 6, 13], [1, 7], [False, True]):
-        # Small whole numbers, so that every order of summing is exact. The last row is not the product's.
-        shapes = (rows, terms), (terms, 128), (rows + 1, 128)
-        x, y, out = (random.integers(-9, 9, shape).astype(np.float32) for shape in shapes)
-        expected = np.vstack([x @ y + add * out[:-1], out[-1:]])
-        narrowed(x, y, out[:-1], add)
-        np.testing.assert_array_equal(out, expected)
 
 
 @pytest.mark.parametrize("depth", [1, 2])

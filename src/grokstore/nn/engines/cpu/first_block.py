@@ -129,7 +129,7 @@ class FirstBlock(Layer):
         self.work = mixing.Buffers(
             stream=space.zeros(height, padded),
             scales=space.zeros(height),
-            values=space.zeros(self.heads, used, head_width),
+            values=space.zeros(self.heads, used, head_width + GAP),
             d_values=space.zeros(self.heads, used, head_width),
             map_columns=space.zeros(PANEL, head_width),
             tables=space.zeros(padded // PANEL, used, self.heads * PANEL),

@@ -15,7 +15,8 @@ class _Product(Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, owner: "TableProduct") -> Tensor:
         ctx.owner = owner
         layer = owner.layer
-        return torch.from_numpy(layer.forward(x.detach().contiguous().numpy()))[:, : layer.outputs]
+        owner.x[:, : layer.inputs] = x.detach().numpy()  # the products read whole vectors, past a row's end
+        return torch.from_numpy(layer.forward(owner.x))[:, : layer.outputs]
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, Tensor, None]:
@@ -32,6 +33,7 @@ class TableProduct:
     def __init__(self, space: Workspace, rows: int, inputs: int, outputs: int) -> None:
         self.weight = torch.empty(outputs, inputs, dtype=space.dtype)
         self.layer = Linear(space, rows, lambda: (self.weight, None))
+        self.x = space.matrix(rows, inputs)
         self.d_out = space.matrix(rows, outputs)
         self.d_x = space.matrix(rows, inputs)
 

@@ -12,7 +12,7 @@ import numpy as np
 from grokstore.nn.engines.cpu.compiling import kernel
 from grokstore.nn.engines.cpu.norms import row_dot
 from grokstore.nn.engines.cpu.panels import PANEL
-from grokstore.nn.engines.cpu.products import NARROW, WIDE, product
+from grokstore.nn.engines.cpu.products import NARROW, WIDE, add_transposed_product, product
 from grokstore.nn.engines.cpu.vectors import Array, gate, item, lane_sum, load, store, zeros
 
 
@@ -42,8 +42,8 @@ class Buffers(NamedTuple):
 
     stream: Array  # (row of the tile, padded column), after the norm and before its gain
     scales: Array  # (row of the tile,), the norm's factor
-    values: Array  # (head, used value, padded head width)
-    d_values: Array
+    values: Array  # (head, used value, padded head width and a gap)
+    d_values: Array  # without the gap
     map_columns: Array  # (PANEL, padded head width), one head's and panel's maps, transposed
     tables: Array  # (panel, used value, head × PANEL), enough for the stream's panels
     d_tables: Array
@@ -75,7 +75,7 @@ def tabulate_backward(
     low = panel * PANEL
     for head in range(len(maps)):
         d_part = d_table[:used, head * PANEL : (head + 1) * PANEL]
-        product(work.values[head, :used, :width].T, d_part, d_maps[head, :, low : low + PANEL], WIDE, True)
+        add_transposed_product(work.values[head, :used], d_part, d_maps[head, :, low : low + PANEL])
         for k in range(width):
             for i in range(PANEL):
                 work.map_columns[i, k] = item(maps[head], k, low + i)
@@ -190,7 +190,7 @@ def mix_backward(
                 if share:
                     radial[r] += lane_sum(d_x * scaled)
                 scatter(rows, r, t, panel, table, scales[r] * d_x, d, d_table)
-            product(d_out[low:high].T, hidden[: high - low], d.out_weight[panel], WIDE, True)
+            add_transposed_product(d_padded[low:high], hidden[: high - low], d.out_weight[panel])
         tabulate_backward(work, used, t.maps, panel, d_table, d.maps)
 
     stream = work.stream

@@ -22,22 +22,40 @@ HALF = WIDE // 2
 NARROW = max(HALF, 16)  # for rows as short as a head
 
 Stream = tuple[Array, int, int]  # a matrix, the flat index of its first entry to prefetch, and the step
+Streams = tuple[Stream, ...]
+Strip = tuple[int, int, int, int, int, int]  # rows
 
 
 @kernel()
-def six_sums(x: Array, first: int, y: Array, j: int, lanes: int, streams: tuple[Stream, ...] | None) -> Any:
-    """Six rows of x @ y, from row `first` and column j, as vectors of a constant number of lanes.
-
-    Past the end of x its last row repeats. Meanwhile the streams are prefetched, a little with each term:
-    a burst of prefetches would stall the sums.
-    """
+def rows_within(x: Array, first: int) -> Strip:
+    """Six rows of x from `first`. Past its end the last row repeats."""
     last = len(x) - 1
-    a = first
-    b = min(first + 1, last)
-    c = min(first + 2, last)
-    d = min(first + 3, last)
-    e = min(first + 4, last)
-    f = min(first + 5, last)
+    return (
+        first,
+        min(first + 1, last),
+        min(first + 2, last),
+        min(first + 3, last),
+        min(first + 4, last),
+        min(first + 5, last),
+    )
+
+
+@kernel()
+def adjacent_rows(first: int) -> Strip:
+    """Six rows of a transposed matrix, whose last strip may run into the gap.
+
+    These share one pointer. For `rows_within` the compiler keeps twelve, more than x86 has registers for.
+    """
+    return first, first + 1, first + 2, first + 3, first + 4, first + 5
+
+
+@kernel()
+def six_sums(x: Array, rows: Strip, y: Array, j: int, lanes: int, streams: Streams | None) -> Any:
+    """Six rows of x @ y, from column j, as vectors of a constant number of lanes.
+
+    Meanwhile the streams are prefetched, a little with each term: a burst of prefetches would stall the sums.
+    """
+    a, b, c, d, e, f = rows
     sa = sb = sc = sd = se = sf = zeros(y, lanes)
     for k in range(len(y)):
         if streams is not None:
@@ -53,6 +71,14 @@ def six_sums(x: Array, first: int, y: Array, j: int, lanes: int, streams: tuple[
     return sa, sb, sc, sd, se, sf
 
 
+@kernel()
+def put(sums: Any, out: Array, first: int, j: int, lanes: int, add: bool) -> None:
+    """Write or add six sums to the rows of out from `first`, as far as it has rows."""
+    for i in range(STRIP):
+        if first + i < len(out):
+            store(out, first + i, j, sums[i] + load(out, first + i, j, lanes) if add else sums[i])
+
+
 @kernel(inline=False)
 def product(x: Array, y: Array, out: Array, lanes: int, add: bool) -> None:
     """Write or add x @ y to out, for small matrices that are in the cache.
@@ -61,18 +87,25 @@ def product(x: Array, y: Array, out: Array, lanes: int, add: bool) -> None:
     """
     for j in range(0, out.shape[1], lanes):
         for first in range(0, len(x), STRIP):
-            sums = six_sums(x, first, y, j, lanes, None)
-            for i in range(STRIP):
-                if first + i < len(x):
-                    store(out, first + i, j, sums[i] + load(out, first + i, j, lanes) if add else sums[i])
+            sums = six_sums(x, rows_within(x, first), y, j, lanes, None)
+            put(sums, out[: len(x)], first, j, lanes, add)
+
+
+@kernel(inline=False)
+def add_transposed_product(x: Array, y: Array, out: Array) -> None:
+    """Add xᵀ @ y to out, as `product` would. The rows of x have a gap after their len(out) values."""
+    for j in range(0, out.shape[1], WIDE):
+        for first in range(0, len(out), STRIP):
+            sums = six_sums(x.T, adjacent_rows(first), y, j, WIDE, None)
+            put(sums, out, first, j, WIDE, True)
 
 
 @kernel()
-def strip_product(x: Array, first: int, y: Array, j: int, needed: int, streams: tuple[Stream, ...]) -> Any:
+def strip_product(x: Array, rows: Strip, y: Array, j: int, needed: int, streams: Streams | None) -> Any:
     """`six_sums` in wide vectors, of which only `needed` columns are not padding."""
     if needed > HALF:
-        return six_sums(x, first, y, j, WIDE, streams)
-    a, b, c, d, e, f = six_sums(x, first, y, j, HALF, streams)
+        return six_sums(x, rows, y, j, WIDE, streams)
+    a, b, c, d, e, f = six_sums(x, rows, y, j, HALF, streams)
     return widen(a), widen(b), widen(c), widen(d), widen(e), widen(f)
 
 
@@ -101,7 +134,7 @@ def linear(
     out, and the residual may be `out` itself. `soon`, of the shape of out, is only brought into the cache.
     """
     terms = panels.shape[1]
-    parts = len(panels) * (BLOCK // STRIP) * (PANEL // WIDE)
+    parts = len(panels) * (BLOCK // STRIP)
     also_read = residual if len(residual) else out
     if len(soon):
         also_read = soon
@@ -109,15 +142,19 @@ def linear(
         part = 0
         for panel in range(len(panels)):
             for first in range(low, min(low + BLOCK, len(x)), STRIP):
+                rows = rows_within(x, first)
+                next_block = (
+                    stream(x, low + BLOCK, part, parts, terms),
+                    stream(out, low + BLOCK, part, parts, terms),
+                    stream(also_read, low + BLOCK, part, parts, terms),
+                )
+                part += 1
                 for offset in range(0, PANEL, WIDE):
                     j = panel * PANEL + offset
-                    next_block = (
-                        stream(x, low + BLOCK, part, parts, terms),
-                        stream(out, low + BLOCK, part, parts, terms),
-                        stream(also_read, low + BLOCK, part, parts, terms),
-                    )
-                    part += 1
-                    sums = strip_product(x, first, panels[panel], offset, columns - j, next_block)
+                    if offset == 0:  # narrow vectors have too few sums to hide the prefetches in each pass
+                        sums = strip_product(x, rows, panels[panel], offset, columns - j, next_block)
+                    else:
+                        sums = strip_product(x, rows, panels[panel], offset, columns - j, None)
                     for i in range(STRIP):
                         r = first + i
                         if r < len(x):
@@ -135,18 +172,15 @@ def linear(
 
 @kernel(inline=False)
 def add_outer_products(x: Array, y: Array, panels: Array, columns: int) -> None:
-    """Add xᵀ @ y to a matrix that is held as (panel, row, column of the panel)."""
-    transposed = x[:, : panels.shape[1]].T
+    """Add xᵀ @ y to a matrix that is held as (panel, row, column of the panel). x and y have gaps."""
     for panel in range(len(panels)):
         out = panels[panel]
         for first in range(0, len(out), STRIP):
             for offset in range(0, PANEL, WIDE):
                 j = panel * PANEL + offset
                 this_strip = (out, first * PANEL, STRIP * PANEL // len(y) + 1)
-                sums = strip_product(transposed, first, y, j, columns - j, (this_strip,))
-                for i in range(STRIP):
-                    if first + i < len(out):
-                        store(out, first + i, offset, sums[i] + load(out, first + i, offset, WIDE))
+                sums = strip_product(x.T, adjacent_rows(first), y, j, columns - j, (this_strip,))
+                put(sums, out, first, offset, WIDE, True)
 
 
 def product_rate() -> float:

@@ -1,7 +1,8 @@
 """A network as a chain of stages, each with a hand-written backward pass over a tile of examples.
 
 Between stages, activations and their gradients are NumPy matrices with a row for each position of each
-example. A row holds its values, then zeros up to a whole number of panels, and then a gap that is never read.
+example. A row holds its values, then zeros up to a whole number of panels, and then a gap. The products
+read into the padding and the gap, and check no index, so they must be given no other kind of matrix.
 """
 
 import math
