@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     store = grokstore.open(tmp_path_factory.mktemp("paper") / "runs.h5", "a")
-    store.merge(grokstore.example().path, *sorted(ROOT.glob("pending/*.slim.h5")))
+    store.merge(grokstore.example().path, *sorted(ROOT.glob("pending/*.h5")))
     return store
 
 
@@ -50,12 +50,30 @@ def test_the_one_layer_rows(judged, config, measure):
     assert {item.verdict for item in row.values()} == {Verdict.NOT_ENOUGH}
 
 
-@pytest.mark.parametrize("seed", [42, 137])
-def test_the_three_layer_rows(store, seed):
-    run = store.cube(group="depth", config="baseline", depth=3, seed=seed).squeeze()
-    crossing = stats.first_crossing(run).time.item()
-    best = run.test_acc.max().item()
-    last = run.test_acc.sel(epoch=50_000).item()
-    row = f"| Seed {seed} | {crossing:,.0f} | {best:.1%} | {last:.1%} |"
-    assert row in (ROOT / "docs" / "replication.md").read_text("utf-8")
+def three_layers(store, config, seed):
+    return store.cube(group="depth", config=config, depth=3, seed=seed).squeeze()
+
+
+@pytest.mark.parametrize(("config", "seed"), [("baseline", 42), ("baseline", 137), ("sphere-fourier", 137)])
+def test_the_three_layer_rows(store, config, seed):
+    run = three_layers(store, config, seed)
+    accuracy = run.test_acc.dropna("epoch")
+    cells = [
+        f"`{config}`",
+        str(seed),
+        f"{stats.first_crossing(run).time.item():,.0f}",
+        f"{accuracy.max().item():.1%}",
+        f"{accuracy.epoch[-1].item():,}",
+        f"{accuracy[-1].item():.1%}",
+    ]
+    assert f"| {' | '.join(cells)} |" in (ROOT / "docs" / "replication.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("config", "seed", "crossing"),
+    [("baseline", 42, 13_400), ("baseline", 137, 9_200), ("sphere-fourier", 42, 5_400)],
+)
+def test_the_relapses_at_three_layers(store, config, seed, crossing):
+    run = three_layers(store, config, seed)
+    assert stats.first_crossing(run).time == crossing
     assert stats.persistence(run).relapsed == 1
