@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
+import grokstore
 from grokstore.paper.compare.published import published
 from grokstore.paper.compare.significance import DOUBT, count_p, mean_p, ratio_p, restricted
 from grokstore.paper.compare.tables import compare_tables
@@ -219,3 +220,12 @@ def test_unlike_copies_of_a_row_are_each_compared(train, empty_store):
         ("depth", 0, "agrees"),
         ("frequencies", 10, "differs"),
     ]
+
+
+def test_only_the_shipped_second_try_is_called_one(empty_store, full_store):
+    def noted(store):
+        return [table.name for table in compare_tables(Results(store)) if "second try" in str(table.notes)]
+
+    empty_store.merge(grokstore.example().path)
+    assert noted(empty_store) == ["compare-S11"]
+    assert noted(full_store) == []

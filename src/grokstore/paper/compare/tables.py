@@ -1,7 +1,7 @@
 """Our results beside the published ones, as tables."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from grokstore.paper.compare.finding import Finding
 from grokstore.paper.compare.published import published
@@ -13,7 +13,9 @@ from grokstore.report.render import notation
 from grokstore.report.render.document import Record, Table, split_remark
 from grokstore.report.results import Results
 from grokstore.report.rows.runs import reporting
-from grokstore.study import paper
+from grokstore.report.rows.summary import RowSummary
+from grokstore.store.store import Store
+from grokstore.study import Labels, paper
 from grokstore.text import counted, listing
 
 _TITLES = {
@@ -33,6 +35,14 @@ _TITLES = {
 _CAVEATS = {
     "soft": "Our soft penalty was chosen with the published accuracy in view, so agreement is weak evidence.",
     "frequencies": "Our random frequency sets are not the paper's, which it does not give.",
+}
+# Caveats on single shipped runs, by their labels and the hash of their history: a user's own run has none.
+_RUN_CAVEATS = {
+    Labels("depth", "sphere-fourier", 1024, 42, 2): (
+        "dd7927a2e155d203d89e807d3199492687bba58c8202d5b890a15fc93e559868",
+        "Seed 1024 of sphere-fourier 2L is the shipped second try of a run that was lost at 55% near epoch "
+        "19,000. Keeping the first would raise the row's RMST, unless it had crossed and relapsed.",
+    ),
 }
 
 
@@ -109,7 +119,14 @@ def _rows(shown: Sequence[Judged]) -> list[list[str]]:
     return rows
 
 
-def _section(name: str, judged: Sequence[Judged]) -> Table:
+def _run_caveats(store: Store, outcomes: Iterable[RowSummary]) -> Iterator[str]:
+    used = {run.labels for outcome in outcomes for run in outcome.runs}
+    for labels, (history_sha256, caveat) in _RUN_CAVEATS.items():
+        if labels in used and store.manifest(labels.run_id)["history_sha256"] == history_sha256:
+            yield caveat
+
+
+def _section(store: Store, name: str, judged: Sequence[Judged]) -> Table:
     """The numbers of one table that we have anything on. The rest are counted."""
     order = {number: position for position, number in enumerate(published())}
     by_label = defaultdict(list)
@@ -130,6 +147,7 @@ def _section(name: str, judged: Sequence[Judged]) -> Table:
     notes += dict.fromkeys(
         _CAVEATS[row.group] for row in outcomes if row.config.startswith(("soft-", "random-"))
     )
+    notes += _run_caveats(store, outcomes.values())
     if any(item.finding.published.statistic == "paired_advantage" and item.finding.whole for item in shown):
         notes.append("The range after an advantage is its crossed bootstrap 95% interval.")
     header = ["Row", "Measure", "Ours", "Paper", "Verdict"]
@@ -182,5 +200,6 @@ def compare_tables(source: Results) -> list[Table]:
         judged, tests = judge(results)
     sections = {name: [item for item in judged if item.finding.published.table == name] for name in ORDER}
     sections = {name: members for name, members in sections.items() if members}
-    tables = [_overview(results, sections, tests), *(_section(*section) for section in sections.items())]
+    tables = [_overview(results, sections, tests)]
+    tables += [_section(source.store, *section) for section in sections.items()]
     return list(map(source.signed, tables))
