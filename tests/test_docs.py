@@ -177,7 +177,7 @@ def test_the_prose_on_what_five_seeds_can_show():
         compared = stats.compare(cube, "fast", "baseline", horizon=50_000)
         assert contrast.difference_lo < 0
         results = {
-            "Its RMST is clearly the larger": contrast.ratio > 1.5,
+            "Its RMST is over 1.5 times the baseline's": contrast.ratio > 1.5,
             "`rmst_contrast` has p below 0.05": contrast.difference > 0 and contrast.difference_p < 0.05,
             "`compare` has p below 0.05 for the reversal": compared.ratio_lo > 1 and compared.p < 0.05,
         }

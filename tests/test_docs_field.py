@@ -34,6 +34,12 @@ def median_and_range(cube, seeds=5, **options):
     return spread(words, seeds)
 
 
+def gain_row(label, gain):
+    ratio = " to ".join(dict.fromkeys([f"{gain.ratio_min:.2f}", f"{gain.ratio_max:.2f}"]))
+    interval = f"{gain.ratio_lo:.2f} to {gain.ratio_hi:.2f}".replace("inf", "∞")
+    return f"| {label} | {ratio} | {interval} | {gain.p:.3f} |"
+
+
 def accuracy_at(cube, epoch, seeds=5):
     values = sorted(cube.test_acc.sel(epoch=epoch).values.ravel())
     return spread([f"{value:.1%}" for value in values], seeds)
@@ -92,9 +98,16 @@ def test_lee_crossings(field, label, decay):
 )
 def test_lee_gains(field, label, along, value, fixed):
     gain = stats.compare(field.cube(group="lee", **fixed), 0, value, along=along).squeeze()
-    ratio = " to ".join(dict.fromkeys([f"{gain.ratio_min:.2f}", f"{gain.ratio_max:.2f}"]))
-    interval = f"{gain.ratio_lo:.2f} to {gain.ratio_hi:.2f}".replace("inf", "∞")
-    assert f"| {label} | {ratio} | {interval} | {gain.p:.3f} |" in text("field.md")
+    assert gain_row(label, gain) in text("field.md")
+
+
+def test_lees_own_comparison(field):
+    (neither,) = field.runs(group="lee", weight_decay=0, grokfast=0).config.unique()
+    (both,) = field.runs(group="lee", weight_decay=0.005, grokfast=2).config.unique()
+    gain = stats.compare(field.cube(group="lee"), neither, both).squeeze()
+    assert gain_row("Both at once, as published", gain) in text("field.md")
+    assert gain.ratio_lo < 39_890 / 910 < gain.ratio_hi
+    assert set(field.runs(group="lee").optimizer) == {"adam"}
 
 
 def test_lee_bounds_in_words(field):
@@ -108,11 +121,12 @@ def test_prieto(field):
     cube = field.cube(group="prieto-orthogonal")
     assert f"at {median_and_range(cube.sel(config='prieto-orthogonal'), threshold=0.9)}" in text("field.md")
     control = stats.outcomes(cube.sel(config="prieto"))
-    p = stats.compare(cube, "prieto", "prieto-orthogonal").p.item()
+    p = stats.compare(cube, "prieto", "prieto-orthogonal", threshold=0.9).p.item()
     assert control.best.max() < 0.006
     assert (
         f"memorises by epoch {control.memorization.max():.0f}, "
-        f"and stays below 0.6% to epoch {control.horizon.min():.0f} (p = {p:.3f})"
+        f"and stays below 0.6% to epoch {control.horizon.min():.0f}. "
+        f"That the two differ in reaching 90% has p = {p:.3f}."
     ) in text("field.md")
 
 

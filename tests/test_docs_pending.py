@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import xarray as xr
 
 import grokstore
 from grokstore import stats
@@ -50,6 +51,12 @@ def test_the_one_layer_rows(judged, config, measure):
     assert {item.verdict for item in row.values()} == {Verdict.NOT_ENOUGH}
 
 
+def test_the_other_norms_are_at_their_best_at_the_horizon(store):
+    runs = stats.outcomes(store.cube(group="normalization", config=["layernorm", "rmsnorm"]))
+    assert len(runs) == 6
+    assert (runs.best == runs.final).all()
+
+
 def three_layers(store, config, seed):
     return store.cube(group="depth", config=config, depth=3, seed=seed).squeeze()
 
@@ -77,3 +84,17 @@ def test_the_relapses_at_three_layers(store, config, seed, crossing):
     run = three_layers(store, config, seed)
     assert stats.first_crossing(run).time == crossing
     assert stats.persistence(run).relapsed == 1
+
+
+def test_the_five_seeds_cannot_make_the_reversal_significant(store):
+    """Not even if all that has not crossed goes the paper's way."""
+    known = {
+        config: [stats.first_crossing(three_layers(store, config, seed)).time.item() for seed in (42, 137)]
+        for config in ("baseline", "sphere-fourier")
+    }
+    best_case = [known["baseline"] + [200] * 3, known["sphere-fourier"] + [float("inf")] * 3]
+    crossings = xr.DataArray(best_case, {"config": list(known), "seed": range(5)})
+    epoch = xr.DataArray(list(range(200, 50_001, 200)), dims="epoch")
+    cube = xr.Dataset({"test_acc": 1.0 * (epoch >= crossings)}, {"epoch": epoch})
+    assert stats.rmst_contrast(cube, *known, horizon=50_000).difference_p > 0.05
+    assert stats.compare(cube, *known, horizon=50_000).p > 0.05
