@@ -61,7 +61,8 @@ def three_layers(store, config, seed):
     return store.cube(group="depth", config=config, depth=3, seed=seed).squeeze()
 
 
-@pytest.mark.parametrize(("config", "seed"), [("baseline", 42), ("baseline", 137), ("sphere-fourier", 137)])
+@pytest.mark.parametrize("config", ["baseline", "sphere-fourier"])
+@pytest.mark.parametrize("seed", [42, 137])
 def test_the_three_layer_rows(store, config, seed):
     run = three_layers(store, config, seed)
     accuracy = run.test_acc.dropna("epoch")
