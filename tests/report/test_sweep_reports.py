@@ -263,6 +263,19 @@ def test_a_log_beside_trained_runs_does_not_make_every_setting_vary(empty_store,
     assert list(setup.group_settings(groups[0], varied)[0]) == ["config", "operation", "model", "modulus"]
 
 
+@pytest.mark.parametrize(("optimizer", "stated"), [("sgd", False), ("adam", True), ("muon", True)])
+def test_adams_settings_are_stated_only_of_runs_that_use_them(empty_store, tmp_path, optimizer, stated):
+    study = tmp_path / "study.toml"
+    study.write_text(
+        f'[configs.c]\nmodulus = 7\noptimizer = "{optimizer}"\nbetas = [0.9, 0.98]\n'
+        '[groups.g]\nconfigs = ["c"]\nseeds = [1]\nhorizon = 20\neval_every = 10\n'
+    )
+    store_invented(empty_store, study, ["c"])
+    groups = [GroupRows(Results(empty_store, study), "g")]
+    assert ("betas" in setup.shared_settings(groups)) == stated
+    assert ("adam_eps" in setup.default_settings(groups)) == stated
+
+
 @pytest.mark.parametrize(
     ("first", "note"),
     [

@@ -23,8 +23,13 @@ _ESSENTIAL = (
     "learning_rate",
     "weight_decay",
 )
-_SWITCHES = {"grokfast_alpha": "grokfast", "penalty_radius": "penalty"}
-"""Settings that have no effect while another is 0."""
+_SWITCHES = {
+    "grokfast_alpha": ("grokfast", 0),
+    "penalty_radius": ("penalty", 0),
+    "betas": ("optimizer", "sgd"),
+    "adam_eps": ("optimizer", "sgd"),
+}
+"""Settings that a config may hold, but that have no effect while another has this value."""
 
 
 def _trained_rows(group: GroupRows) -> list[Row]:
@@ -38,7 +43,7 @@ def _in_effect(group: GroupRows, row: Row) -> Point:
     point = group.points[row]
     config = group.plan.configs.get(row.config) if group.plan else None
     ignored = {key for _, keys in config.ignored_settings() for key in keys} if config else set()
-    ignored |= {name for name, switch in _SWITCHES.items() if point.settings.get(switch) == 0}
+    ignored |= {name for name, (switch, off) in _SWITCHES.items() if point.settings.get(switch) == off}
     settings = {name: value for name, value in point.settings.items() if name not in ignored}
     return point._replace(settings=settings)
 
