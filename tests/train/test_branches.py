@@ -225,6 +225,15 @@ def test_params_are_swept_and_shown_under_their_own_names(lab):
         lab.train()
 
 
+def test_a_misspelt_param_is_not_swept_in_vain(lab):
+    arm = ARM + 'regularizer = "reg:l1"\n'
+    lab.groups(arm + "params = { rate = 0.5 }\n" + GROUP + "sweep.params.rtae = [0.0, 0.1]")
+    with pytest.raises(GrokstoreError, match=r"'arm' has no param 'rtae'\. Did you mean 'rate'\?"):
+        lab.train()
+    lab.groups(arm + GROUP + "sweep.params.rate = [0.0, 0.1]")
+    assert list(read_study(lab.study).groups["g"].configs) == ["arm,rate=0.0", "arm,rate=0.1"]
+
+
 def test_the_data_may_change_at_a_branch_and_a_store_alone_names_neither_file(lab):
     generator = np.random.default_rng(0)
     for name in "ab":

@@ -1,6 +1,6 @@
 """A group's sweep: each of its configs with each combination of the swept values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import product
 from typing import Any
 
@@ -9,7 +9,7 @@ from grokstore.study.config import BRANCH_KEYS, Config
 from grokstore.study.inheritance import changed
 from grokstore.study.keys import PARAMS, GroupKeys, checked_label, refuse_group_keys, spelled
 from grokstore.study.params import with_params_spread
-from grokstore.text import unknown
+from grokstore.text import suggestion, unknown
 
 
 def swept_configs(keys: GroupKeys, available: Mapping[str, Config], where: str) -> dict[str, Config]:
@@ -27,6 +27,7 @@ def swept_configs(keys: GroupKeys, available: Mapping[str, Config], where: str) 
             raise StudyError(f"{where}: {unknown('config', checked_label(label), available)}")
         stated = available[label].model_dump(exclude_unset=True)
         sweep = _sweep_of(available[label], keys, available)
+        _refuse_unknown_params(available[label], sweep, f"{where} sweep: {label!r}")
         for values in product(*sweep.values()):
             changes = dict(zip(sweep, values, strict=True))
             config = changed(stated, _nested(changes), f"{where} sweep")
@@ -47,6 +48,17 @@ def _sweep_of(config: Config, keys: GroupKeys, available: Mapping[str, Config]) 
     if config.parent is None and has_branches:
         return {key: values for key, values in keys.sweep.items() if key not in BRANCH_KEYS}
     return keys.sweep
+
+
+def _refuse_unknown_params(config: Config, swept: Iterable[str], subject: str) -> None:
+    """A misspelt param would leave the real one fixed, and the sweep would seem to show no effect."""
+    names = [key.removeprefix(PARAMS) for key in swept if key.startswith(PARAMS)]
+    for name in names:
+        if config.params and name not in config.params:
+            raise StudyError(
+                f"{subject} has no param {name!r}.{suggestion(name, config.params)} "
+                "To sweep a new one, first add it to the config's params."
+            )
 
 
 def _nested(changes: Mapping[str, Any]) -> dict[str, Any]:
