@@ -61,20 +61,26 @@ def three_layers(store, config, seed):
     return store.cube(group="depth", config=config, depth=3, seed=seed).squeeze()
 
 
-@pytest.mark.parametrize("config", ["baseline", "sphere-fourier"])
-@pytest.mark.parametrize("seed", [42, 137])
-def test_the_three_layer_rows(store, config, seed):
+def three_layer_row(store, config, seed):
     run = three_layers(store, config, seed)
     accuracy = run.test_acc.dropna("epoch")
+    crossing = stats.first_crossing(run)
     cells = [
         f"`{config}`",
         str(seed),
-        f"{stats.first_crossing(run).time.item():,.0f}",
+        f"{crossing.time.item():,.0f}" if crossing.event else "none",
         f"{accuracy.max().item():.1%}",
         f"{accuracy.epoch[-1].item():,}",
         f"{accuracy[-1].item():.1%}",
     ]
-    assert f"| {' | '.join(cells)} |" in (ROOT / "docs" / "replication.md").read_text("utf-8")
+    return f"| {' | '.join(cells)} |"
+
+
+def test_the_table_has_every_finished_run_at_three_layers(store):
+    runs = store.runs().query("group == 'depth' and depth == 3 and status != 'unfinished'")
+    rows = [three_layer_row(store, *run) for run in sorted(zip(runs.config, runs.seed, strict=True))]
+    table = "\n".join(["--:|", *rows, "\n"])
+    assert table in (ROOT / "docs" / "replication.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
