@@ -93,6 +93,11 @@ def test_the_relapses_at_three_layers(store, config, seed, crossing):
     assert stats.persistence(run).relapsed == 1
 
 
+def test_the_crossings_of_the_unfinished_baseline_runs(store):
+    crossings = stats.first_crossing(three_layers(store, "baseline", [256, 314]))
+    assert crossings.time.values.tolist() == [9_000, 13_800]
+
+
 def test_the_five_seeds_cannot_make_the_reversal_significant(store):
     """Not even if all that has not crossed goes the paper's way."""
     known = {
