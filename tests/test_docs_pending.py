@@ -93,6 +93,12 @@ def test_the_relapses_at_three_layers(store, config, seed, crossing):
     assert stats.persistence(run).relapsed == 1
 
 
+def test_the_run_that_nears_the_threshold_and_declines(store):
+    accuracy = three_layers(store, "sphere-fourier", 256).test_acc.dropna("epoch")
+    assert 0.93 < accuracy.max() < 0.95
+    assert accuracy.sel(epoch=slice(45_000, None)).max() < 0.6
+
+
 def test_the_crossings_of_the_unfinished_baseline_runs(store):
     crossings = stats.first_crossing(three_layers(store, "baseline", [256, 314]))
     assert crossings.time.values.tolist() == [9_000, 13_800]
