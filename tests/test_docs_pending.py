@@ -85,7 +85,13 @@ def test_the_table_has_every_finished_run_at_three_layers(store):
 
 @pytest.mark.parametrize(
     ("config", "seed", "crossing"),
-    [("baseline", 42, 13_400), ("baseline", 137, 9_200), ("sphere-fourier", 42, 5_400)],
+    [
+        ("baseline", 42, 13_400),
+        ("baseline", 137, 9_200),
+        ("baseline", 256, 9_000),
+        ("baseline", 314, 13_800),
+        ("sphere-fourier", 42, 5_400),
+    ],
 )
 def test_the_relapses_at_three_layers(store, config, seed, crossing):
     run = three_layers(store, config, seed)
@@ -97,11 +103,6 @@ def test_the_run_that_nears_the_threshold_and_declines(store):
     accuracy = three_layers(store, "sphere-fourier", 256).test_acc.dropna("epoch")
     assert 0.93 < accuracy.max() < 0.95
     assert accuracy.sel(epoch=slice(45_000, None)).max() < 0.6
-
-
-def test_the_crossings_of_the_unfinished_baseline_runs(store):
-    crossings = stats.first_crossing(three_layers(store, "baseline", [256, 314]))
-    assert crossings.time.values.tolist() == [9_000, 13_800]
 
 
 def test_the_five_seeds_cannot_make_the_reversal_significant(store):
