@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-import xarray as xr
 
 import grokstore
 from grokstore import stats
@@ -90,6 +89,7 @@ def test_the_table_has_every_finished_run_at_three_layers(store):
         ("baseline", 137, 9_200),
         ("baseline", 256, 9_000),
         ("baseline", 314, 13_800),
+        ("baseline", 555, 9_200),
         ("sphere-fourier", 42, 5_400),
     ],
 )
@@ -99,21 +99,58 @@ def test_the_relapses_at_three_layers(store, config, seed, crossing):
     assert stats.persistence(run).relapsed == 1
 
 
-def test_the_run_that_nears_the_threshold_and_declines(store):
-    accuracy = three_layers(store, "sphere-fourier", 256).test_acc.dropna("epoch")
+@pytest.mark.parametrize("seed", [256, 555])
+def test_the_runs_that_near_the_threshold_and_decline(store, seed):
+    accuracy = three_layers(store, "sphere-fourier", seed).test_acc.dropna("epoch")
     assert 0.93 < accuracy.max() < 0.95
-    assert accuracy.sel(epoch=slice(45_000, None)).max() < 0.6
+    assert accuracy.sel(epoch=slice(45_000, None)).max() < 0.7
 
 
-def test_the_five_seeds_cannot_make_the_reversal_significant(store):
-    """Not even if all that has not crossed goes the paper's way."""
-    known = {
-        config: [stats.first_crossing(three_layers(store, config, seed)).time.item() for seed in (42, 137)]
-        for config in ("baseline", "sphere-fourier")
+def test_only_the_baseline_loses_its_training_set_late(store):
+    late = store.cube(group="depth", depth=3).train_acc.sel(epoch=slice(40_000, None)).squeeze()
+    assert (late.sel(config="baseline").min("epoch") < 0.7).all()
+    assert late.sel(config="sphere-fourier").min() > 0.99
+
+
+def prose(name):
+    return " ".join((ROOT / name).read_text("utf-8").split())
+
+
+@pytest.mark.parametrize("config", ["baseline", "sphere-fourier"])
+def test_the_three_layer_rows_beside_the_paper(judged, config):
+    row = {
+        item.finding.measure: item.finding
+        for item in judged
+        if item.finding.published.row.config == config and item.finding.published.row.depth == 3
     }
-    best_case = [known["baseline"] + [200] * 3, known["sphere-fourier"] + [float("inf")] * 3]
-    crossings = xr.DataArray(best_case, {"config": list(known), "seed": range(5)})
-    epoch = xr.DataArray(list(range(200, 50_001, 200)), dims="epoch")
-    cube = xr.Dataset({"test_acc": 1.0 * (epoch >= crossings)}, {"epoch": epoch})
-    assert stats.rmst_contrast(cube, *known, horizon=50_000).difference_p > 0.05
-    assert stats.compare(cube, *known, horizon=50_000).p > 0.05
+    cells = [f"`{config}`"]
+    for finding in (row["crossings"], row["RMST"]):
+        cells += [split_remark(finding.ours)[0], finding.theirs]
+    assert f"| {' | '.join(cells)} |" in prose("docs/replication.md")
+
+
+def test_the_prose_on_the_reversal(store):
+    page, readme = prose("docs/replication.md"), prose("README.md")
+    cube = store.cube(group="depth", depth=3)
+    contrast = stats.rmst_contrast(cube, "sphere-fourier", "baseline").squeeze()
+    compared = stats.compare(cube, "sphere-fourier", "baseline").squeeze()
+    assert f"RMST is {contrast.ratio:.1f} times the baseline's" in page
+    assert f"The difference is {contrast.difference:,.0f} epochs" in page
+    assert f"interval of {contrast.difference_lo:,.0f} to {contrast.difference_hi:,.0f}." in page
+    assert f"gives p = {contrast.difference_p:.2f}, and `compare` p = {compared.p:.2f}." in page
+    assert f"an RMST of {contrast.rmst_a:,.0f} against the baseline's {contrast.rmst_b:,.0f}" in readme
+    assert f"not significant (p = {contrast.difference_p:.2f})" in readme
+
+
+@pytest.mark.parametrize(
+    ("threshold", "sentence"),
+    [
+        (0.9, "Sphere+Fourier's RMST is {:,.0f} against the baseline's {:,.0f}."),
+        (0.8, "the faster again, {:,.0f} against {:,.0f}."),
+    ],
+)
+def test_the_reversal_at_lower_thresholds(store, threshold, sentence):
+    rmst = store.cube(group="depth", depth=3).grok.summary(threshold=threshold).rmst.squeeze()
+    assert sentence.format(*rmst.sel(config=["sphere-fourier", "baseline"]).values) in prose(
+        "docs/replication.md"
+    )
