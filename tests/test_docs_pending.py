@@ -103,7 +103,7 @@ def test_the_relapses_at_three_layers(store, config, seed, crossing):
 def test_the_runs_that_near_the_threshold_and_decline(store, seed):
     accuracy = three_layers(store, "sphere-fourier", seed).test_acc.dropna("epoch")
     assert 0.93 < accuracy.max() < 0.95
-    assert accuracy.sel(epoch=slice(45_000, None)).max() < 0.7
+    assert accuracy.sel(epoch=slice(45_000, None)).max() < 0.6
 
 
 def test_only_the_baseline_loses_its_training_set_late(store):
@@ -112,7 +112,7 @@ def test_only_the_baseline_loses_its_training_set_late(store):
     assert late.sel(config="sphere-fourier").min() > 0.99
 
 
-def prose(name):
+def unwrapped(name):
     return " ".join((ROOT / name).read_text("utf-8").split())
 
 
@@ -126,11 +126,11 @@ def test_the_three_layer_rows_beside_the_paper(judged, config):
     cells = [f"`{config}`"]
     for finding in (row["crossings"], row["RMST"]):
         cells += [split_remark(finding.ours)[0], finding.theirs]
-    assert f"| {' | '.join(cells)} |" in prose("docs/replication.md")
+    assert f"| {' | '.join(cells)} |" in unwrapped("docs/replication.md")
 
 
 def test_the_prose_on_the_reversal(store):
-    page, readme = prose("docs/replication.md"), prose("README.md")
+    page, readme = unwrapped("docs/replication.md"), unwrapped("README.md")
     cube = store.cube(group="depth", depth=3)
     contrast = stats.rmst_contrast(cube, "sphere-fourier", "baseline").squeeze()
     compared = stats.compare(cube, "sphere-fourier", "baseline").squeeze()
@@ -151,6 +151,6 @@ def test_the_prose_on_the_reversal(store):
 )
 def test_the_reversal_at_lower_thresholds(store, threshold, sentence):
     rmst = store.cube(group="depth", depth=3).grok.summary(threshold=threshold).rmst.squeeze()
-    assert sentence.format(*rmst.sel(config=["sphere-fourier", "baseline"]).values) in prose(
+    assert sentence.format(*rmst.sel(config=["sphere-fourier", "baseline"]).values) in unwrapped(
         "docs/replication.md"
     )
