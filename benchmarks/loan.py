@@ -27,8 +27,6 @@ KEEP_SECONDS = 30
 CHECK_SECONDS = 600
 # What decides the paper's claims comes first. A run that the store has is skipped.
 SELECTIONS = [
-    "--group depth --depth 3 --seed 42 --seed 137 --seed 256 --seed 314 --seed 555",
-    "--group partitions --depth 1",
     *(f"--group depth --depth {depth} --jobs 3" for depth in (*range(3, 13), 16)),  # few are left unfinished
     "--group partitions",
     "--group factorial",

@@ -4,7 +4,6 @@ What needs full weights is made again only if a store that has them is named.
 """
 
 import argparse
-import tempfile
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -52,16 +51,12 @@ def published_works(field):
     save("field/nanda", figures.progress_measures, measures, crossing=first.crossing)
 
 
-def by_depth():
-    """These figures include the runs that are not shipped yet."""
-    with tempfile.TemporaryDirectory() as folder:
-        store = grokstore.open(Path(folder) / "runs.h5", "a")
-        store.merge(grokstore.example().path, *sorted(DOCS.parent.glob("pending/*.slim.h5")))
-        save("depth", figures.depth, store.cube(group="depth"), 3.6)
-        with saved("three-layers", 5) as figure:
-            for config, ax in zip(("baseline", "sphere-fourier"), figure.subplots(2), strict=True):
-                figures.learning_curves(store.cube(group="depth", config=config, depth=3), ax)
-                ax.set(xscale="linear", xlim=(0, 51_000))
+def by_depth(store):
+    save("depth", figures.depth, store.cube(group="depth"), 3.6)
+    with saved("three-layers", 5) as figure:
+        for config, ax in zip(("baseline", "sphere-fourier"), figure.subplots(2), strict=True):
+            figures.learning_curves(store.cube(group="depth", config=config, depth=3), ax)
+            ax.set(xscale="linear", xlim=(0, 51_000))
 
 
 def measure_progress(store):
@@ -111,7 +106,8 @@ def main():
     one_run = store.cube(group="depth", config="baseline", depth=2, seed=42)
     save("grokking", figures.learning_curves, one_run, 2.8)
     save("factorial", figures.factorial, store.cube(group="factorial"), 5.5)
-    by_depth()
+    by_depth(store)
+    save("partitions", figures.partitions, store.cube(group="partitions"), 3.6)
     field = grokstore.example("field")
     for group in ("decay-on", "decay-off"):
         save(f"field/{group}", figures.branches, field.cube(group=group), 3.6)
