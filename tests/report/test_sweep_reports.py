@@ -263,6 +263,15 @@ def test_a_log_beside_trained_runs_does_not_make_every_setting_vary(empty_store,
     assert list(setup.group_settings(groups[0], varied)[0]) == ["config", "operation", "model", "modulus"]
 
 
+def test_a_config_that_is_only_planned_is_not_among_what_was_run(empty_store, mixed_study):
+    store_invented(empty_store, mixed_study, ["sum"])
+    groups = [GroupRows(Results(empty_store, mixed_study), "g")]
+    assert len(groups[0].rows) > 1
+    assert setup.varied_settings(groups) == {}
+    assert setup.group_settings(groups[0], []) == ({}, {})
+    assert setup.shared_settings(groups)["modulus"] == "7"
+
+
 @pytest.mark.parametrize(("optimizer", "stated"), [("sgd", False), ("adam", True), ("muon", True)])
 def test_adams_settings_are_stated_only_of_runs_that_use_them(empty_store, tmp_path, optimizer, stated):
     study = tmp_path / "study.toml"
