@@ -169,9 +169,9 @@ def test_the_prose_on_the_advantage_over_partitions(store):
     assert f"our default | {bounded} |" in page
     assert f"its least p is {advantage.p:.4f}, which is ours" in page
     assert f"is {advantage.estimate:,.0f} epochs, with a crossed bootstrap interval of {bootstrap}" in readme
-    assert f"our default one is {bounded}" in readme
+    assert f"our default interval is {bounded}" in readme
     smallest, second, *_ = advantage.by_partition.to_series().sort_values().index
-    assert f"smallest on partition {smallest} and next smallest on {second}" in page
+    assert f"Partition {smallest} gives the smallest advantage,** and {second} the next smallest" in page
     others = stats.paired_advantage(cube.drop_sel(seed=[256, 555]), "baseline", "sphere-fourier")
     assert f"three seeds give an advantage of {others.estimate.item():,.0f}." in page
 

@@ -229,3 +229,8 @@ def test_only_the_shipped_second_try_is_called_one(empty_store, full_store):
     empty_store.merge(grokstore.example().path)
     assert noted(empty_store) == ["compare-S11"]
     assert noted(full_store) == []
+
+
+def test_the_comparison_says_how_it_reads_the_unlabelled_partitions():
+    tables = compare_tables(Results(grokstore.example()))
+    assert [table.name for table in tables if "read them as 42 to 46" in str(table.notes)] == ["compare-text"]

@@ -52,7 +52,7 @@ def _soft_penalty(catalogue: Catalogue, group: str) -> list[Page]:
 def _relapses(catalogue: Catalogue, group: str) -> list[Page]:
     runs = [run for run in catalogue.results.stored[group] if run.labels.depth == 2]
     if not runs:
-        raise NothingToDraw("no two-layer runs")
+        raise NothingToDraw(f"no two-layer runs in {group}")
     series = split(catalogue.results.cube(runs), **catalogue.options(group))
     return [partial(_panels.grid, draw_relapses, _panels.chunks(series, 1), 1, "even epochs")]
 
@@ -95,7 +95,8 @@ FIGURES = (
         "figure-s1-soft-penalty",
         "Figure S1. The soft penalty",
         "soft",
-        "Each run's best test accuracy against the weight of the penalty on the hidden norm.",
+        "Each run's best test accuracy against the weight of the penalty on the hidden norm. "
+        "The hard reference also has another readout, so the two differ in more than the constraint.",
         _soft_penalty,
     ),
     Numbered(

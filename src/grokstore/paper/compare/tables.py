@@ -150,6 +150,8 @@ def _section(store: Store, name: str, judged: Sequence[Judged]) -> Table:
     notes += _run_caveats(store, outcomes.values())
     if any(item.finding.published.statistic == "paired_advantage" and item.finding.whole for item in shown):
         notes.append("The range after an advantage is its crossed bootstrap 95% interval.")
+    if any(item.finding.published.statistic == "partition_advantage" for item in shown):
+        notes.append("The paper lists its partitions' advantages without labels. We read them as 42 to 46.")
     header = ["Row", "Measure", "Ours", "Paper", "Verdict"]
     records = [_record(item) for item in judged]
     return Table(

@@ -150,7 +150,10 @@ def transfer(results: PaperRuns) -> Table:
 
 
 def soft(results: PaperRuns) -> Table:
-    note = "The paper does not give the form of its penalty, so this is one reading of it."
+    note = (
+        "The paper does not give the form of its penalty, so this is one reading of it. "
+        "These runs lack Sphere+Fourier's unit readout as well as its projection."
+    )
     return _listed(
         results, "soft", "Soft-penalty sweep", "Penalty λ", _swept("soft", "penalty"), True, [note]
     )

@@ -94,9 +94,11 @@ def relapses(results: PaperQuantities) -> Table:
         "relapsed_test_only": "Relapsed in test only",
         "below_but_fits": "Ends below with training at 100%",
     }
-    return _questions(
-        results, "relapses", "Kinds of relapse", columns, ["The kinds are out of the runs that relapsed."]
+    note = (
+        "The two kinds of relapse are out of the runs that relapsed. The last column is out of all runs, "
+        "and includes those that never crossed."
     )
+    return _questions(results, "relapses", "Kinds of relapse", columns, [note])
 
 
 def advantage(results: PaperQuantities) -> Table:

@@ -82,7 +82,7 @@ def _legend(seen: Collection[str], has_text: bool, delay: float | None) -> list[
     if "absent" in seen:
         handles.append(Patch(label="not run", fill=False, edgecolor=OUTLINE))
     if has_text:
-        handles.append(Patch(label="in a cell: runs crossed\nand their median epoch", alpha=0))
+        handles.append(Patch(label="in a cell: runs crossed, and\nthe median epoch of all", alpha=0))
     return handles
 
 
@@ -149,8 +149,8 @@ def phase_diagram(
 ) -> Axes:
     """A cell for each pair of values of two settings, with a stripe in the colour of each run's phase.
 
-    A cell that has the room says how many of its runs crossed, and their median epoch. A planned run that
-    is not stored leaves a gap.
+    A cell that has the room says how many of its runs crossed, and the median epoch of all its runs.
+    A planned run that is not stored leaves a gap.
 
     Args:
         cube: A store's cube, or a selection from one, in which two settings vary.

@@ -174,7 +174,7 @@ def soft_penalty(cube: xr.Dataset, ax: Axes | None = None, **options: Unpack[Fig
         series.append(hard)
         colours.append(hard.colour)
         names.append("hard")
-        label = f"hard: sphere-fourier, from {plain(hard.group)}"
+        label = f"hard: sphere-fourier, of group {plain(hard.group)}"
         entry(ax, label, NAME, color=hard.colour, marker="s", linestyle="")
 
     for column, (run_set, colour) in enumerate(zip(series, colours, strict=True)):
