@@ -6,6 +6,7 @@ import os
 import re
 import runpy
 import signal
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -150,6 +151,18 @@ def test_a_run_keeps_to_one_kind_of_dask_worker_while_any_is_left(lab, monkeypat
         unlike.kill()
         assert "will not replay bit for bit" in collect(slot, stranded)
         assert len(kinds(slot)) == 2 and not collect(slot, submit(slot))
+
+
+def test_a_send_to_a_lost_scheduler_logs_no_traceback(lab, caplog, monkeypatch):
+    logger = pytest.importorskip("distributed.batched").logger
+    closed = pytest.importorskip("distributed.comm").CommClosedError
+    monkeypatch.setattr(logger, "handlers", [caplog.handler])
+    monkeypatch.setattr(logger, "propagate", False)
+    with closing(DaskExecutor(dask_scheduler(lab)[1], None)):
+        logger.error("lost", exc_info=closed())
+        logger.error("another fault", exc_info=ValueError())
+    logger.error("a client of the user's", exc_info=closed())
+    assert caplog.messages == ["another fault", "a client of the user's"]
 
 
 def test_a_dask_cluster_that_loses_a_worker_and_then_its_scheduler(lab, straight):

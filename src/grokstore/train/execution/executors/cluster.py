@@ -22,6 +22,7 @@ _UNLIKE = (
     "The workers differ in hardware or libraries ({}). Each run stays on one kind, and replays only on that."
 )
 _MOVED = "The last worker with {} has gone. Its runs go on elsewhere, and will not replay bit for bit."
+_LOGGERS = ("distributed.client", "distributed.batched")
 
 
 class _Machine(NamedTuple):
@@ -96,7 +97,8 @@ class DaskExecutor:
             self._client: Any = distributed.Client(address, timeout=15, set_as_default=False)
         except (OSError, ValueError) as error:
             raise GrokstoreError(f"cannot reach a Dask scheduler at {address}: {error}") from None
-        logging.getLogger("distributed.client").addFilter(_worth_showing)
+        for name in _LOGGERS:
+            logging.getLogger(name).addFilter(_worth_showing)
         self._address = address
         self._jobs = jobs
         self._machines: dict[str, _Machine] = {}  # by worker
@@ -130,7 +132,8 @@ class DaskExecutor:
 
     def close(self) -> None:
         self._client.close()
-        logging.getLogger("distributed.client").removeFilter(_worth_showing)
+        for name in _LOGGERS:
+            logging.getLogger(name).removeFilter(_worth_showing)
 
     def _workers(self) -> dict[str, int]:
         """The threads of each worker that can train. A spoiled one is restarted, if it has a nanny."""
@@ -198,5 +201,6 @@ class DaskExecutor:
 
 
 def _worth_showing(record: logging.LogRecord) -> bool:
-    """False for the tracebacks that a Dask client logs when it gives up on its scheduler."""
-    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
+    """False for the tracebacks that a Dask client logs when it loses its scheduler, or gives up on it."""
+    closed = import_module("distributed.comm").CommClosedError
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError | closed))
