@@ -37,6 +37,7 @@ class GroupRows:
         self.planned = dict.fromkeys(Row(name, config, depth) for depth, config in planned)
         unplanned = sorted(self._stored, key=lambda row: (row.depth, design.natural_order(row.config)))
         self.rows = list(dict.fromkeys([*self.planned, *unplanned]))
+        self.stored_rows = [row for row in self.rows if row in self._stored]
 
     @cached_property
     def bare_cube(self) -> xr.Dataset:

@@ -32,16 +32,10 @@ _SWITCHES = {
 """Settings that a config may hold, but that have no effect while another has this value."""
 
 
-def _stored_rows(group: GroupRows) -> list[Row]:
-    """The rows that have runs. The others are only planned."""
-    stored = {(run.labels.config, run.labels.depth) for run in group.runs}
-    return [row for row in group.rows if (row.config, row.depth) in stored]
-
-
 def _trained_rows(group: GroupRows) -> list[Row]:
     """The rows whose settings are those of a config, and not the params of a log."""
     from_logs = {(run.labels.config, run.labels.depth) for run in group.runs if not run.settings}
-    return [row for row in _stored_rows(group) if (row.config, row.depth) not in from_logs]
+    return [row for row in group.stored_rows if (row.config, row.depth) not in from_logs]
 
 
 def _in_effect(group: GroupRows, row: Row) -> Point:
@@ -58,7 +52,7 @@ def _points(groups: Sequence[GroupRows]) -> list[Point]:
     points = []
     for group in groups:
         trained = set(_trained_rows(group))
-        for row in _stored_rows(group):
+        for row in group.stored_rows:
             points.append(_in_effect(group, row) if row in trained else group.points[row])
     return points
 
